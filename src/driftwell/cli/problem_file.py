@@ -1,0 +1,97 @@
+"""Reads a problem file. docs/problem-files.md describes it."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from driftwell.cli.equation_tables import EQUATIONS
+from driftwell.cli.law_tables import read_initial
+from driftwell.cli.scope import Scope
+from driftwell.cli.tables import Table, kind_of
+from driftwell.core import checks
+from driftwell.core.arrays import Floats
+from driftwell.equations.base import Equation
+
+LARGEST_FILE = 2**20
+MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
+COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "initial", "solver", "output")
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    source: str
+    names: list[str]
+    equation: Equation
+    settings: dict[str, Any]
+    times: Floats
+    samples: int
+
+
+def read_problem(path: Path) -> Job:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no problem file {path}")
+    if path.stat().st_size > LARGEST_FILE:
+        raise ValueError(
+            f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a problem file"
+        )
+    try:
+        source = path.read_text(encoding="utf-8-sig")
+        return _job(source, tomllib.loads(source), path)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}. Formulas go in quotes") from error
+    except RecursionError as error:
+        raise ValueError(f"{path} is nested too deeply") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _job(source: str, content: dict[str, Any], path: Path) -> Job:
+    keys, build = EQUATIONS[
+        kind_of("equation", content, EQUATIONS, "fokker_planck", key="equation")
+    ]
+    top = Table("", content, (*COMMON_KEYS, *keys))
+    scope = Scope(top.get("variables"), top.get("parameters", {}))
+    solver = Table("solver", top.get("solver", {}), ("tol", "max_time", "max_steps", "seed"))
+    settings: dict[str, Any] = {
+        key: solver.get(key) for key in ("max_steps", "seed") if key in solver
+    }
+    settings |= {
+        k: scope.number(solver.path(k), solver.get(k)) for k in ("tol", "max_time") if k in solver
+    }
+    t1 = checks.positive("t1", scope.number("t1", top.get("t1")))
+    times, samples = _output(
+        Table("output", top.get("output", {}), ("times", "samples")), scope, t1
+    )
+    equation = build(top, scope, initial=read_initial(top.get("initial"), scope), t1=t1)
+    return Job(
+        str(top.get("title", path.stem)),
+        source,
+        scope.variables,
+        equation,
+        settings,
+        times,
+        samples,
+    )
+
+
+def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
+    given = output.get("times", 21)
+    if isinstance(given, list):
+        times = scope.numbers("output.times", given)
+        if (
+            times.ndim != 1
+            or not 0 < len(times) <= MOST_TIMES
+            or times.min() < 0
+            or times.max() > t1
+        ):
+            raise ValueError(f"output.times must list 1 to {MOST_TIMES:,} times in [0, {t1:g}]")
+    else:
+        times = np.linspace(0, t1, checks.count("output.times", given, 2, MOST_TIMES))
+    most = MOST_SAMPLE_VALUES // (len(times) * len(scope.variables))
+    return times, checks.count("output.samples", output.get("samples", min(1_000, most)), 0, most)

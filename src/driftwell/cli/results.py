@@ -1,0 +1,69 @@
+"""The folder that `driftwell solve` writes."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from driftwell.cli.problem_file import Job
+from driftwell.core.arrays import Floats
+from driftwell.core.storage import replacing
+from driftwell.matching.solution import Solution
+
+FILES = ("solution.safetensors", "moments.csv", "samples.csv", "report.html")
+# Past this many variables, covariances would swamp the table.
+MOST_VARIABLES_WITH_COVARIANCES = 10
+
+
+def check_folder(folder: Path, force: bool) -> None:
+    """Fails before the solve. An earlier run's results may be replaced, and nobody else's files."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise ValueError(f"the output must be a folder, and {existing} is a file")
+    present = [name for name in FILES if (folder / name).exists()]
+    if present and FILES[0] not in present and not force:
+        raise ValueError(f"{folder / present[0]} exists: choose another folder, or pass --force")
+
+
+def summary(solution: Solution) -> str:
+    kind = "estimated error" if solution.error.kl_bound is None else "KL bound"
+    return (
+        f"{solution.status} in {solution.seconds:.1f} s: "
+        f"{kind} {solution.error.figure:.2g} (tol {solution.tol:.2g})"
+    )
+
+
+def write_results(solution: Solution, job: Job, folder: Path) -> None:
+    """No file is replaced until all four are complete."""
+    from driftwell.report.page import render_page  # Matplotlib is slow to import
+
+    times = np.unique(np.maximum(job.times, solution.t0))
+    draws = solution.trajectories(times, job.samples)
+    facts = {"Time to solve": f"{solution.seconds:.1f} s", "Training steps": f"{solution.steps:,}"}
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as pending:
+        stored, moments, samples, report = (
+            pending.enter_context(replacing(folder / f)) for f in FILES
+        )
+        solution.save(stored)
+        _write_table(moments, _moments(solution, times))
+        columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
+        _write_table(samples, {"t": times.repeat(job.samples), **columns})
+        report.write_text(render_page(solution, job.title, facts, job.source), encoding="utf-8")
+
+
+def _moments(solution: Solution, times: Floats) -> dict[str, Floats]:
+    means, covs = solution.moments(times)
+    names, columns = solution.names, {"t": times}
+    for i, name in enumerate(names):
+        columns |= {f"mean_{name}": means[:, i], f"var_{name}": covs[:, i, i]}
+    if len(names) <= MOST_VARIABLES_WITH_COVARIANCES:
+        pairs = zip(*np.triu_indices(len(names), 1), strict=True)
+        columns |= {f"cov_{names[i]}_{names[j]}": covs[:, i, j] for i, j in pairs}
+    return columns | solution.error.at(times)
+
+
+def _write_table(path: Path, columns: dict[str, Floats]) -> None:
+    # Names are identifiers, so none needs quoting and none can start a spreadsheet formula.
+    table = np.column_stack(list(columns.values()))
+    np.savetxt(path, table, "%.12g", ",", header=",".join(columns), comments="", encoding="utf-8")

@@ -1,0 +1,54 @@
+"""TOML tables that refuse the keys which nobody reads."""
+
+from collections.abc import Collection
+from typing import Any
+
+from driftwell.cli.formulas import suggestion
+
+_REQUIRED = object()
+
+
+class Table:
+    """Keys are matched whatever their letter case."""
+
+    def __init__(self, where: str, content: Any, allowed: Collection[str]) -> None:
+        if not isinstance(content, dict):
+            raise ValueError(f"{where} must be a table, found {content!r:.60}")
+        self._prefix = f"{where}." if where else ""
+        self._content: dict[str, Any] = {}
+        for key, value in content.items():
+            if key.lower() not in allowed:
+                raise ValueError(f"unknown key {self.path(key)!r}: {suggestion(key, allowed)}")
+            if key.lower() in self._content:
+                raise ValueError(f"the key {self.path(key)!r} is given twice")
+            self._content[key.lower()] = value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._content
+
+    def path(self, key: str) -> str:
+        return self._prefix + key
+
+    def get(self, key: str, default: Any = _REQUIRED) -> Any:
+        if key not in self and default is _REQUIRED:
+            raise ValueError(f"the key {self.path(key)!r} is missing")
+        return self._content.get(key, default)
+
+    def one_of(self, *keys: str) -> str:
+        """The one among `keys` that is given."""
+        given = [key for key in keys if key in self]
+        if len(given) != 1:
+            wanted = " or ".join(repr(self.path(key)) for key in keys)
+            raise ValueError(f"give exactly one of {wanted}, found {len(given)}")
+        return given[0]
+
+
+def kind_of(
+    where: str, content: Any, kinds: Collection[str], default: str, key: str = "kind"
+) -> str:
+    """The word in a table that decides which other keys it may have."""
+    entries = content.items() if isinstance(content, dict) else ()
+    kind = str(next((value for name, value in entries if name.lower() == key), default)).lower()
+    if kind not in kinds:
+        raise ValueError(f"unknown {where} {kind!r}: {suggestion(kind, kinds)}")
+    return kind

@@ -1,0 +1,63 @@
+"""Array types, and the JAX settings under which driftwell computes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+# Pytrees pass between NumPy on the host and tracers inside compiled code.
+Array = Any
+Seed = int | jax.Array | np.ndarray
+Tree = TypeVar("Tree")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@contextmanager
+def precise() -> Iterator[None]:
+    """Allows float64 and forbids TF32, in this thread and for this block alone.
+
+    Equations are evaluated in float64 so that no choice of units overflows or cancels.
+    Networks see standardised coordinates, and stay in float32.
+    """
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        yield
+
+
+def compiled(function: Function, static: tuple[str, ...] = ()) -> Function:
+    """`jax.jit`, without the LLVM passes that cost more time than they save on our programs."""
+    options = {"xla_backend_optimization_level": 1}
+    return cast(Function, jax.jit(function, static_argnames=static, compiler_options=options))
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """A NumPy generator from an integer or a JAX key."""
+    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        seed = jax.random.key_data(seed)
+    words = np.asarray(seed)
+    if words.dtype.kind not in "iu" or words.ndim > 1 or (words < 0).any():
+        raise ValueError(f"seed must be a non-negative integer or a JAX key, found {seed!r}")
+    return np.random.default_rng(words.ravel().tolist())
+
+
+def to_host(tree: Tree) -> Tree:
+    return jax.tree.map(np.asarray, tree)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def stack(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def concatenate(trees: list[Tree], axis: int = 0) -> Tree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
+
+
+def transposed(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)

@@ -1,0 +1,80 @@
+"""Checks of users' arguments. Each names the argument, what was found and what is expected."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from driftwell.core.arrays import Floats, transposed
+
+MAX_DIMENSION = 100
+# Matrices built in float32 are symmetric and semi-definite only up to this rounding.
+ROUNDING = 1e-5
+
+
+def real_array(name: str, value: Any, *, infinite: bool = False) -> Floats:
+    """A float64 copy of `value`, which must hold finite real numbers."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be an array with rows of equal length") from None
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{name} must hold real numbers, found {value!r:.80}")
+    if np.isnan(array).any() or (not infinite and np.isinf(array).any()):
+        raise ValueError(f"{name} must be finite, found NaN or infinity")
+    return array.astype(np.float64)
+
+
+def number(name: str, value: Any) -> float:
+    array = real_array(name, value)
+    if array.ndim:
+        raise ValueError(f"{name} must be one number, found shape {array.shape}")
+    return float(array)
+
+
+def positive(name: str, value: Any) -> float:
+    if number(name, value) <= 0:
+        raise ValueError(f"{name} must be positive, found {value}")
+    return float(value)
+
+
+def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, found {value!r}")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, found {int(value):,}")
+    return int(value)
+
+
+def choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, found {value!r}")
+
+
+def point(name: str, value: Any, *, infinite: bool = False) -> Floats:
+    """One point, shape (d,). A number is a point in one dimension."""
+    array = np.atleast_1d(real_array(name, value, infinite=infinite))
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have shape (d,), found {array.shape}")
+    count(f"the dimension of {name}", len(array), most=MAX_DIMENSION)
+    return array
+
+
+def square_shape(name: str, shape: tuple[int, ...], dim: int) -> None:
+    """A matrix may be given whole, as its diagonal, or as a multiple of the identity."""
+    if shape not in ((), (dim,), (dim, dim)):
+        raise ValueError(
+            f"{name} must be a scalar or have shape ({dim},) or ({dim}, {dim}), found {shape}"
+        )
+
+
+def least_eigenvalue(name: str, matrices: Floats) -> float:
+    """The least eigenvalue of symmetric (..., d, d) matrices, scaled to a unit diagonal."""
+    scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    scale = np.where(scale > 0, scale, np.finfo(np.float32).tiny)
+    scaled = matrices / scale[..., :, None] / scale[..., None, :]
+    if np.abs(scaled - transposed(scaled)).max() > ROUNDING:
+        raise ValueError(
+            f"{name} must be symmetric, found a matrix that differs from its transpose"
+        )
+    return float(np.linalg.eigvalsh(scaled).min())

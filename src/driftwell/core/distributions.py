@@ -1,0 +1,84 @@
+"""Laws to start from, in NumPy."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import linalg, special
+
+from driftwell.core import checks
+from driftwell.core.arrays import Floats
+from driftwell.core.quadrature import normal_points
+
+
+class Distribution(ABC):
+    """A law on R^dim. `stored` names the constructor's arguments, which a file keeps."""
+
+    dim: int
+    stored: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        """Independent draws, shape (n, dim)."""
+
+    @abstractmethod
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        """Shapes (n,) and (n, dim), for x of shape (n, dim)."""
+
+    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+        """Equally weighted points for averages: more even than draws, where the law allows."""
+        return self.draw(rng, n)
+
+    def draw_wide(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        """Draws that favour the tails, where the law allows, with their importance weights."""
+        return self.draw(rng, n), np.ones(n)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=8, edgeitems=2):
+            values = (f"{key}={' '.join(str(getattr(self, key)).split())}" for key in self.stored)
+            return f"{type(self).__name__}({', '.join(values)})"
+
+
+class Gaussian(Distribution):
+    """N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix."""
+
+    stored = ("mean", "cov")
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self.mean = checks.point("mean", mean)
+        self.dim = len(self.mean)
+        cov = checks.real_array("cov", cov)
+        checks.square_shape("cov", cov.shape, self.dim)
+        self.cov: Floats = cov if cov.ndim == 2 else cov * np.eye(self.dim)
+        if checks.least_eigenvalue("cov", self.cov) <= 1e-14:
+            raise ValueError("cov must be positive definite, found a variance of zero or less")
+        self._factor = np.linalg.cholesky(self.cov)
+
+    def _from_standard(self, z: Floats) -> Floats:
+        return self.mean + z @ self._factor.T
+
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        return self._from_standard(rng.standard_normal((n, self.dim)))
+
+    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+        return self._from_standard(normal_points(rng, n, self.dim))
+
+    def draw_wide(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        # Keeps about three quarters of the effective sample size in any dimension.
+        widening = 1 + 0.55 / np.sqrt(self.dim)
+        z = widening * rng.standard_normal((n, self.dim))
+        log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
+        return self._from_standard(z), np.exp(log_weight)
+
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        inverse = linalg.solve_triangular(self._factor, np.eye(self.dim), lower=True)
+        z = (x - self.mean) @ inverse.T
+        volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
+        return -(z**2).sum(1) / 2 - volume, -z @ inverse
+
+
+def mix(weights: Floats, log_densities: Floats) -> tuple[Floats, Floats]:
+    """A mixture's log density (n,) and each part's share of it (k, n), from the parts' (k, n)."""
+    joint = np.log(weights)[:, None] + log_densities
+    total = special.logsumexp(joint, axis=0)
+    return total, np.exp(joint - np.where(np.isfinite(total), total, 0.0))

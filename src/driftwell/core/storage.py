@@ -1,0 +1,63 @@
+"""Files: atomic writes, and safetensors archives with versioned JSON metadata."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+PathLike = str | os.PathLike[str]
+METADATA_KEY = "driftwell"
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a scratch path that takes the place of `path` only if the block succeeds."""
+    target = Path(path)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
+    scratch = target.with_name(f".{target.stem}-{secrets.token_hex(4)}{target.suffix}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_archive(
+    path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
+    text = json.dumps({"kind": kind, "version": version, **header}, allow_nan=False)
+    tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: text}))
+
+
+def read_archive(
+    path: PathLike, kind: str, newest: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})[METADATA_KEY])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        found, version = header["kind"], int(header["version"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a driftwell file, or is cut short ({error})") from error
+    if found != kind:
+        raise ValueError(f"{path} holds a {found}, expected a {kind}")
+    if version > newest:
+        raise ValueError(
+            f"{path} has format version {version}, and this driftwell reads up to {newest}: "
+            "upgrade driftwell"
+        )
+    return header, arrays

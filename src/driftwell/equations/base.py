@@ -1,0 +1,83 @@
+"""What every equation gives a solver: the velocity f_t(x; law) in dp/dt = -div(f p)."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+from driftwell.core.distributions import Distribution
+
+
+class Law(NamedTuple):
+    """The current law: its values at n points, and m weighted points that stand for it."""
+
+    log_density: Array  # (n,)
+    score: Array  # (n, d)
+    samples: Array  # (m, d)
+    weights: Array  # (m,), summing to one
+
+
+class Start(NamedTuple):
+    """Where the flow begins: a mixture whose parts each get a branch of their own."""
+
+    time: float
+    weights: Floats
+    parts: list[Distribution]
+
+
+class Equation(ABC):
+    """A mass-conserving equation on [0, t1]. Methods take a time and points x of shape (n, d)."""
+
+    #: Whether f reads `law.samples`.
+    interacts = False
+    #: Whether f = f(score = 0) - diffusivity @ score, with no other use of the density.
+    linear_in_score = False
+    #: Whether the residual, weighted by the inverse diffusivity, bounds the KL divergence.
+    has_bound = False
+    #: Whether f depends on time other than through the law.
+    driven = False
+
+    def __init__(self, initial: Any, t1: Any) -> None:
+        if not isinstance(initial, Distribution):
+            raise ValueError(
+                f"initial must be a distribution such as dw.Gaussian, found {initial!r:.80}"
+            )
+        self.initial = initial
+        self.dim = initial.dim
+        self.t1 = checks.positive("t1", t1)
+
+    def __init_subclass__(cls) -> None:
+        # Compiled code takes an equation as a constant, and is reused for the same object.
+        jax.tree_util.register_static(cls)
+
+    @abstractmethod
+    def velocity(self, t: Array, x: Array, law: Law) -> Array:
+        """f_t(x; law), shape (n, d)."""
+
+    @abstractmethod
+    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+        """-df/dscore: diagonals (n, d) or matrices (n, d, d), with n = 1 if all are equal."""
+
+    def start(self) -> Start:
+        return Start(0.0, np.ones(1), [self.initial])
+
+    def probe_points(self) -> tuple[Floats, Floats]:
+        """Times across the horizon and points of the start, on which functions are checked."""
+        times = self.t1 * np.linspace(0, 1, 17)
+        return times, self.initial.draw(np.random.default_rng(0), 64)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(dim={self.dim}, initial={self.initial}, t1={self.t1:g})"
+
+
+def require_finite(name: str, values: Floats, times: Floats, x: Floats) -> None:
+    """`values` has shape (times, points, ...)."""
+    bad = np.argwhere(~np.isfinite(values))
+    if len(bad):
+        place = np.array2string(x[bad[0][1]], precision=4, threshold=8)
+        raise ValueError(
+            f"{name} must be finite, found NaN or infinity at t = {times[bad[0][0]]:.4g}, x = {place}"
+        )

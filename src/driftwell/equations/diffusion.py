@@ -1,0 +1,81 @@
+"""The diffusion coefficient D(t, x), and algebra on its two forms: diagonals and matrices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.core.tracing import Traced
+
+
+class Diffusion:
+    """A scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x) that gives one."""
+
+    def __init__(self, value: Any, dim: int) -> None:
+        constant = None if callable(value) else checks.real_array("diffusion", value)
+        function = value if constant is None else lambda t, x: constant
+        self._function = Traced("diffusion", function, t=(), x=(dim,))
+        checks.square_shape("diffusion", self._function.shape, dim)
+        self._dim = dim
+        self.depends_on_state = self._function.reads("x")
+        self.depends_on_time = self._function.reads("t")
+
+    def at_point(self, t: Array, x: Array) -> Array:
+        value = self._function(t, x)
+        return value if value.ndim else jnp.broadcast_to(value, (self._dim,))
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        return jax.vmap(self.at_point, (None, 0))(t, x if self.depends_on_state else x[:1])
+
+    def divergence(self, t: Array, x: Array) -> Array:
+        """sum_j dD_ij/dx_j, shape (n, d)."""
+        if not self.depends_on_state:
+            return jnp.zeros_like(x)
+        slopes = jax.vmap(jax.jacfwd(self.at_point, 1), (None, 0))(t, x)
+        return jnp.einsum("nii->ni" if slopes.ndim == 3 else "nijj->ni", slopes)
+
+
+def is_definite(values: Floats, where: str = "") -> bool:
+    """Whether diagonals (n, d) or matrices (n, d, d) are definite. Refuses indefinite ones."""
+    if values.ndim == 2:
+        least, slack = float(values.min()), 0.0
+    else:
+        least, slack = checks.least_eigenvalue("diffusion", values), checks.ROUNDING
+    if least < -slack:
+        raise ValueError(
+            f"diffusion must be positive semi-definite, found a negative eigenvalue{where}"
+        )
+    return least > slack
+
+
+def as_matrices(values: Array) -> Array:
+    return values if values.ndim == 3 else values[:, :, None] * np.eye(values.shape[1])
+
+
+def multiply(values: Array, vectors: Array) -> Array:
+    """D v for each row v of `vectors`."""
+    if values.ndim == 2:
+        return values * vectors
+    if len(values) == 1:
+        return vectors @ values[0].T
+    return jnp.einsum("nij,nj->ni", values, vectors)
+
+
+def inverse(values: Array, ridge: Array) -> Array:
+    """(D + diag(ridge))^-1, in the form of D."""
+    if values.ndim == 2:
+        return 1 / (values + ridge)
+    return jnp.linalg.inv(values + ridge * jnp.eye(values.shape[1]))
+
+
+def square_root(values: Array) -> Array:
+    """A factor R with R R^T = D, in the form of D. D may be singular."""
+    if values.ndim == 2:
+        return jnp.sqrt(jnp.maximum(values, 0))
+    scale = jnp.sqrt(jnp.einsum("nii->ni", values))[:, :, None]
+    safe = jnp.where(scale > 0, scale, 1)
+    eigenvalues, vectors = jnp.linalg.eigh(values / safe / transposed(safe))
+    return scale * vectors * jnp.sqrt(jnp.maximum(eigenvalues, 0))[:, None, :]

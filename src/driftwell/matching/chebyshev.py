@@ -1,0 +1,31 @@
+"""Chebyshev polynomials in a window's own time s, which runs over [0, 1]."""
+
+from functools import cache
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from driftwell.core.arrays import Array, Floats
+
+
+def basis(s: Array, terms: int) -> Array:
+    """The first `terms` polynomials at s, on a new last axis. NumPy in gives NumPy out."""
+    xp = np if isinstance(s, np.ndarray | float) else jnp
+    # Powers and a constant matrix compile to less than the recurrence, and differentiate at the ends.
+    u = xp.asarray(2 * s - 1)
+    powers = xp.stack([u**k for k in range(terms)], axis=-1)
+    return powers @ _from_powers(terms).astype(u.dtype)
+
+
+def slopes(s: Array, terms: int) -> Array:
+    """The derivative of `basis` with respect to s."""
+    values = basis(s, terms)
+    derivative = 2 * chebyshev.chebder(np.eye(terms))
+    return values[..., :-1] @ derivative.astype(values.dtype)
+
+
+@cache
+def _from_powers(terms: int) -> Floats:
+    columns = [chebyshev.cheb2poly(row) for row in np.eye(terms)]
+    return np.stack([np.pad(column, (0, terms - len(column))) for column in columns], axis=1)

@@ -1,0 +1,86 @@
+"""Carries any number of points through a window, with each point's error controlled."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, Tree, compiled, concatenate, take, to_host
+from driftwell.matching.frame import Cloud
+from driftwell.matching.runge_kutta import CASH_KARP
+from driftwell.matching.window import Window
+
+# Compiled code sees blocks of one size, which bounds both memory and recompilation.
+BLOCK = 512
+
+
+class Accuracy(NamedTuple):
+    """The tolerance is in standard deviations and in nats, for one window."""
+
+    tolerance: float
+    most_steps: int
+
+
+# For queries. The error estimate is of fourth order and the step of fifth, so the truth is better.
+FINE = Accuracy(1e-4, 1024)
+# For the error figure. A path that needs more steps has a residual that dwarfs this error.
+AUDIT = Accuracy(3e-4, 4)
+# Training points only need to be about right.
+ROUGH = Accuracy(5e-3, 4)
+
+
+def carry(
+    window: Window, cloud: Cloud, s_from: float, s_to: float, accuracy: Accuracy = FINE
+) -> Cloud:
+    """Moves a cloud of one branch, in z. Points that miss the tolerance go again in finer steps.
+
+    A point's result does not depend on the others in its cloud.
+    """
+    if window.field is None or s_from == s_to:
+        return cloud
+    result, pending, steps = jax.tree.map(np.array, cloud), np.arange(len(cloud.position)), 1
+    while len(pending) and steps <= accuracy.most_steps:
+        moved, error = carry_in_steps(window, take(cloud, pending), s_from, s_to, steps)
+        for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(moved), strict=True):
+            whole[pending] = part
+        pending, steps = pending[error > accuracy.tolerance], 2 * steps
+    return result
+
+
+def carry_in_steps(
+    window: Window, cloud: Cloud, s_from: float, s_to: float, steps: int
+) -> tuple[Cloud, Floats]:
+    """The moved cloud, and each point's estimated error."""
+    resident = jax.device_put(window)
+    ends = np.float64(s_from), np.float64(s_to)
+    return in_blocks(lambda block: _fixed_steps(resident, block, *ends, steps), cloud)
+
+
+def in_blocks(function: Callable[[Cloud], Tree], cloud: Cloud) -> Tree:
+    """Applies a compiled row-wise function to a cloud of any size."""
+    n = len(cloud.position)
+    size = BLOCK if n <= 16 * BLOCK or jax.default_backend() == "cpu" else 64 * BLOCK
+    rows = np.minimum(np.arange(-(-n // size) * size), n - 1).reshape(-1, size)
+    results = [function(take(cloud, block)) for block in rows]
+    return take(concatenate(to_host(results)), slice(n))
+
+
+@compiled
+def _fixed_steps(
+    window: Window, cloud: Cloud, s_from: Array, s_to: Array, steps: Array
+) -> tuple[Cloud, Array]:
+    length = (s_to - s_from) / steps
+
+    def advance(index: Array, state: tuple[Cloud, Array]) -> tuple[Cloud, Array]:
+        moved, slip = window.step(state[0], s_from + index * length, length, CASH_KARP)
+        # Far out, and for a steep score, only relative accuracy can be had.
+        errors = jax.tree.map(lambda e, v: _size(e) / (1 + _size(v) / 10), slip, moved)
+        return moved, state[1] + jnp.max(jnp.stack(jax.tree.leaves(errors)), axis=0)
+
+    return jax.lax.fori_loop(0, steps, advance, (cloud, jnp.zeros_like(cloud.position[:, 0])))
+
+
+def _size(values: Array) -> Array:
+    return jnp.abs(values).reshape(len(values), -1).max(1)

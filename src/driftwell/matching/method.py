@@ -1,0 +1,74 @@
+"""What a method tells the one training loop."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+from driftwell.matching.field import Field
+from driftwell.matching.frame import Cloud
+from driftwell.matching.objectives import OBJECTIVES
+from driftwell.matching.runge_kutta import CLASSIC
+from driftwell.matching.soap import scale_by_soap
+from driftwell.matching.window import Window
+
+WARM_UP_STEPS = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC):
+    """Settings that all parametrisations share.
+
+    Args:
+        paths: paths in a training step.
+        times: times on each path, in each window.
+        learning_rate: the peak rate.
+        objective: "score" matches against the score carried along each path, and "by_parts"
+            integrates it away.
+        steps: None trains in windows and frames until `tol` is met. A number trains one field
+            over the whole horizon, in the problem's own units, for that many steps.
+    """
+
+    paths: int = 128
+    times: int = 2
+    learning_rate: float = 5e-3
+    objective: str = "score"
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.count("paths", self.paths, 2, 100_000)
+        checks.count("times", self.times, 1, 1_000)
+        checks.positive("learning_rate", self.learning_rate)
+        checks.choice("objective", self.objective, tuple(OBJECTIVES))
+        if self.steps is not None:
+            checks.count("steps", self.steps)
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    @abstractmethod
+    def field(self, rng: np.random.Generator, dim: int) -> Field:
+        """An untrained field."""
+
+    def optimiser(self) -> optax.GradientTransformation:
+        """The direction of a step; `rates` gives its length."""
+        return scale_by_soap()
+
+    def rates(self, step: Floats, total: int) -> Floats:
+        """Learning rates for the given steps of a window."""
+        return self.learning_rate * np.minimum(1, (step + 1) / WARM_UP_STEPS) * (1 - step / total)
+
+    def trace(self, window: Window, cloud: Cloud, phases: Array) -> Cloud:
+        """The cloud at each of the rising `phases`, stacked, from its state at s = 0."""
+
+        def advance(state: Cloud, span: tuple[Array, Array]) -> tuple[Cloud, Cloud]:
+            moved = window.step(state, *span, CLASSIC)[0]
+            return moved, moved
+
+        starts = jnp.concatenate([jnp.zeros_like(phases[:1]), phases[:-1]])
+        return jax.lax.scan(advance, cloud, (starts, phases - starts))[1]

@@ -1,0 +1,44 @@
+"""The network is the velocity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.matching.field import Field
+from driftwell.matching.gated_network import GatedNetwork
+from driftwell.matching.method import Method
+
+# The first layer needs a few units for each direction. A wider second layer did not pay for itself.
+WIDEST, SECOND_WIDTH = 464, 48
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralODE(Method):
+    """A network gives the velocity, and an ODE along each path gives the density and score.
+
+    Args:
+        width: units in the first hidden layer. None chooses from the dimension.
+
+    The other arguments are those of `Method`.
+    """
+
+    width: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width is not None:
+            checks.count("width", self.width, 2, 4096)
+
+    def field(self, rng: np.random.Generator, dim: int) -> Field:
+        first = self.width or min(8 * round((36 + 5 * dim) / 8), WIDEST)
+        return GatedNetwork.at_rest(rng, dim, first, min(first, SECOND_WIDTH))
+
+    @staticmethod
+    def published(
+        *, steps: int = 10_000, paths: int = 1_000, times: int = 20, objective: str = "by_parts"
+    ) -> Method:
+        """The network, optimiser and settings of Li, Hurault and Solomon (2023)."""
+        from driftwell.matching.published import PublishedNeuralODE  # Diffrax is slow to import
+
+        return PublishedNeuralODE(steps=steps, paths=paths, times=times, objective=objective)

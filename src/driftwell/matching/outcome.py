@@ -1,0 +1,31 @@
+"""All that a solution consists of, apart from its equation."""
+
+from dataclasses import dataclass
+
+from driftwell.core.errors import Status
+from driftwell.matching.audit import Error
+from driftwell.matching.flow import Flow
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Outcome:
+    flow: Flow
+    status: Status
+    error: Error
+    tol: float
+    steps: int
+    seconds: float
+    names: tuple[str, ...]
+
+    @property
+    def dim(self) -> int:
+        return self.flow.dim
+
+    @property
+    def t0(self) -> float:
+        """The earliest time at which the density holds."""
+        return self.flow.start.time
+
+    @property
+    def t1(self) -> float:
+        return self.flow.end

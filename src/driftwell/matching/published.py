@@ -1,0 +1,55 @@
+"""The training settings of Li, Hurault and Solomon (2023), as a baseline."""
+
+from dataclasses import dataclass
+
+import diffrax
+import numpy as np
+import optax
+
+from driftwell.core.arrays import Array, Floats
+from driftwell.matching.field import Field
+from driftwell.matching.frame import Cloud
+from driftwell.matching.method import Method
+from driftwell.matching.published_network import PublishedNetwork
+from driftwell.matching.window import Window
+
+FINAL_RATE = 1e-6
+PATH_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedMethod(Method):
+    """Adam with a short memory and a cosine decay."""
+
+    learning_rate: float = 1e-3
+
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.scale_by_adam(b2=0.9)
+
+    def rates(self, step: Floats, total: int) -> Floats:
+        return (
+            FINAL_RATE + (self.learning_rate - FINAL_RATE) * np.cos(np.pi / 2 * step / total) ** 2
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedNeuralODE(PublishedMethod):
+    """Follows its paths with adaptive Dormand-Prince steps."""
+
+    def field(self, rng: np.random.Generator, dim: int) -> Field:
+        return PublishedNetwork.at_rest(rng, dim)
+
+    def trace(self, window: Window, cloud: Cloud, phases: Array) -> Cloud:
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda s, state, _: window.rates(s, state)),
+            diffrax.Dopri5(),
+            t0=0.0,
+            t1=1.0,
+            dt0=None,
+            y0=cloud,
+            saveat=diffrax.SaveAt(ts=phases),
+            stepsize_controller=diffrax.PIDController(rtol=PATH_TOLERANCE, atol=PATH_TOLERANCE),
+            adjoint=diffrax.ForwardMode(),
+            throw=False,
+        )
+        return Cloud(*solution.ys)

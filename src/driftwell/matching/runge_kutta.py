@@ -1,0 +1,63 @@
+"""Explicit Runge-Kutta steps that compile one copy of the vector field, whatever the order."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, Tree
+
+
+class Tableau(NamedTuple):
+    stages: Floats
+    weights: Floats
+    error_weights: Floats
+
+
+def _tableau(rows: list[list[float]], weights: list[float], lower: list[float]) -> Tableau:
+    stages = np.array([row + [0.0] * (len(rows) - len(row)) for row in rows])
+    return Tableau(stages, np.array(weights), np.subtract(weights, lower))
+
+
+CLASSIC = _tableau([[], [1 / 2], [0, 1 / 2], [0, 0, 1]], [1 / 6, 1 / 3, 1 / 3, 1 / 6], [0, 0, 1, 0])
+# Cash and Karp (1990): order five with an embedded order four, in six stages.
+CASH_KARP = _tableau(
+    [
+        [],
+        [1 / 5],
+        [3 / 40, 9 / 40],
+        [3 / 10, -9 / 10, 6 / 5],
+        [-11 / 54, 5 / 2, -70 / 27, 35 / 27],
+        [1631 / 55296, 175 / 512, 575 / 13824, 44275 / 110592, 253 / 4096],
+    ],
+    [37 / 378, 0, 250 / 621, 125 / 594, 0, 512 / 1771],
+    [2825 / 27648, 0, 18575 / 48384, 13525 / 55296, 277 / 14336, 1 / 4],
+)
+
+
+def step(
+    rates: Callable[[Array, Tree], Tree], state: Tree, s: Array, length: Array, tableau: Tableau
+) -> tuple[Tree, Tree]:
+    """The state at s + length, and an estimate of its error."""
+
+    def combine(weights: Array, slopes: Tree) -> Tree:
+        def weigh(leaf: Array) -> Array:
+            factors = (length * weights).astype(leaf.dtype)
+            return sum(factors[i] * leaf[i] for i in range(len(leaf)))
+
+        return jax.tree.map(weigh, slopes)
+
+    def stage(index: Array, slopes: Tree) -> Tree:
+        row = jnp.asarray(tableau.stages)[index]
+        slope = rates(s + length * row.sum(), jax.tree.map(jnp.add, state, combine(row, slopes)))
+        return jax.tree.map(
+            lambda all_, one: all_.at[index].set(one.astype(all_.dtype)), slopes, slope
+        )
+
+    count = len(tableau.weights)
+    empty = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), state)
+    slopes = jax.lax.fori_loop(0, count, stage, empty)
+    moved = jax.tree.map(jnp.add, state, combine(tableau.weights, slopes))
+    return moved, combine(tableau.error_weights, slopes)

@@ -1,0 +1,112 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbases of Shampoo's two factors."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from driftwell.core.arrays import Array, transposed
+
+# Self-consistency makes the gradient field rotate, and more momentum would spin up.
+MOMENTUM = 0.92
+MEMORY = 0.99
+# Longer axes cost more to diagonalise than that saves.
+LONGEST_ROTATED_AXIS = 512
+
+
+class Side(NamedTuple):
+    """One axis of a weight matrix: the covariance of its gradients, and the basis in use."""
+
+    covariance: Array
+    basis: Array
+
+
+class Moments(NamedTuple):
+    first: Array
+    second: Array
+    rows: Side | None
+    columns: Side | None
+
+    def rotate(self, matrix: Array) -> Array:
+        matrix = matrix if self.rows is None else transposed(self.rows.basis) @ matrix
+        return matrix if self.columns is None else matrix @ self.columns.basis
+
+    def restore(self, matrix: Array) -> Array:
+        matrix = matrix if self.rows is None else self.rows.basis @ matrix
+        return matrix if self.columns is None else matrix @ transposed(self.columns.basis)
+
+
+class SoapState(NamedTuple):
+    count: Array
+    moments: list[Moments]
+
+
+def scale_by_soap() -> optax.GradientTransformation:
+    """For weights of shape (..., rows, columns). Call `refresh_bases` every few steps."""
+
+    def init(params: Any) -> SoapState:
+        return SoapState(np.float32(0), [_empty(leaf) for leaf in jax.tree.leaves(params)])
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
+        leaves, structure = jax.tree.flatten(gradients)
+        count = state.count + 1
+        moments = [_absorb(m, leaf) for m, leaf in zip(state.moments, leaves, strict=True)]
+        debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
+        steps = [debias * m.restore(m.first * jax.lax.rsqrt(m.second + 1e-30)) for m in moments]
+        return structure.unflatten(steps), SoapState(count, moments)
+
+    return optax.GradientTransformation(init, update)
+
+
+def refresh_bases(state: Any) -> Any:
+    """Diagonalises anew in any optimiser state that holds SOAP's moments."""
+    return jax.tree.map(
+        lambda node: _refresh(node) if isinstance(node, Moments) else node,
+        state,
+        is_leaf=lambda node: isinstance(node, Moments),
+    )
+
+
+def _empty(weights: Array) -> Moments:
+    def side(size: int) -> Side | None:
+        if not 1 < size <= LONGEST_ROTATED_AXIS:
+            return None
+        identity = np.tile(np.eye(size, dtype=weights.dtype), (*weights.shape[:-2], 1, 1))
+        return Side(0 * identity, identity)
+
+    zeros = np.zeros(weights.shape, weights.dtype)
+    return Moments(zeros, zeros, side(weights.shape[-2]), side(weights.shape[-1]))
+
+
+def _absorb(moments: Moments, gradient: Array) -> Moments:
+    def widen(side: Side | None, g: Array) -> Side | None:
+        return side and Side(MEMORY * side.covariance + g @ transposed(g), side.basis)
+
+    rotated = moments.rotate(gradient)
+    return Moments(
+        MOMENTUM * moments.first + (1 - MOMENTUM) * rotated,
+        MEMORY * moments.second + (1 - MEMORY) * rotated**2,
+        widen(moments.rows, gradient),
+        widen(moments.columns, transposed(gradient)),
+    )
+
+
+def _refresh(moments: Moments) -> Moments:
+    def turn(side: Side | None, first: Array, second: Array) -> tuple[Side | None, Array, Array]:
+        if side is None:
+            return None, transposed(first), transposed(second)
+        size = jnp.einsum("...ii", side.covariance)[..., None, None] + 1e-30
+        basis = jnp.linalg.eigh(side.covariance / size)[1]
+        change = transposed(side.basis) @ basis
+        return (
+            Side(side.covariance, basis),
+            transposed(first) @ change,
+            transposed(second) @ change**2,
+        )
+
+    # Each turn transposes, so the second acts on the columns and puts the axes back.
+    rows, first, second = turn(moments.rows, moments.first, moments.second)
+    columns, first, second = turn(moments.columns, first, second)
+    return Moments(first, second, rows, columns)

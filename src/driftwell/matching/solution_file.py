@@ -1,0 +1,120 @@
+"""The stored form of a solution. docs/formats.md describes it."""
+
+import dataclasses
+from typing import Any, get_args
+
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import stack, take
+from driftwell.core.distributions import Distribution, Gaussian
+from driftwell.core.errors import Status
+from driftwell.core.storage import PathLike, read_archive, write_archive
+from driftwell.equations.base import Start
+from driftwell.matching.audit import Error
+from driftwell.matching.field import Field
+from driftwell.matching.flow import Flow
+from driftwell.matching.frame import Clock, Frame
+from driftwell.matching.gated_network import GatedNetwork
+from driftwell.matching.outcome import Outcome
+from driftwell.matching.published_network import PublishedNetwork
+from driftwell.matching.window import Window
+
+KIND, VERSION = "solution", 1
+# The keys are part of the format, whatever the classes come to be called.
+FIELDS: dict[str, type[Field]] = {"gated": GatedNetwork, "published": PublishedNetwork}
+STARTS: dict[str, type[Distribution]] = {"gaussian": Gaussian}
+USERS_OWN = "own"
+
+Arrays = dict[str, np.ndarray]
+
+
+def write(outcome: Outcome, path: PathLike) -> None:
+    flow, error = outcome.flow, outcome.error
+    fields = [window.field for window in flow.windows if window.field is not None]
+    frames = stack([window.frame for window in flow.windows])
+    arrays = {
+        "clocks": np.array([window.clock for window in flow.windows]),
+        "trained": np.array([window.field is not None for window in flow.windows]),
+        "frame/means": frames.means,
+        "frame/scales": frames.scales,
+        "start/weights": flow.start.weights,
+        "error/times": error.times,
+        "error/estimates": error.estimates,
+    }
+    if error.bounds is not None:
+        arrays["error/bounds"] = error.bounds
+    if fields:
+        stacked = stack(fields)
+        arrays |= _pack("field", stacked, [entry.name for entry in dataclasses.fields(stacked)])
+    for index, part in enumerate(flow.start.parts):
+        arrays |= _pack(f"start/{index}", part, part.stored if _key(STARTS, part) else ())
+    header = {
+        "field": _key(FIELDS, fields[0]) if fields else None,
+        "start": [_key(STARTS, part) or USERS_OWN for part in flow.start.parts],
+        **{name: getattr(outcome, name) for name in ("status", "tol", "steps", "seconds", "names")},
+    }
+    write_archive(path, KIND, VERSION, header, arrays)
+
+
+def read(path: PathLike, initial: Any) -> Outcome:
+    header, arrays = read_archive(path, KIND, VERSION)
+    if USERS_OWN in header.get("start", ()) and initial is None:
+        raise ValueError(
+            f"{path} begins from a distribution of your own: call dw.load(path, initial=...)"
+        )
+    try:
+        checks.choice("status", header["status"], get_args(Status))
+        error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
+        run = float(header["tol"]), int(header["steps"]), float(header["seconds"])
+        flow = _read_flow(header, arrays, initial)
+        return Outcome(flow, header["status"], error, *run, tuple(map(str, header["names"])))
+    except (KeyError, IndexError, TypeError) as fault:
+        raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault
+
+
+def _read_flow(header: dict[str, Any], arrays: Arrays, initial: Any) -> Flow:
+    parts = [
+        initial if kind == USERS_OWN else STARTS[kind](**_unpack(f"start/{index}", arrays))
+        for index, kind in enumerate(header["start"])
+    ]
+    fields = header["field"] and FIELDS[header["field"]](**_unpack("field", arrays))
+    frames = Frame(arrays["frame/means"], arrays["frame/scales"])
+    if any(part.dim != frames.means.shape[-1] for part in parts):
+        raise ValueError(
+            f"initial must have dimension {frames.means.shape[-1]}, found {parts[0].dim}"
+        )
+    trained = arrays["trained"]
+    windows = [
+        Window(
+            Clock(*clock), take(frames, k), take(fields, trained[:k].sum()) if trained[k] else None
+        )
+        for k, clock in enumerate(arrays["clocks"])
+    ]
+    return Flow(Start(float(windows[0].clock.start), arrays["start/weights"], parts), windows)
+
+
+def _key(registry: dict[str, Any], value: object) -> str | None:
+    return next((key for key, kind in registry.items() if type(value) is kind), None)
+
+
+def _pack(prefix: str, owner: object, names: Any) -> Arrays:
+    """An attribute that is a list of arrays goes under name/0, name/1 and so on."""
+    arrays = {}
+    for name in names:
+        value = getattr(owner, name)
+        if isinstance(value, list):
+            arrays |= {f"{prefix}/{name}/{index}": item for index, item in enumerate(value)}
+        else:
+            arrays[f"{prefix}/{name}"] = np.asarray(value)
+    return arrays
+
+
+def _unpack(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    # Shorter keys first, so that name/10 follows name/9.
+    for key in sorted(arrays, key=lambda key: (len(key), key)):
+        if key.startswith(f"{prefix}/"):
+            name, _, index = key.removeprefix(f"{prefix}/").partition("/")
+            values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
+    return values

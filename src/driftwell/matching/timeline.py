@@ -1,0 +1,91 @@
+"""Where windows may begin and end."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, compiled
+from driftwell.equations.base import Equation, Law
+from driftwell.matching import chebyshev
+from driftwell.matching.frame import Clock
+
+# A window spans at most this many e-folds of the time since the start, since transients slow down.
+LONGEST_WARP = 0.7
+# The forcing is scanned at this many times, so a pulse shorter than t1 / SCAN can go unseen.
+SCAN = 8192
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`forcing` holds f at fixed points on the scanned `times`, each column scaled to its range."""
+
+    start: float
+    end: float
+    time_scale: float
+    jumps: Floats
+    times: Floats
+    forcing: Floats
+
+    def clock(self, t: float, length: float) -> Clock:
+        """A window from t that is no longer than `length` and has a smooth forcing."""
+        since = t - self.jumps[self.jumps <= t].max(initial=self.start)
+        age = since + self.time_scale
+        stop = self.jumps[self.jumps > t].min(initial=self.end)
+        length = min(length, age * np.expm1(LONGEST_WARP))
+        while not self._is_smooth(t, min(t + length, stop)):
+            length *= 0.7
+        # Share out what is left, so that the last window is no sliver.
+        pieces = np.ceil((stop - t) / length / 1.1)
+        end = stop if pieces <= 1 else t + ((stop - t) / 2 if pieces == 2 else length)
+        return Clock(*map(np.float64, (t, end, np.log1p((end - t) / age))))
+
+    def progress(self, t: float) -> float:
+        """A guess at the share of the windows that lie before t."""
+        elapsed, whole = t - self.start, self.end - self.start
+        warped = np.log1p(elapsed / self.time_scale) / np.log1p(whole / self.time_scale)
+        return float(elapsed / whole + warped) / 2
+
+    def _is_smooth(self, start: float, end: float) -> bool:
+        inside = (self.times > start) & (self.times < end)
+        if inside.sum() < 8:
+            return True
+        basis = chebyshev.basis((self.times[inside] - start) / (end - start), 5)
+        values = self.forcing[inside]
+        return bool(np.abs(values - basis @ np.linalg.lstsq(basis, values)[0]).max() < 3e-3)
+
+
+def scan_timeline(
+    equation: Equation, start: float, time_scale: float, x: Floats, law: Law
+) -> Timeline:
+    """Looks at the equation's velocity at a few points x, with the law held still."""
+    if not equation.driven:
+        return Timeline(start, equation.t1, time_scale, np.empty(0), np.empty(0), np.empty((0, 1)))
+    times = np.linspace(start, equation.t1, SCAN)
+    values = _forcing(equation, times, x, law)
+    span = np.ptp(values, axis=0)
+    span = np.where(span > 1e-9 * np.abs(values).max(0), span, np.inf)
+    changes = np.abs(np.diff(values, axis=0) / span).max(1)
+    beside = np.minimum(np.r_[0, changes[:-1]], np.r_[changes[1:], 0])
+    cells = np.flatnonzero((changes > 1e-3) & (changes > 20 * beside))
+    jumps = np.empty(0)
+    if len(cells):
+        low, high = times[cells], times[cells + 1]
+        for _ in range(45):
+            middle = (low + high) / 2
+            found = _forcing(equation, np.resize(middle, SCAN), x, law)[: len(cells)]
+            gaps = [np.abs((found - values[side]) / span).max(1) for side in (cells, cells + 1)]
+            low, high = np.where(gaps[0] < gaps[1], (middle, high), (low, middle))
+        margin = 1e-9 * equation.t1
+        jumps = high[(high > start + margin) & (high < equation.t1 - margin)]
+    return Timeline(start, equation.t1, time_scale, jumps, times, values / span)
+
+
+def _forcing(equation: Equation, times: Floats, x: Floats, law: Law) -> Floats:
+    return np.nan_to_num(np.asarray(_velocities(equation, times, x, law))).reshape(len(times), -1)
+
+
+@compiled
+def _velocities(equation: Equation, times: Array, x: Array, law: Law) -> Array:
+    return jnp.asarray(jax.lax.map(lambda t: equation.velocity(t, x, law), times))

@@ -1,0 +1,152 @@
+"""The one training loop: freeze the law, take a gradient step on the mismatch, repeat."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from driftwell.core.arrays import Array, Floats, compiled, take, to_host
+from driftwell.equations.base import Equation
+from driftwell.matching.field import Field
+from driftwell.matching.frame import Cloud
+from driftwell.matching.method import Method
+from driftwell.matching.objectives import OBJECTIVES
+from driftwell.matching.residual import Crowd
+from driftwell.matching.soap import refresh_bases
+from driftwell.matching.window import Window
+
+# Steps in one compiled call, after which SOAP's bases are refreshed.
+CHUNK = 25
+# A gradient is cut to this multiple of the recent norm, so that one stray path does no harm.
+CLIP = 3.0
+# The law integrates the velocity, so in a stiff window the update mostly rotates. Weighting
+# earlier times more, by exp(-CAUSAL_TILT s), adds the damping that is missing.
+CAUSAL_TILT = 1.0
+# A rough score can overflow. Past this size, in z, only Stein's identity is heeded anyway.
+LARGEST_SCORE = 1e4
+
+
+class TrainingSet(NamedTuple):
+    """Points at a window's start, in z. Leading axes run over branches, then points."""
+
+    cloud: Cloud
+    weights: Floats
+    peers: Cloud
+    branch_weights: Floats
+
+
+class Trainer:
+    """Trains one window after another, and keeps the optimiser's memory between them."""
+
+    def __init__(self, equation: Equation, method: Method, field: Field) -> None:
+        self._equation, self._method = equation, method
+        self._memory = to_host(method.optimiser().init(field)), np.float32(0)
+        self.field = field
+
+    def train(
+        self, window: Window, data: TrainingSet, steps: int, rng: np.random.Generator
+    ) -> Iterator[int]:
+        """Improves `self.field`, and yields the number of steps taken after each chunk."""
+        method, field = self._method, self.field
+        cloud = data.cloud if method.objective == "score" else Cloud(data.cloud.position)
+        points = jax.tree.map(_single, (cloud, data.weights))
+        peers = Cloud(_single(data.peers.position)) if self._equation.interacts else None
+        fixed = jax.device_put((window._replace(field=None), peers, data.branch_weights))
+        chunk = CHUNK if method.steps is None else 1
+        for done in range(0, steps, chunk):
+            taken = done + np.arange(chunk, dtype=float)
+            rows = rng.integers(data.weights.shape[1], size=(chunk, method.paths))
+            phases = (np.arange(method.times) + rng.random((chunk, 1))) / method.times
+            rates = np.where(taken < steps, method.rates(taken, steps), 0.0)
+            batches = take(points, (slice(None), rows)), _single(phases), _single(rates)
+            # Waiting here, and not after the call, prepares a batch while the last one runs.
+            jax.block_until_ready(field)
+            field, self._memory = _train_chunk(
+                self._equation, method, field, self._memory, *fixed, *batches
+            )
+            self.field = field
+            yield min(done + chunk, steps)
+
+
+def _single(values: Array) -> Array:
+    return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
+
+
+@compiled
+def _train_chunk(
+    equation: Equation,
+    method: Method,
+    field: Field,
+    memory: Any,
+    window: Window,
+    peers: Cloud | None,
+    branch_weights: Array,
+    points: tuple[Cloud, Array],
+    phases: Array,
+    rates: Array,
+) -> tuple[Field, Any]:
+    def update(state: tuple[Field, Any], batch: Any) -> tuple[tuple[Field, Any], None]:
+        field, (moments, usual_norm) = state
+        (cloud, weights), phases, rate = batch
+        current = window._replace(field=field)
+        gradient = _gradient(
+            equation, method, current, cloud, weights, peers, branch_weights, phases
+        )
+        gradient, usual_norm = _clip(gradient, usual_norm)
+        direction, moments = method.optimiser().update(gradient, moments)
+        field = jax.tree.map(lambda w, d: w - rate * d, field, direction)
+        return (field, (moments, usual_norm)), None
+
+    by_step = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), points)
+    field, memory = jax.lax.scan(update, (field, memory), (by_step, phases, rates))[0]
+    return field, refresh_bases(memory)
+
+
+def _gradient(
+    equation: Equation,
+    method: Method,
+    window: Window,
+    cloud: Cloud,
+    weights: Array,
+    peers: Cloud | None,
+    branch_weights: Array,
+    phases: Array,
+) -> Field:
+    """No gradient passes through the paths or through the equation's velocity."""
+    branches = Window(None, 0, 0)  # type: ignore[arg-type]
+    trace = jax.vmap(lambda w, c: method.trace(w, c, phases), (branches, 0))
+    paths = trace(window, cloud)
+    if paths.score is not None:
+        tamed = jnp.clip(jnp.nan_to_num(paths.score), -LARGEST_SCORE, LARGEST_SCORE)
+        paths = paths._replace(score=tamed)
+    crowds = Crowd()
+    if peers is not None:
+        crowds = jax.vmap(lambda s, z: Crowd.of(window.pose(s).place(z), branch_weights), (0, 1))(
+            phases.astype(jnp.float64), trace(window, peers).position
+        )
+
+    def branch_loss(branch: Window, paths: Cloud, weights: Array) -> Array:
+        def instant(s: Array, cloud: Cloud, crowd: Crowd) -> Array:
+            return OBJECTIVES[method.objective](equation, branch, s, cloud, weights, crowd)
+
+        losses = jax.vmap(instant)(phases.astype(jnp.float64), paths, crowds)
+        tilt = CAUSAL_TILT if method.steps is None else 0.0
+        return (losses * jnp.exp(-tilt * phases)).mean()
+
+    def loss(field: Field) -> Array:
+        trial = window._replace(field=field)
+        return jax.vmap(branch_loss, (branches, 0, 0))(trial, paths, weights).sum()
+
+    return jax.grad(loss)(window.field)
+
+
+def _clip(gradient: Field, usual_norm: Array) -> tuple[Field, Array]:
+    norm = optax.tree.norm(gradient)
+    finite = jnp.isfinite(norm)
+    usual_norm = jnp.where((usual_norm == 0) & finite, norm, usual_norm)
+    factor = jnp.minimum(1, CLIP * usual_norm / (norm + 1e-30))
+    gradient = jax.tree.map(lambda g: jnp.where(finite, factor * g, 0), gradient)
+    return gradient, jnp.where(finite, 0.9 * usual_norm + 0.1 * factor * norm, usual_norm)

@@ -1,0 +1,48 @@
+"""A solution as a GIF."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.animation import PillowWriter
+from matplotlib.figure import Figure
+
+from driftwell.core.storage import PathLike, replacing
+from driftwell.report.evolution import Evolution, columns_of, visible_range
+
+FRAMES, PATHS = 60, 3_000
+
+
+def write_animation(
+    solution: Evolution, path: PathLike, variables: Sequence[int | str] | None = None
+) -> None:
+    """One variable is drawn as a histogram, and two as moving particles."""
+    if Path(path).suffix.lower() != ".gif":
+        raise ValueError(f"path must end in .gif, found {str(path)!r}")
+    columns = columns_of(solution, variables, 2)
+    if len(columns) not in (1, 2):
+        raise ValueError(f"variables must name one or two variables, found {len(columns)}")
+    times = np.linspace(solution.t0, solution.t1, FRAMES)
+    paths = solution.trajectories(times, PATHS)[:, :, columns]
+    figure = Figure(figsize=(4.8, 4.2))
+    figure.subplots_adjust(left=0.16, bottom=0.13)
+    axes = figure.subplots(subplot_kw={"xlim": visible_range(paths[..., 0])})
+    axes.set_xlabel(solution.names[columns[0]], parse_math=False)
+    if len(columns) == 1:
+        edges = np.linspace(*axes.get_xlim(), 61)
+        heights = np.array([np.histogram(x, edges)[0] for x in paths]) / PATHS / np.diff(edges)
+        bars = axes.stairs(heights[0], edges, fill=True, color="navy")
+        axes.set(ylabel="density", ylim=(0, 1.2 * np.quantile(heights.max(1), 0.9)))
+    else:
+        dots = axes.scatter(*paths[0].T, s=4, color="navy", alpha=0.35, linewidths=0)
+        axes.set_ylabel(solution.names[columns[1]], parse_math=False)
+        axes.set_ylim(visible_range(paths[..., 1]))
+    writer = PillowWriter(fps=15)
+    with replacing(path) as scratch, writer.saving(figure, scratch, dpi=80):
+        for index, t in enumerate(times):
+            if len(columns) == 1:
+                bars.set_data(heights[index])
+            else:
+                dots.set_offsets(paths[index])
+            axes.set_title(f"t = {t:.3g}")
+            writer.grab_frame()

@@ -1,0 +1,74 @@
+"""Figures of a solution."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter1d
+
+from driftwell.core.arrays import Floats
+from driftwell.report.evolution import Evolution, columns_of, visible_range
+
+TIMES, PATHS, BINS = 81, 6_000, 120
+COLOURS = "Blues"
+
+
+def marginals_figure(
+    solution: Evolution, variables: Sequence[int | str] | None = None, figure: Figure | None = None
+) -> Figure:
+    """For each variable, its density over time with quantiles, and its profile at three times."""
+    columns = columns_of(solution, variables, 6)
+    if figure is None:
+        from matplotlib import pyplot  # registered there, so that `show` and notebooks display it
+
+        figure = pyplot.figure()
+    figure.set_size_inches(9, 0.4 + 2.5 * len(columns))
+    figure.set_layout_engine("constrained")
+    times = np.linspace(solution.t0, solution.t1, TIMES)
+    paths = solution.trajectories(times, PATHS)
+    rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
+    for column, (history, profile) in zip(columns, rows, strict=True):
+        values = paths[:, :, column]
+        grid, densities = _marginal(solution, times, values)
+        peak = np.quantile(densities.max(1), 0.9)
+        shading = PowerNorm(0.7, 0, peak, clip=True)
+        history.pcolormesh(
+            times, grid, densities.T, cmap=COLOURS, norm=shading, shading="gouraud", rasterized=True
+        )
+        quantiles = np.quantile(values, [0.05, 0.95], axis=1).T
+        history.plot(times, values.mean(1), color="darkorange", label="mean")
+        history.plot(times, quantiles, ":", color="darkorange", label=["5% and 95%", "_"])
+        history.set(xlabel="t", ylim=(grid[0], grid[-1]))
+        history.set_ylabel(solution.names[column], parse_math=False)
+        for index, shade in ((0, "0.7"), (TIMES // 4, "lightsteelblue"), (-1, "navy")):
+            profile.plot(densities[index], grid, color=shade, label=f"t = {times[index]:.3g}")
+        profile.set(xlabel="density", xlim=(0, 1.6 * max(peak, densities[-1].max())))
+    for axes in rows[0]:
+        axes.legend(loc="upper right", fontsize="small")
+    return figure
+
+
+def error_figure(solution: Evolution) -> Figure:
+    """The bound and the estimate over time, against the tolerance."""
+    figure, error = Figure(figsize=(9, 2.8), layout="constrained"), solution.error
+    axes = figure.subplots()
+    if error.bounds is not None:
+        axes.plot(error.times[1:], error.bounds[1:], ".-", color="navy", label="bound")
+    axes.plot(error.times[1:], error.estimates[1:], ".-", color="darkorange", label="estimate")
+    axes.axhline(solution.tol, color="0.4", linestyle="--", label="tolerance")
+    axes.set(
+        xlabel="t", ylabel="KL divergence (nats)", yscale="log", xlim=(solution.t0, solution.t1)
+    )
+    axes.legend(loc="lower right", fontsize="small")
+    return figure
+
+
+def _marginal(solution: Evolution, times: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """A grid, and densities (times, grid): exact in one dimension, and else a smoothed histogram."""
+    edges = np.linspace(*visible_range(values), BINS + 1)
+    grid = (edges[1:] + edges[:-1]) / 2
+    if len(solution.names) == 1:
+        return grid, np.array([solution.density(t, grid[:, None]) for t in times])
+    counts = np.array([np.histogram(row, edges)[0] for row in values], float)
+    return grid, gaussian_filter1d(counts, 1.2) / values.shape[1] / (edges[1] - edges[0])
