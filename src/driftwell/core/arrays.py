@@ -43,6 +43,11 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(words.ravel().tolist())
 
 
+def namespace(array: Array) -> Any:
+    """NumPy for arrays on the host, where each JAX operation would be compiled on its own."""
+    return jax.numpy if isinstance(array, jax.Array) else np
+
+
 def to_host(tree: Tree) -> Tree:
     return jax.tree.map(np.asarray, tree)
 

@@ -8,7 +8,7 @@ from scipy import linalg, special
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.core.quadrature import normal_points
+from driftwell.core.quadrature import normal_points, uniform_points
 
 
 class Distribution(ABC):
@@ -29,8 +29,11 @@ class Distribution(ABC):
         """Equally weighted points for averages: more even than draws, where the law allows."""
         return self.draw(rng, n)
 
-    def draw_wide(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
-        """Draws that favour the tails, where the law allows, with their importance weights."""
+    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        """Points that favour the tails, where the law allows, with their importance weights.
+
+        Any run of 2^k points that begins at a multiple of 2^k is itself evenly spread.
+        """
         return self.draw(rng, n), np.ones(n)
 
     def __repr__(self) -> str:
@@ -63,10 +66,10 @@ class Gaussian(Distribution):
     def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
         return self._from_standard(normal_points(rng, n, self.dim))
 
-    def draw_wide(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
-        # Keeps about three quarters of the effective sample size in any dimension.
-        widening = 1 + 0.55 / np.sqrt(self.dim)
-        z = widening * rng.standard_normal((n, self.dim))
+    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        # Keeps about half of the effective sample size in any dimension.
+        widening = 1 + 0.5 / np.sqrt(self.dim) + 0.5 / self.dim
+        z = widening * special.ndtri(uniform_points(rng, n, self.dim))
         log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
         return self._from_standard(z), np.exp(log_weight)
 

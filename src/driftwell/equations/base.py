@@ -79,5 +79,6 @@ def require_finite(name: str, values: Floats, times: Floats, x: Floats) -> None:
     if len(bad):
         place = np.array2string(x[bad[0][1]], precision=4, threshold=8)
         raise ValueError(
-            f"{name} must be finite, found NaN or infinity at t = {times[bad[0][0]]:.4g}, x = {place}"
+            f"{name} must be finite, found NaN or infinity "
+            f"at t = {times[bad[0][0]]:.4g}, x = {place}"
         )

@@ -52,6 +52,13 @@ class Error:
         bounds = {} if self.bounds is None else {"kl_bound": self.bounds[reached]}
         return bounds | {"error_estimate": self.estimates[reached]}
 
+    def tightened(self, times: Floats, bounds: Floats) -> "Error":
+        """Takes in another bound, which is known at some of `self.times` and at the last."""
+        assert self.bounds is not None
+        other = np.maximum.accumulate(bounds)[np.searchsorted(times, self.times)]
+        least = np.minimum(self.bounds, other)
+        return Error(self.times, least, np.minimum(self.estimates, least))
+
     def __repr__(self) -> str:
         bound = "None" if self.kl_bound is None else f"{self.kl_bound:.2g}"
         return f"Error(kl_bound={bound}, estimate={self.estimate:.2g})"
@@ -107,5 +114,9 @@ class Audit:
         # KL is convex, so a mixture's is at most the weighted sum of its branches'.
         bounds = self._branch_weights @ (self._paths.weights * exact)
         estimates = self._branch_weights @ (self._paths.weights * np.log1p(floored / SATURATION))
-        bound = bounds.mean() + CONFIDENCE * bounds.std() / np.sqrt(len(bounds))
-        return bound + ROUNDING, SATURATION * estimates.mean() + ROUNDING
+        return upper_limit(bounds), SATURATION * estimates.mean() + ROUNDING
+
+
+def upper_limit(values: Floats) -> float:
+    """An upper confidence limit on the mean."""
+    return float(values.mean() + CONFIDENCE * values.std() / np.sqrt(len(values)) + ROUNDING)

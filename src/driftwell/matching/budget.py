@@ -37,9 +37,14 @@ class Budget:
         return time.perf_counter() - self._began
 
     @property
+    def out_of_time(self) -> bool:
+        late = self.elapsed > self._max_time
+        self.short_of_time |= late
+        return late
+
+    @property
     def exhausted(self) -> bool:
-        self.short_of_time |= self.elapsed > self._max_time
-        return self.elapsed > self._max_time or self.interrupted or self.steps >= self._max_steps
+        return self.out_of_time or self.interrupted or self.steps >= self._max_steps
 
     @property
     def overdue(self) -> bool:
@@ -52,7 +57,10 @@ class Budget:
 
     def pool_size(self, paths: int) -> int:
         """Enough points that training sees each about eight times."""
-        return int(np.clip(self.planned_steps * paths // 8, 8192, 2**17))
+        return (
+            int(np.clip(self.planned_steps * paths // 8, 8192, 2**17)) // 512 * 512
+            + paths // 512 * 512
+        )
 
     def affordable(self, windows: float) -> tuple[float, float]:
         """Steps for each of so many windows, within the time and within the steps that remain."""

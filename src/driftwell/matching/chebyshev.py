@@ -2,17 +2,16 @@
 
 from functools import cache
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, namespace
 
 
 def basis(s: Array, terms: int) -> Array:
     """The first `terms` polynomials at s, on a new last axis. NumPy in gives NumPy out."""
-    xp = np if isinstance(s, np.ndarray | float) else jnp
-    # Powers and a constant matrix compile to less than the recurrence, and differentiate at the ends.
+    xp = namespace(s)
+    # Powers and a constant matrix compile to less than the recurrence does.
     u = xp.asarray(2 * s - 1)
     powers = xp.stack([u**k for k in range(terms)], axis=-1)
     return powers @ _from_powers(terms).astype(u.dtype)

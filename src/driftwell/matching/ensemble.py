@@ -19,8 +19,8 @@ class Ensemble(NamedTuple):
 
     @classmethod
     def wide(cls, start: Start, rng: np.random.Generator, n: int) -> Self:
-        """Independent points that favour the tails."""
-        return cls._at(start, [part.draw_wide(rng, n) for part in start.parts])
+        """Points that favour the tails."""
+        return cls._at(start, [part.wide_quadrature(rng, n) for part in start.parts])
 
     @classmethod
     def even(cls, start: Start, rng: np.random.Generator) -> Self:

@@ -95,11 +95,7 @@ class Flow:
     @staticmethod
     def _branch_velocity(windows: list[Window], t: float, x: Floats) -> Floats:
         window = next((w for w in windows if t < w.clock.end), windows[-1])
-        s = window.clock.phase(t)
-        pose = window.pose(s)
-        cloud = pose.enter(Cloud(x))
-        rate = in_blocks(lambda block: _rate(window, s, block.position), cloud)
-        return pose.velocity(cloud.position, rate)
+        return in_blocks(lambda block: _velocity(window, np.float64(t), block.position), Cloud(x))
 
 
 def _average(shares: Floats, vectors: list[Floats]) -> Floats:
@@ -107,5 +103,5 @@ def _average(shares: Floats, vectors: list[Floats]) -> Floats:
 
 
 @compiled
-def _rate(window: Window, s: Array, z: Array) -> Array:
-    return window.rate(s, z)[0]
+def _velocity(window: Window, t: Array, x: Array) -> Array:
+    return window.velocity(t, x)[0]

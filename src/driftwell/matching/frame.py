@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, transposed
+from driftwell.core.arrays import Array, namespace, transposed
 from driftwell.matching import chebyshev
 
 FRAME_TERMS = 9
@@ -27,14 +26,15 @@ class Clock(NamedTuple):
     warp: Array
 
     def time_and_pace(self, s: Array) -> tuple[Array, Array]:
-        xp = np if isinstance(self.warp, np.ndarray | float) else jnp
+        xp = namespace(self.warp)
         unit = (self.end - self.start) / xp.expm1(self.warp)
         return self.start + unit * xp.expm1(self.warp * s), unit * self.warp * xp.exp(self.warp * s)
 
-    def phase(self, t: float) -> float:
+    def phase(self, t: Array) -> Array:
         """The s at which the time is t."""
         share = (t - self.start) / (self.end - self.start)
-        return float(np.log1p(share * np.expm1(self.warp)) / self.warp)
+        xp = namespace(self.warp)
+        return xp.log1p(share * xp.expm1(self.warp)) / self.warp
 
 
 class Pose(NamedTuple):
@@ -93,7 +93,7 @@ class Frame(NamedTuple):
         )
 
     def pose(self, clock: Clock, s: Array) -> Pose:
-        xp = np if isinstance(self.means, np.ndarray) else jnp
+        xp = namespace(self.means)
         terms = self.means.shape[-2]
         values, slopes = chebyshev.basis(s, terms), chebyshev.slopes(s, terms)
         scale, scale_rate = (xp.einsum("k,...kij->...ij", b, self.scales) for b in (values, slopes))

@@ -34,10 +34,11 @@ class GatedNetwork(Field):
         """Random features, and a velocity of zero."""
         constant = np.eye(TIME_TERMS)[:, :1]
         # In few dimensions there are units to spare for sharp features and for the tails.
-        reach = 1 + 1 / dim
-        spread = np.r_[np.full(first, reach), np.full(second, 0.5)]
+        sharpness = np.geomspace(1, 1 + 3 / dim, first)
+        spread = np.r_[sharpness * (1 + 0.7 / dim), np.full(second, 0.5)]
+        directions = rng.standard_normal((dim, first))
         weights = (
-            rng.standard_normal((dim, first)) / np.sqrt(dim) * reach,
+            directions / np.linalg.norm(directions, axis=0) * sharpness,
             rng.standard_normal((first, second)) / np.sqrt(first),
             np.zeros((first + second, dim)),
             constant * np.ones(first + second),

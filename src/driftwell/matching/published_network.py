@@ -14,7 +14,7 @@ WIDTH, DEPTH, EMBEDDING, SKIP_RANK = 256, 3, 64, 20
 
 
 class PublishedNetwork(Field):
-    """Three layers of 256 with layer norm and SiLU, and a linear skip of rank 20 that moves with time.
+    """Three layers of 256 with layer norm and SiLU, and a time-dependent skip of rank 20.
 
     The last row of each of `layers` and of `skip` is a bias.
     """

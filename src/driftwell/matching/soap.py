@@ -55,7 +55,7 @@ def scale_by_soap() -> optax.GradientTransformation:
         moments = [_absorb(m, leaf) for m, leaf in zip(state.moments, leaves, strict=True)]
         debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
         steps = [debias * m.restore(m.first * jax.lax.rsqrt(m.second + 1e-30)) for m in moments]
-        return structure.unflatten(steps), SoapState(count, moments)
+        return jax.tree.unflatten(structure, steps), SoapState(count, moments)
 
     return optax.GradientTransformation(init, update)
 

@@ -100,7 +100,7 @@ def _key(registry: dict[str, Any], value: object) -> str | None:
 
 def _pack(prefix: str, owner: object, names: Any) -> Arrays:
     """An attribute that is a list of arrays goes under name/0, name/1 and so on."""
-    arrays = {}
+    arrays: Arrays = {}
     for name in names:
         value = getattr(owner, name)
         if isinstance(value, list):

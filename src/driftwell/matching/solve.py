@@ -19,13 +19,14 @@ from driftwell.matching.flow import Flow
 from driftwell.matching.march import March, Sweep
 from driftwell.matching.method import Method
 from driftwell.matching.neural_ode import NeuralODE
+from driftwell.matching.reversal import reversal_bounds
 from driftwell.matching.solution import Solution
 
 # Steps a window in the first sweep: enough to place the windows and to give a usable answer.
 FIRST_STEPS = 150
 # The error falls about as steps^-CONVERGENCE_ORDER.
 CONVERGENCE_ORDER = 1.5
-LEAST_GROWTH, MOST_GROWTH = 2.0, 10.0
+LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 # With no limit from the user, no sweep after the first takes the total past this.
 USUAL_MOST_STEPS = 60_000
 # Past this estimate, simulated paths are checked for a blow-up, and the result against them.
@@ -105,7 +106,7 @@ class _Run:
         names: tuple[str, ...],
     ) -> None:
         self._problem, self._method, self._tol, self._names = problem, method, tol, names
-        self._budget, self._report = budget, report
+        self._budget, self._rng, self._report = budget, rng, report
         self._start = problem.start()
         self._march = March(problem, method, self._start, tol, rng, budget, self._watch)
         self._sweeps: list[Sweep] = []
@@ -135,7 +136,9 @@ class _Run:
             budget.begin_sweep(steps)
             sweep = self._march.sweep(self._sweeps[-1] if self._sweeps else None)
             if sweep is not None:
+                residual = sweep.error.estimate
                 self._sweeps.append(sweep)
+                sweep = self._sweeps[-1] = self._tighten(sweep)
             if budget.interrupted:
                 return "interrupted"
             if sweep is None or budget.short_of_time:
@@ -143,7 +146,7 @@ class _Run:
             windows = sweep.windows_after(self._start.time)
             if sweep.error.figure <= self._tol or self._method.steps or not windows:
                 return "stalled"
-            if sweep.error.estimate > earlier / 1.2:
+            if residual > earlier / 1.2:
                 return "stalled"
             in_time, in_steps = budget.affordable(windows + 1)
             if budget.is_open_ended:
@@ -158,8 +161,17 @@ class _Run:
                 min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
             )
             budget.short_of_time = chosen == in_time
-            earlier = sweep.error.estimate if chosen >= 3 * steps else np.inf
+            earlier = residual if chosen >= 3 * steps else np.inf
             steps = int(chosen)
+
+    def _tighten(self, sweep: Sweep) -> Sweep:
+        problem, budget = self._problem, self._budget
+        missed = sweep.error.figure > self._tol and not budget.interrupted
+        if not (missed and problem.has_bound and isinstance(problem, FokkerPlanck)):
+            return sweep
+        flow = Flow(self._start, sweep.windows)
+        second = reversal_bounds(problem, flow, self._rng, lambda: budget.out_of_time)
+        return sweep._replace(error=sweep.error.tightened(*second)) if second else sweep
 
     def _watch(self, t: float, error: Error) -> None:
         if error.estimate > SUSPECT_ESTIMATE and (cause := self._blow_up()):

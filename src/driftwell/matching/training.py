@@ -27,6 +27,7 @@ CLIP = 3.0
 CAUSAL_TILT = 1.0
 # A rough score can overflow. Past this size, in z, only Stein's identity is heeded anyway.
 LARGEST_SCORE = 1e4
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class TrainingSet(NamedTuple):
@@ -54,18 +55,24 @@ class Trainer:
         cloud = data.cloud if method.objective == "score" else Cloud(data.cloud.position)
         points = jax.tree.map(_single, (cloud, data.weights))
         peers = Cloud(_single(data.peers.position)) if self._equation.interacts else None
-        fixed = jax.device_put((window._replace(field=None), peers, data.branch_weights))
+        bare, peers, shares = jax.device_put(
+            (window._replace(field=None), peers, data.branch_weights)
+        )
         chunk = CHUNK if method.steps is None else 1
+        first_shift = rng.random()
         for done in range(0, steps, chunk):
             taken = done + np.arange(chunk, dtype=float)
-            rows = rng.integers(data.weights.shape[1], size=(chunk, method.paths))
-            phases = (np.arange(method.times) + rng.random((chunk, 1))) / method.times
+            # Runs of quasi-random points and golden-ratio shifts cover space and time evenly.
+            runs = rng.integers(data.weights.shape[1] // method.paths, size=(chunk, 1))
+            rows = runs * method.paths + np.arange(method.paths)
+            shifts = (first_shift + GOLDEN_RATIO * taken[:, None]) % 1
+            phases = (np.arange(method.times) + shifts) / method.times
             rates = np.where(taken < steps, method.rates(taken, steps), 0.0)
             batches = take(points, (slice(None), rows)), _single(phases), _single(rates)
             # Waiting here, and not after the call, prepares a batch while the last one runs.
             jax.block_until_ready(field)
             field, self._memory = _train_chunk(
-                self._equation, method, field, self._memory, *fixed, *batches
+                self._equation, method, field, self._memory, bare, peers, shares, *batches
             )
             self.field = field
             yield min(done + chunk, steps)
@@ -116,7 +123,7 @@ def _gradient(
     phases: Array,
 ) -> Field:
     """No gradient passes through the paths or through the equation's velocity."""
-    branches = Window(None, 0, 0)  # type: ignore[arg-type]
+    branches = jax.tree.map(lambda _: 0, window)._replace(clock=None)
     trace = jax.vmap(lambda w, c: method.trace(w, c, phases), (branches, 0))
     paths = trace(window, cloud)
     if paths.score is not None:

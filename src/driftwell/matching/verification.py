@@ -44,8 +44,9 @@ class Verification:
 
     def __repr__(self) -> str:
         return (
-            f"Verification(agrees={self.agrees}, distance={self.distance:.3f}, noise={self.noise:.3f}, "
-            f"mean_error={self.mean_errors.max():.3f}, sd_error={self.sd_errors.max():.3f})"
+            f"Verification(agrees={self.agrees}, distance={self.distance:.3f}, "
+            f"noise={self.noise:.3f}, mean_error={self.mean_errors.max():.3f}, "
+            f"sd_error={self.sd_errors.max():.3f})"
         )
 
 

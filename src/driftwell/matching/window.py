@@ -33,6 +33,15 @@ class Window(NamedTuple):
         value, divergence = self.field.with_divergence(*single)
         return value.astype(z.dtype), divergence.astype(z.dtype)
 
+    def velocity(self, t: Array, x: Array) -> tuple[Array, Array]:
+        """dx/dt and its divergence."""
+        s = self.clock.phase(t)
+        pose = self.pose(s)
+        z = pose.enter(Cloud(x)).position
+        rate, divergence = self.rate(s, z)
+        swelling = (pose.inverse.T * pose.scale_rate).sum()
+        return pose.velocity(z, rate), (divergence + swelling) / pose.pace
+
     def step(
         self, cloud: Cloud, s: Array, length: Array, tableau: runge_kutta.Tableau
     ) -> tuple[Cloud, Cloud]:
@@ -40,7 +49,7 @@ class Window(NamedTuple):
         return runge_kutta.step(self.rates, cloud, s, length, tableau)
 
     def rates(self, s: Array, cloud: Cloud) -> Cloud:
-        """Along dz/ds = u: d(log q)/ds = -div u, and d(score)/ds = -grad div u - (grad u)^T score."""
+        """Along dz/ds = u, (log q)' = -div u and score' = -grad div u - (grad u)^T score."""
         (rate, divergence), pull_back = jax.vjp(lambda z: self.rate(s, z), cloud.position)
         return Cloud(
             rate,

@@ -34,7 +34,9 @@ def write_animation(
         bars = axes.stairs(heights[0], edges, fill=True, color="navy")
         axes.set(ylabel="density", ylim=(0, 1.2 * np.quantile(heights.max(1), 0.9)))
     else:
-        dots = axes.scatter(*paths[0].T, s=4, color="navy", alpha=0.35, linewidths=0)
+        dots = axes.scatter(
+            paths[0, :, 0], paths[0, :, 1], s=4, color="navy", alpha=0.35, linewidths=0
+        )
         axes.set_ylabel(solution.names[columns[1]], parse_math=False)
         axes.set_ylim(visible_range(paths[..., 1]))
     writer = PillowWriter(fps=15)

@@ -17,7 +17,8 @@ VERDICTS = {
     "interrupted": "Short of the tolerance: the run was interrupted.",
 }
 STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
 h1 { overflow-wrap: anywhere } h2 { margin-top: 2rem; font-size: 1.2rem } img { max-width: 100% }
 th, td { padding: .15rem 1.5rem .15rem 0; text-align: left; font-variant-numeric: tabular-nums }
 pre { background: #f4f6f8; padding: 1rem; overflow-x: auto }
@@ -58,7 +59,7 @@ def render_page(solution: Evolution, title: str, facts: dict[str, str], source: 
 <h2>At t = {solution.t1:.6g}</h2>
 {_table(moments)}
 <h2>Error</h2>
-<p>The KL divergence from this solution to the true law, measured on paths that training never saw.</p>
+<p>The KL divergence from this solution to the true law, up to each time.</p>
 {_image(error_figure(solution), "The error over time")}
 <h2>Problem</h2>
 <pre>{escape(source)}</pre>

@@ -65,7 +65,7 @@ def error_figure(solution: Evolution) -> Figure:
 
 
 def _marginal(solution: Evolution, times: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """A grid, and densities (times, grid): exact in one dimension, and else a smoothed histogram."""
+    """A grid, and densities (times, grid): exact in 1-D, and else a smoothed histogram."""
     edges = np.linspace(*visible_range(values), BINS + 1)
     grid = (edges[1:] + edges[:-1]) / 2
     if len(solution.names) == 1:

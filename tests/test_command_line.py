@@ -1,0 +1,129 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import driftwell as dw
+from driftwell.cli.problem_file import read_problem
+
+FORCED = """
+title = "<script>alert(1)</script>"
+variables = ["x"]
+t1 = "pi"
+diffusion = 1
+
+[parameters]
+amplitude = 1.0
+
+[drift]
+x = "-x + amplitude * sin(t)"
+
+[initial]
+mean = 0
+sd = 1
+"""
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-c", "from driftwell.cli.main import main; main()", *arguments]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def read(folder, text):
+    (folder / "problem.toml").write_bytes(text.encode())
+    return read_problem(folder / "problem.toml")
+
+
+def test_solve_writes_all_results(tmp_path):
+    (tmp_path / "forced.toml").write_text(FORCED)
+    result = run(tmp_path, "solve", "forced.toml", "-o", "a/out")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("converged")
+    out = tmp_path / "a/out"
+    last = np.genfromtxt(out / "moments.csv", delimiter=",", names=True)[-1]
+    assert (last["t"], last["mean_x"], last["var_x"]) == pytest.approx(
+        (np.pi, 0.52161, 1), abs=1e-4
+    )
+    samples = np.genfromtxt(out / "samples.csv", delimiter=",", names=True)
+    assert samples["x"][-1000:].mean() == pytest.approx(0.52161, abs=0.1)
+    assert dw.load(out / "solution.safetensors").names == ("x",)
+    page = (out / "report.html").read_text()
+    assert page.count("data:image/png") == 2
+    assert "<script" not in page
+    assert len(list(out.iterdir())) == 4
+
+
+def test_a_failure_is_one_line_and_writes_nothing(tmp_path):
+    (tmp_path / "bad.toml").write_text(FORCED.replace("amplitude *", "amplitud *"))
+    result = run(tmp_path, "solve", "bad.toml")
+    assert result.returncode == 1
+    assert (
+        result.stderr
+        == "error: bad.toml: drift.x: unknown name 'amplitud': did you mean 'amplitude'?\n"
+    )
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_peoples_files_are_kept(tmp_path):
+    (tmp_path / "forced.toml").write_text(FORCED)
+    (tmp_path / "samples.csv").write_text("mine")
+    assert "--force" in run(tmp_path, "solve", "forced.toml", "-o", ".").stderr
+    assert (tmp_path / "samples.csv").read_text() == "mine"
+
+
+def test_help_does_not_load_jax():
+    check = "import sys, driftwell.cli.main; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "\N{BYTE ORDER MARK}" + FORCED.replace("\n", "\r\n"),
+        FORCED.replace("[drift]", "[Drift]").replace("t1", "T1").replace("sd =", "SD ="),
+        FORCED.replace('[drift]\nx = "-x + amplitude * sin(t)"', "").replace(
+            "diffusion = 1", 'diffusion = {x = 1}\ndrift = ["sin(t) - x"]'
+        ),
+    ],
+)
+def test_spellings_of_one_problem(tmp_path, variant):
+    means, _ = dw.solve(read(tmp_path, variant).equation, progress=False).moments(np.pi)
+    assert means.item() == pytest.approx(0.52161, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("diffusion", "difusion", "unknown key 'difusion': did you mean 'diffusion'"),
+        ("mean", "meen", "unknown key 'initial.meen'"),
+        ('t1 = "pi"', "", "'t1' is missing"),
+        ("\nx =", "\ny =", r"unknown variable 'y' in \[drift\]"),
+        ('["x"]', '["x", "y"]', "drift gives nothing for the variable 'y'"),
+        ('["x"]', '["=1+1"]', "is not a name"),
+        ("amplitude =", "x =", "the name 'x' is taken"),
+        ("= 1.0", "= nan", "parameters.amplitude"),
+        ("= 1.0", "= 1,0", "not valid TOML.*line 8"),
+        ("diffusion = 1", "diffusion = -1", "positive semi-definite"),
+        ("sd = 1", "sd = -1", "initial.sd must be positive"),
+        ("sd = 1", "sd = 1\ncov = 1", "exactly one of"),
+        ("mean = 0", "mean = [0, 0]", "initial.mean must have one number for each"),
+        ("sd = 1", "sd = 1\n[output]\nsamples = 1000000000", "output.samples must be at most"),
+        ("sd = 1", "sd = 1\n[output]\ntimes = [4]", "output.times must list"),
+        pytest.param("sd = 1", "#" * 2**20, "over the limit", id="too large"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, FORCED.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[1] / "examples").glob("*.toml")), ids=str
+)
+def test_the_examples_are_read(path):
+    job = read_problem(path)
+    assert job.equation.dim == len(job.names)

@@ -1,0 +1,88 @@
+"""How runs end: limits, interruptions, failures and seeds."""
+
+import numpy as np
+import pytest
+from oracles import Grid
+from scipy import stats
+
+import driftwell as dw
+from driftwell.matching.budget import Budget
+
+PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
+GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
+
+
+def solve(**settings):
+    return dw.solve(PROBLEM, progress=False, **settings)
+
+
+def test_a_seed_decides_the_run():
+    first, again, other = (solve(seed=seed).sample(0.5, 9) for seed in (4, 4, 5))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_tighter_tolerance_is_met():
+    solution = solve(tol=3e-5)
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound <= 3e-5
+
+
+def test_max_steps_ends_with_one_warning():
+    with pytest.warns(dw.AccuracyWarning, match="stalled.*max_steps") as caught:
+        solution = solve(tol=1e-9, max_steps=1010)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert solution.steps <= 1010
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound
+
+
+def test_max_time_returns_the_best_state(monkeypatch):
+    monkeypatch.setattr(Budget, "elapsed", property(lambda budget: budget.steps / 1000))
+    with pytest.warns(dw.AccuracyWarning, match="Raise max_time"):
+        solution = solve(tol=1e-9, max_time=2.0)
+    assert solution.status == "time_limit"
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound < 1e-2
+
+
+@pytest.mark.parametrize("after", [400, 1500])
+def test_an_interruption_keeps_the_best_state(monkeypatch, after):
+    record = Budget.record
+
+    def interrupt(budget, done):
+        if budget.steps >= after and not budget.interrupted:
+            raise KeyboardInterrupt
+        return record(budget, done)
+
+    monkeypatch.setattr(Budget, "record", interrupt)
+    with pytest.warns(dw.AccuracyWarning, match="interrupted"):
+        solution = solve(tol=1e-9)
+    assert (solution.status, solution.t1) == ("interrupted", 0.5)
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound
+
+
+def test_an_unusable_result_is_refused_and_attached():
+    narrow = dw.FokkerPlanck(lambda t, x: 20 * x - 5 * x**3, 1.0, dw.Gaussian(0.1, 0.04), 3.0)
+    with pytest.raises(dw.SolveError, match=r"unusable|diverged") as caught:
+        dw.solve(narrow, max_steps=1, progress=False)
+    assert caught.value.partial.error.estimate > 0.05
+
+
+@pytest.mark.parametrize("start", [dw.Gaussian(0, 1), dw.Gaussian(1, 1e-6)])
+def test_a_drift_that_blows_up_is_named(start):
+    with pytest.raises(dw.SolveError, match="drift or the diffusion blows up"):
+        dw.solve(dw.FokkerPlanck(lambda t, x: x**2, 1e-4, start, 2.0), progress=False)
+
+
+def test_integration_by_parts_reaches_the_same_law():
+    solution = solve(method=dw.NeuralODE(objective="by_parts"), tol=0.05)
+    assert GRID.total_variation(solution, 0.5) < 0.02
+
+
+@pytest.mark.parametrize("objective", ["by_parts", pytest.param("score", marks=pytest.mark.slow)])
+def test_the_published_preset_learns_and_is_stored(objective, tmp_path):
+    method = dw.NeuralODE.published(steps=150, paths=64, times=4, objective=objective)
+    solution = solve(method=method, tol=0.1)
+    # The start itself is 0.28 away.
+    assert GRID.total_variation(solution, 0.5) < 0.07
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound
+    solution.save(tmp_path / "s")
+    assert np.array_equal(dw.load(tmp_path / "s").sample(0.3, 5), solution.sample(0.3, 5))
