@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import kl_from_draws, linear_law
 from scipy import stats
 
 import driftwell as dw
+from driftwell.gallery.references import kl_from_draws, linear_law
 
 MATRIX = np.array([[-1.0, 2.0, 0.0], [-1.5, -0.3, 0.5], [0.0, 0.2, -2.0]])
 DIFFUSION = np.array([[0.5, 0.2, 0.0], [0.2, 0.3, -0.1], [0.0, -0.1, 1.0]])

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import Grid
 from scipy import stats
 
 import driftwell as dw
+from driftwell.gallery.references import Grid
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from oracles import Grid
 from scipy import stats
 
 import driftwell as dw
+from driftwell.gallery.references import Grid
 from driftwell.matching.budget import Budget
 
 PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
@@ -79,7 +79,7 @@ def test_integration_by_parts_reaches_the_same_law():
 
 @pytest.mark.parametrize("objective", ["by_parts", pytest.param("score", marks=pytest.mark.slow)])
 def test_the_published_preset_learns_and_is_stored(objective, tmp_path):
-    method = dw.NeuralODE.published(steps=150, paths=64, times=4, objective=objective)
+    method = dw.NeuralODE.published(steps=400, paths=64, times=4, objective=objective)
     solution = solve(method=method, tol=0.1)
     # The start itself is 0.28 away.
     assert GRID.total_variation(solution, 0.5) < 0.07

@@ -1,5 +1,6 @@
 """The command line. Commands import JAX themselves, so that `--help` is instant."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -47,7 +48,7 @@ def solve(
 ) -> None:
     """Solve a problem file. Writes the solution, moments, samples and a report."""
     from driftwell.cli.problem_file import read_problem
-    from driftwell.cli.results import check_folder, summary, write_results
+    from driftwell.cli.results import check_folder, write_results
 
     _use_compile_cache()
     check_folder(output, force)
@@ -55,9 +56,27 @@ def solve(
     settings = job.settings | _given(tol=tol, max_time=max_time, seed=seed)
     solution = driftwell.solve(job.equation, names=job.names, progress=not quiet, **settings)
     write_results(solution, job, output)
-    print(f"{summary(solution)}\nreport: {output / 'report.html'}")
+    print(f"{solution.summary()}\nreport: {output / 'report.html'}")
     if solution.status == "interrupted":
         raise typer.Exit(130)
+
+
+@app.command()
+def demo(
+    name: Annotated[str | None, typer.Argument(help="Leave it out for a list.")] = None,
+    output: Output = Path("out"),
+    dim: Annotated[int | None, typer.Option(help="The dimension, where a demo has one.")] = None,
+    tol: Tol = None,
+    max_time: MaxTime = None,
+    seed: SeedOption = None,
+    quiet: Quiet = False,
+) -> None:
+    """Run a problem of the gallery, and compare the result with a reference."""
+    from driftwell.cli.demos import listing, run_demo
+
+    _use_compile_cache()
+    options = _given(dim=dim, tol=tol, max_time=max_time, seed=seed)
+    print(listing() if name is None else run_demo(name, output, not quiet, options))
 
 
 def _given(**options: float | None) -> dict[str, Any]:
@@ -75,6 +94,8 @@ def _use_compile_cache() -> None:
 
 def main() -> None:
     """A failure is one line on standard error, and exit status 1."""
+    # XLA logs a false alarm about the processor for each program that it loads from the cache.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.simplefilter("ignore")
     warnings.simplefilter("always", AccuracyWarning)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

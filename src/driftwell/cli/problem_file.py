@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from driftwell.cli.equation_tables import EQUATIONS
-from driftwell.cli.law_tables import read_initial
+from driftwell.cli.law_tables import read_domain, read_initial
 from driftwell.cli.scope import Scope
 from driftwell.cli.tables import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.equations.base import Equation
+from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.neural_ode import NeuralODE
 
 LARGEST_FILE = 2**20
 MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
-COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "initial", "solver", "output")
+COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1")
+COMMON_TABLES = ("initial", "domain", "solver", "output")
+METHODS = {"neural_ode": NeuralODE, "coupling_flow": CouplingFlow}
 
 
 @dataclass(frozen=True)
@@ -55,29 +59,28 @@ def _job(source: str, content: dict[str, Any], path: Path) -> Job:
     keys, build = EQUATIONS[
         kind_of("equation", content, EQUATIONS, "fokker_planck", key="equation")
     ]
-    top = Table("", content, (*COMMON_KEYS, *keys))
+    top = Table("", content, (*COMMON_KEYS, *COMMON_TABLES, *keys))
     scope = Scope(top.get("variables"), top.get("parameters", {}))
-    solver = Table("solver", top.get("solver", {}), ("tol", "max_time", "max_steps", "seed"))
-    settings: dict[str, Any] = {
-        key: solver.get(key) for key in ("max_steps", "seed") if key in solver
-    }
-    settings |= {
-        k: scope.number(solver.path(k), solver.get(k)) for k in ("tol", "max_time") if k in solver
-    }
+    settings = _settings(top.get("solver", {}), scope)
     t1 = checks.positive("t1", scope.number("t1", top.get("t1")))
     times, samples = _output(
         Table("output", top.get("output", {}), ("times", "samples")), scope, t1
     )
-    equation = build(top, scope, initial=read_initial(top.get("initial"), scope), t1=t1)
-    return Job(
-        str(top.get("title", path.stem)),
-        source,
-        scope.variables,
-        equation,
-        settings,
-        times,
-        samples,
-    )
+    domain = read_domain(top.get("domain"), scope) if "domain" in top else None
+    initial = read_initial(top.get("initial"), scope)
+    equation = build(top, scope, initial=initial, t1=t1, domain=domain)
+    title = str(top.get("title", path.stem))
+    return Job(title, source, scope.variables, equation, settings, times, samples)
+
+
+def _settings(content: Any, scope: Scope) -> dict[str, Any]:
+    counts, amounts = ("max_steps", "seed"), ("tol", "max_time")
+    solver = Table("solver", content, ("method", *counts, *amounts))
+    return {
+        "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode", "method")](),
+        **{key: solver.get(key) for key in counts if key in solver},
+        **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
+    }
 
 
 def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from driftwell.cli.problem_file import Job
 from driftwell.core.arrays import Floats
-from driftwell.core.storage import replacing
+from driftwell.core.storage import replacing, require_folder
 from driftwell.matching.solution import Solution
 
 FILES = ("solution.safetensors", "moments.csv", "samples.csv", "report.html")
@@ -17,20 +17,10 @@ MOST_VARIABLES_WITH_COVARIANCES = 10
 
 def check_folder(folder: Path, force: bool) -> None:
     """Fails before the solve. An earlier run's results may be replaced, and nobody else's files."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise ValueError(f"the output must be a folder, and {existing} is a file")
+    require_folder(folder)
     present = [name for name in FILES if (folder / name).exists()]
     if present and FILES[0] not in present and not force:
         raise ValueError(f"{folder / present[0]} exists: choose another folder, or pass --force")
-
-
-def summary(solution: Solution) -> str:
-    kind = "estimated error" if solution.error.kl_bound is None else "KL bound"
-    return (
-        f"{solution.status} in {solution.seconds:.1f} s: "
-        f"{kind} {solution.error.figure:.2g} (tol {solution.tol:.2g})"
-    )
 
 
 def write_results(solution: Solution, job: Job, folder: Path) -> None:

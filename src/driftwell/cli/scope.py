@@ -40,13 +40,14 @@ class Scope:
             raise ValueError(f"{where} is not a number, found {source!r:.60}")
         return value
 
-    def numbers(self, where: str, source: Any) -> Floats:
+    def numbers(self, where: str, source: Any, default: float | None = None) -> Floats:
         """A number, nested lists of them, or a table with one for each variable."""
-        return checks.real_array(where, self._nested(where, source, self.number), infinite=True)
+        values = self._nested(where, source, self.number, default)
+        return checks.real_array(where, values, infinite=True)
 
-    def vector(self, where: str, source: Any) -> Floats:
+    def vector(self, where: str, source: Any, default: float | None = None) -> Floats:
         """One number for each variable. A lone number stands for all."""
-        values, dim = self.numbers(where, source), len(self.variables)
+        values, dim = self.numbers(where, source, default), len(self.variables)
         if values.shape not in ((), (dim,)):
             raise ValueError(
                 f"{where} must have one number for each of {dim} variables, found {values.size}"
@@ -66,6 +67,8 @@ class Scope:
         """
         groups = [[names] if isinstance(names, str) else names for names in arguments]
         known = [*(name for group in groups for name in group), *self._parameters]
+        if taken := next((name for name in known if known.count(name) > 1), None):
+            raise ValueError(f"the name {taken!r} has a meaning of its own in {where}: rename it")
         formulas = self._nested(where, source, lambda at, text: parse(at, text, known), default)
         checks.real_array(where, jax.tree.map(lambda _: 0.0, formulas))
 

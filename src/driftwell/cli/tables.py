@@ -48,7 +48,8 @@ def kind_of(
 ) -> str:
     """The word in a table that decides which other keys it may have."""
     entries = content.items() if isinstance(content, dict) else ()
-    kind = str(next((value for name, value in entries if name.lower() == key), default)).lower()
+    kind = str(next((value for name, value in entries if name.lower() == key), default))
+    kind = kind.lower().replace("-", "_").replace(" ", "_")
     if kind not in kinds:
         raise ValueError(f"unknown {where} {kind!r}: {suggestion(kind, kinds)}")
     return kind

@@ -60,6 +60,32 @@ def point(name: str, value: Any, *, infinite: bool = False) -> Floats:
     return array
 
 
+def interval(low: Any, high: Any, *, infinite: bool = False) -> tuple[Floats, Floats]:
+    """The corners of a box. A lone number stands for every coordinate."""
+    low, high = point("low", low, infinite=infinite), point("high", high, infinite=infinite)
+    if len(low) != len(high) and 1 not in (len(low), len(high)):
+        raise ValueError(f"low and high must be equally long, found {len(low)} and {len(high)}")
+    low, high = map(np.array, np.broadcast_arrays(low, high))
+    if not (low < high).all():
+        raise ValueError(f"low must be below high, found {low} and {high}")
+    return low, high
+
+
+def rows(name: str, value: Any) -> Floats:
+    """Points, shape (n, d). A flat list holds points in one dimension."""
+    array = real_array(name, value)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or not array.size:
+        raise ValueError(f"{name} must have shape (n, d), found {array.shape}")
+    return array
+
+
+def exponent(name: str, value: Any) -> float:
+    if number(name, value) <= 1:
+        raise ValueError(f"{name} must be above 1, found {value}")
+    return float(value)
+
+
 def square_shape(name: str, shape: tuple[int, ...], dim: int) -> None:
     """A matrix may be given whole, as its diagonal, or as a multiple of the identity."""
     if shape not in ((), (dim,), (dim, dim)):

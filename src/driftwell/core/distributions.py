@@ -8,7 +8,8 @@ from scipy import linalg, special
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.core.quadrature import normal_points, uniform_points
+from driftwell.core.domains import Domain
+from driftwell.core.quadrature import normal_points, thinned, uniform_points
 
 
 class Distribution(ABC):
@@ -26,8 +27,12 @@ class Distribution(ABC):
         """Shapes (n,) and (n, dim), for x of shape (n, dim)."""
 
     def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
-        """Equally weighted points for averages: more even than draws, where the law allows."""
-        return self.draw(rng, n)
+        """Equally weighted points for averages, more even than draws."""
+        return thinned(lambda count: self.draw(rng, count), rng, n, self.dim)
+
+    def has_edge(self, domain: Domain | None) -> bool:
+        """Whether the density ends abruptly anywhere but on the domain's boundary."""
+        return False
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
         """Points that favour the tails, where the law allows, with their importance weights.
@@ -78,6 +83,42 @@ class Gaussian(Distribution):
         z = (x - self.mean) @ inverse.T
         volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
         return -(z**2).sum(1) / 2 - volume, -z @ inverse
+
+
+class GaussianMixture(Distribution):
+    """Weights (k,), means (k, d), and for each component a covariance as `Gaussian` takes it."""
+
+    stored = ("weights", "means", "covs")
+
+    def __init__(self, weights: Any, means: Any, covs: Any) -> None:
+        weights, means = checks.real_array("weights", weights), checks.rows("means", means)
+        covs = checks.real_array("covs", covs)
+        covs = covs if covs.ndim else np.full(len(means), covs)
+        if weights.shape != (len(means),) or len(covs) != len(means):
+            raise ValueError(
+                f"weights and covs must have one entry for each of {len(means)} means, "
+                f"found shapes {weights.shape} and {covs.shape}"
+            )
+        if (weights < 0).any() or abs(weights.sum() - 1) > 1e-3:
+            raise ValueError(f"weights must be non-negative and sum to 1, found {weights}")
+        kept = weights > 0
+        self.weights, self.means = weights[kept] / weights.sum(), means[kept]
+        self.parts = [Gaussian(*pair) for pair in zip(self.means, covs[kept], strict=True)]
+        self.covs, self.dim = np.stack([part.cov for part in self.parts]), means.shape[1]
+
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        sizes = zip(self.parts, rng.multinomial(n, self.weights), strict=True)
+        return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
+
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        return mix_with_scores(self.weights, [part.log_density_and_score(x) for part in self.parts])
+
+
+def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """A mixture's log density and score, from those of its parts."""
+    log_densities, scores = map(np.array, zip(*parts, strict=True))
+    total, shares = mix(weights, log_densities)
+    return total, (shares[:, :, None] * scores).sum(0)
 
 
 def mix(weights: Floats, log_densities: Floats) -> tuple[Floats, Floats]:

@@ -32,6 +32,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def require_folder(folder: Path) -> None:
+    """Fails, before any long work, if `folder` neither is a folder nor can be made one."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise ValueError(f"the output must be a folder, and {existing} is a file")
+
+
 def write_archive(
     path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:

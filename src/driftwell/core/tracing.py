@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from driftwell.core import checks
 from driftwell.core.arrays import Array, precise
 
 # The operations with which JAX wraps a negative index round.
@@ -26,9 +27,12 @@ class Traced:
     global parameter would silently solve its first equation again and again.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], **shapes: tuple[int, ...]) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
+    ) -> None:
+        """`call` is how error messages write the call, if not with the names of `shapes`."""
         self.name = name
-        call = f"{name}({', '.join(shapes)})"
+        call = call or f"{name}({', '.join(shapes)})"
         if not callable(function):
             raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
         inputs = [jax.ShapeDtypeStruct(shape, jnp.float64) for shape in shapes.values()]
@@ -46,14 +50,18 @@ class Traced:
         _refuse_index_past_end(call, given, program.jaxpr)
         self.shape: tuple[int, ...] = program.out_avals[0].shape
         self._run = jaxpr_as_fun(program)
-        operands = [*program.jaxpr.outvars, *(v for e in program.jaxpr.eqns for v in e.invars)]
+        needed = set(map(id, program.jaxpr.outvars))
+        for step in reversed(program.jaxpr.eqns):
+            if needed.intersection(map(id, step.outvars)):
+                needed.update(map(id, step.invars))
         named = zip(shapes, program.jaxpr.invars, strict=True)
-        self._read = {key for key, variable in named if any(variable is v for v in operands)}
+        self._read = {key for key, variable in named if id(variable) in needed}
 
     def __call__(self, *arguments: Array) -> Array:
         return self._run(*(jnp.asarray(a, jnp.float64) for a in arguments))[0]
 
     def reads(self, argument: str) -> bool:
+        """Whether the result depends on it."""
         return argument in self._read
 
     def expect(self, shape: tuple[int, ...]) -> "Traced":
@@ -64,6 +72,12 @@ class Traced:
         if self.shape != shape:
             raise ValueError(f"{self.name} must return shape {shape}, found {self.shape}")
         return self
+
+
+def traced_coefficient(name: str, value: Any, dim: int) -> Traced:
+    """An array, or a function of (t, x), as a function of (t, x)."""
+    constant = None if callable(value) else checks.real_array(name, value)
+    return Traced(name, value if constant is None else lambda t, x: constant, t=(), x=(dim,))
 
 
 def _real(value: Any) -> Array:

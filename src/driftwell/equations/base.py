@@ -4,11 +4,16 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.distributions import Distribution
+from driftwell.core.domains import Domain
+from driftwell.core.numpyro_law import as_distribution
+
+# A smooth start may have this much mass beyond a wall. It is mirrored back inside.
+STRAY_MASS = 1e-3
 
 
 class Law(NamedTuple):
@@ -20,34 +25,33 @@ class Law(NamedTuple):
     weights: Array  # (m,), summing to one
 
 
-class Start(NamedTuple):
-    """Where the flow begins: a mixture whose parts each get a branch of their own."""
-
-    time: float
-    weights: Floats
-    parts: list[Distribution]
-
-
 class Equation(ABC):
     """A mass-conserving equation on [0, t1]. Methods take a time and points x of shape (n, d)."""
 
     #: Whether f reads `law.samples`.
     interacts = False
     #: Whether f = f(score = 0) - diffusivity @ score, with no other use of the density.
-    linear_in_score = False
+    is_sde = False
     #: Whether the residual, weighted by the inverse diffusivity, bounds the KL divergence.
     has_bound = False
     #: Whether f depends on time other than through the law.
     driven = False
 
-    def __init__(self, initial: Any, t1: Any) -> None:
-        if not isinstance(initial, Distribution):
-            raise ValueError(
-                f"initial must be a distribution such as dw.Gaussian, found {initial!r:.80}"
-            )
-        self.initial = initial
-        self.dim = initial.dim
+    def __init__(self, initial: Any, t1: Any, domain: Domain | None) -> None:
+        self.initial = as_distribution(initial)
+        self.dim = self.initial.dim
         self.t1 = checks.positive("t1", t1)
+        if domain is not None and not isinstance(domain, Domain):
+            raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {domain!r:.80}")
+        self.domain = domain and domain.in_dimension(self.dim)
+        if self.domain is not None:
+            outside = (
+                1 - self.domain.contains(self.initial.draw(np.random.default_rng(0), 2**15)).mean()
+            )
+            if outside > STRAY_MASS:
+                raise ValueError(
+                    f"initial must lie in the domain, found {outside:.1%} of it outside"
+                )
 
     def __init_subclass__(cls) -> None:
         # Compiled code takes an equation as a constant, and is reused for the same object.
@@ -61,16 +65,18 @@ class Equation(ABC):
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
         """-df/dscore: diagonals (n, d) or matrices (n, d, d), with n = 1 if all are equal."""
 
-    def start(self) -> Start:
-        return Start(0.0, np.ones(1), [self.initial])
+    def fold(self, x: Array, xp: Any = jnp) -> Array:
+        """Users' functions see only points of the domain."""
+        return x if self.domain is None else self.domain.fold(x, xp)
 
     def probe_points(self) -> tuple[Floats, Floats]:
         """Times across the horizon and points of the start, on which functions are checked."""
         times = self.t1 * np.linspace(0, 1, 17)
-        return times, self.initial.draw(np.random.default_rng(0), 64)
+        return times, self.fold(self.initial.draw(np.random.default_rng(0), 64), np)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(dim={self.dim}, initial={self.initial}, t1={self.t1:g})"
+        domain = "" if self.domain is None else f", domain={self.domain}"
+        return f"{type(self).__name__}(initial={self.initial}, t1={self.t1:g}{domain})"
 
 
 def require_finite(name: str, values: Floats, times: Floats, x: Floats) -> None:

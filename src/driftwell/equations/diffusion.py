@@ -1,5 +1,6 @@
 """The diffusion coefficient D(t, x), and algebra on its two forms: diagonals and matrices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,23 +9,21 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, transposed
-from driftwell.core.tracing import Traced
+from driftwell.core.tracing import traced_coefficient
 
 
 class Diffusion:
     """A scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x) that gives one."""
 
-    def __init__(self, value: Any, dim: int) -> None:
-        constant = None if callable(value) else checks.real_array("diffusion", value)
-        function = value if constant is None else lambda t, x: constant
-        self._function = Traced("diffusion", function, t=(), x=(dim,))
+    def __init__(self, value: Any, dim: int, fold: Callable[[Array], Array]) -> None:
+        self._function, self._fold = traced_coefficient("diffusion", value, dim), fold
         checks.square_shape("diffusion", self._function.shape, dim)
         self._dim = dim
         self.depends_on_state = self._function.reads("x")
         self.depends_on_time = self._function.reads("t")
 
     def at_point(self, t: Array, x: Array) -> Array:
-        value = self._function(t, x)
+        value = self._function(t, self._fold(x))
         return value if value.ndim else jnp.broadcast_to(value, (self._dim,))
 
     def __call__(self, t: Array, x: Array) -> Array:
@@ -49,6 +48,10 @@ def is_definite(values: Floats, where: str = "") -> bool:
             f"diffusion must be positive semi-definite, found a negative eigenvalue{where}"
         )
     return least > slack
+
+
+def diagonals(values: Array) -> Array:
+    return values if values.ndim == 2 else values.diagonal(axis1=1, axis2=2)
 
 
 def as_matrices(values: Array) -> Array:

@@ -1,18 +1,20 @@
-"""The Fokker-Planck equation of an Ito diffusion."""
+"""The Fokker-Planck equation of a diffusion."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-from driftwell.core.arrays import Array, compiled, precise
-from driftwell.core.tracing import Traced
-from driftwell.equations.base import Equation, Law, require_finite
-from driftwell.equations.diffusion import Diffusion, is_definite, multiply
+from driftwell.core import checks
+from driftwell.core.arrays import Array
+from driftwell.core.domains import Domain
+from driftwell.core.numpyro_law import as_distribution
+from driftwell.core.tracing import Traced, traced_coefficient
+from driftwell.equations.drift_diffusion import DriftDiffusion
 
 
-class FokkerPlanck(Equation):
+class FokkerPlanck(DriftDiffusion):
     """The law of dX = drift dt + sqrt(2 diffusion) dW, read as Ito, on [0, t1].
 
     Args:
@@ -21,37 +23,61 @@ class FokkerPlanck(Equation):
             gives one of those. It must be positive semi-definite.
         initial: the law at time 0.
         t1: the last time.
+        interaction: a function of (t, x, y), the force on x from y. Its mean over y, drawn from
+            the law itself, is added to the drift.
+        domain: a `Box` or `Periodic`. None is all of R^d.
     """
 
-    linear_in_score = True
+    def __init__(
+        self,
+        drift: Callable[..., Any],
+        diffusion: Any,
+        initial: Any,
+        t1: float,
+        interaction: Callable[..., Any] | None = None,
+        domain: Domain | None = None,
+    ) -> None:
+        super().__init__(drift, diffusion, initial, t1, interaction, domain)
 
-    def __init__(self, drift: Callable[..., Any], diffusion: Any, initial: Any, t1: float) -> None:
-        super().__init__(initial, t1)
-        self._drift = Traced("drift", drift, t=(), x=(self.dim,)).expect((self.dim,))
-        self.diffusion = Diffusion(diffusion, self.dim)
-        self.driven = self._drift.reads("t") or self.diffusion.depends_on_time
-        self.has_bound = self._check_values()
+    @classmethod
+    def from_sde(
+        cls,
+        drift: Callable[..., Any],
+        noise: Any,
+        initial: Any,
+        t1: float,
+        calculus: str = "ito",
+        interaction: Callable[..., Any] | None = None,
+        domain: Domain | None = None,
+    ) -> Self:
+        """The law of dX = drift dt + noise dW.
 
-    def drift(self, t: Array, x: Array) -> Array:
-        return jax.vmap(self._drift, (None, 0))(t, x)
+        Args:
+            noise: a scalar, a (d,) diagonal, a (d, m) matrix, or a function of (t, x) that gives
+                one of those.
+            calculus: "ito" or "stratonovich".
+        """
+        checks.choice("calculus", calculus, ("ito", "stratonovich"))
+        initial = as_distribution(initial)
+        dim = initial.dim
+        given = Traced("drift", drift, t=(), x=(dim,)).expect((dim,))
+        sigma = traced_coefficient("noise", noise, dim)
+        is_matrix = len(sigma.shape) == 2
+        if sigma.shape[:1] not in ((), (dim,)) or len(sigma.shape) > 2:
+            raise ValueError(
+                f"noise must be a scalar or have shape ({dim},) or ({dim}, m), found {sigma.shape}"
+            )
 
-    def velocity(self, t: Array, x: Array, law: Law) -> Array:
-        spreading = self.diffusion.divergence(t, x) + multiply(self.diffusion(t, x), law.score)
-        return self.drift(t, x) - spreading
+        def matrix(t: Array, x: Array) -> Array:
+            return sigma(t, x) if is_matrix else sigma(t, x) * jnp.eye(dim)
 
-    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
-        return self.diffusion(t, x)
+        def diffusion(t: Array, x: Array) -> Array:
+            value = sigma(t, x)
+            return (value @ value.T if is_matrix else value**2) / 2
 
-    def _check_values(self) -> bool:
-        """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""
-        times, x = self.probe_points()
-        evaluate = jax.vmap(lambda t, x: (self.drift(t, x), self.diffusion(t, x)), (0, None))
-        with precise():
-            drifts, diffusions = map(np.asarray, compiled(evaluate)(times, x))
-        require_finite("drift", drifts, times, x)
-        require_finite("diffusion", diffusions, times, x)
-        definite = [
-            is_definite(values, f" at t = {t:.4g}")
-            for t, values in zip(times, diffusions, strict=True)
-        ]
-        return all(definite)
+        def ito_drift(t: Array, x: Array) -> Array:
+            slopes = jax.jacfwd(matrix, 1)(t, x)
+            return given(t, x) + jnp.einsum("ikj,jk->i", slopes, matrix(t, x)) / 2
+
+        converted = calculus == "stratonovich" and sigma.reads("x")
+        return cls(ito_drift if converted else given, diffusion, initial, t1, interaction, domain)

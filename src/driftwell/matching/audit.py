@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftwell.core.arrays import Floats, concatenate, take
-from driftwell.equations.base import Equation, Start
+from driftwell.equations.base import Equation
+from driftwell.equations.start import Start
 from driftwell.matching.ensemble import Ensemble, carry_branches
 from driftwell.matching.integration import BLOCK
 from driftwell.matching.residual import Crowd, residual_at
@@ -76,11 +77,13 @@ class Audit:
         self._peers = Ensemble.even(start, rng) if equation.interacts else None
         self._integrals = np.zeros((2, *self._paths.weights.shape))
         self._history = [(start.time, ROUNDING, ROUNDING)]
+        self._start = start
 
     @property
     def error(self) -> Error:
         times, bounds, estimates = np.array(self._history).T
-        return Error(times, bounds if self._equation.has_bound else None, estimates)
+        first, bounded = self._start.error, self._equation.has_bound and self._start.certain
+        return Error(times, first + bounds if bounded else None, first + estimates)
 
     def add(self, window: Window) -> None:
         cloud = window.pose(0.0).enter(self._paths.cloud)

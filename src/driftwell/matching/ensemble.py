@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, stack, take, transposed
-from driftwell.equations.base import Start
-from driftwell.matching.frame import Cloud, Frame
+from driftwell.core.arrays import Floats, stack, take
+from driftwell.equations.start import Start
+from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import AUDIT, BLOCK, Accuracy, carry
 from driftwell.matching.window import Window
 
@@ -39,16 +39,6 @@ class Ensemble(NamedTuple):
     def through(self, window: Window, accuracy: Accuracy = AUDIT) -> Self:
         moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)
         return self._replace(cloud=window.pose(1.0).leave(moved))
-
-    def resting_frame(self, guess: Floats | None) -> Frame:
-        """The frame that whitens the points and turns least from the scale `guess`."""
-        x = self.cloud.position
-        mean = x.mean(1)
-        if guess is None:
-            guess = x.std(1)[:, :, None] * np.eye(x.shape[2])
-        z = np.linalg.solve(guess, transposed(x - mean[:, None]))
-        variances, axes = np.linalg.eigh(z @ transposed(z) / x.shape[1])
-        return Frame.at_rest(mean, guess @ (axes * np.sqrt(variances)[:, None]) @ transposed(axes))
 
 
 def carry_branches(

@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 from driftwell.core.arrays import Array, Floats, compiled
 from driftwell.core.distributions import mix
-from driftwell.equations.base import Start
+from driftwell.equations.start import Start
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import carry, in_blocks
 from driftwell.matching.window import Window
@@ -44,27 +44,29 @@ class Flow:
         stops = [x]
         for before, after in zip(np.r_[self.start.time, times[:-1]], times, strict=True):
             stops.append(self.move(branch, Cloud(stops[-1]), before, after).position)
-        return np.stack(stops[1:])
+        return self._fold(np.stack(stops[1:]))
+
+    def contains(self, x: Floats) -> Array:
+        return self.start.domain.contains(x) if self.start.domain else np.ones(x.shape[:-1], bool)
 
     def log_density(self, t: float, x: Floats) -> Floats:
-        return self._mixture(t, x)[0]
+        return np.where(self.contains(x), self._mixture(t, x)[0], -np.inf)
 
     def score(self, t: float, x: Floats) -> Floats:
         _, shares, origins = self._mixture(t, x)
         scores = [
             self.move(b, origin, self.start.time, t).score for b, origin in enumerate(origins)
         ]
-        return _average(shares, scores)
+        return _average(shares, scores) * self.contains(x)[:, None]
 
     def velocity(self, t: float, x: Floats) -> Floats:
         velocities = [self._branch_velocity(windows, t, x) for windows in self._branches]
-        return (
-            velocities[0] if len(velocities) == 1 else _average(self._mixture(t, x)[1], velocities)
-        )
+        shares = np.ones((1, len(x))) if len(velocities) == 1 else self._mixture(t, x)[1]
+        return _average(shares, velocities) * self.contains(x)[:, None]
 
     def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
         if len(self._branches) == 1 or t_from == t_to:
-            return self.move(0, Cloud(x), t_from, t_to).position
+            return self._fold(self.move(0, Cloud(x), t_from, t_to).position)
         # A point has no branch of its own, so it follows the branches' averaged velocity.
         width = np.min([np.linalg.norm(w.pose(0.0).scale, axis=2).min(0) for w in self.windows], 0)
 
@@ -77,7 +79,10 @@ class Flow:
         # The solver controls the mean error, and a few points cross between branches abruptly.
         tolerance = 1e-6 / np.sqrt(len(x))
         path = solve_ivp(rate, (0, 1), np.zeros(x.size), t_eval=[1], rtol=tolerance, atol=tolerance)
-        return x + path.y.reshape(x.shape) * width
+        return self._fold(x + path.y.reshape(x.shape) * width)
+
+    def _fold(self, x: Floats) -> Floats:
+        return self.start.domain.fold(x) if self.start.domain else x
 
     @cached_property
     def _branches(self) -> list[list[Window]]:
@@ -85,7 +90,7 @@ class Flow:
 
     def _mixture(self, t: float, x: Floats) -> tuple[Floats, Floats, list[Cloud]]:
         """The log density, each branch's share of it, and where each branch's path began."""
-        origins, logs = [], []
+        origins, logs, x = [], [], self._fold(x)
         for branch, part in enumerate(self.start.parts):
             origin, change, _ = self.move(branch, Cloud(x, np.zeros(len(x))), t, self.start.time)
             origins.append(Cloud(origin, *part.log_density_and_score(origin)))

@@ -8,12 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Tree, compiled, concatenate, take, to_host
+from driftwell.matching.field import InvertibleField
 from driftwell.matching.frame import Cloud
 from driftwell.matching.runge_kutta import CASH_KARP
 from driftwell.matching.window import Window
 
 # Compiled code sees blocks of one size, which bounds both memory and recompilation.
 BLOCK = 512
+# An accelerator needs larger ones to be busy.
+LARGE_CLOUD = 16 * BLOCK
 
 
 class Accuracy(NamedTuple):
@@ -40,6 +43,12 @@ def carry(
     """
     if window.field is None or s_from == s_to:
         return cloud
+    if isinstance(window.field, InvertibleField):
+        resident, ends = (
+            jax.device_put(window),
+            [np.float32(s) if s else None for s in (s_from, s_to)],
+        )
+        return in_blocks(lambda block: _jump(resident, block, *ends), cloud)
     result, pending, steps = jax.tree.map(np.array, cloud), np.arange(len(cloud.position)), 1
     while len(pending) and steps <= accuracy.most_steps:
         moved, error = carry_in_steps(window, take(cloud, pending), s_from, s_to, steps)
@@ -61,10 +70,14 @@ def carry_in_steps(
 def in_blocks(function: Callable[[Cloud], Tree], cloud: Cloud) -> Tree:
     """Applies a compiled row-wise function to a cloud of any size."""
     n = len(cloud.position)
-    size = BLOCK if n <= 16 * BLOCK or jax.default_backend() == "cpu" else 64 * BLOCK
-    rows = np.minimum(np.arange(-(-n // size) * size), n - 1).reshape(-1, size)
-    results = [function(take(cloud, block)) for block in rows]
+    size = BLOCK if n < LARGE_CLOUD or jax.default_backend() == "cpu" else LARGE_CLOUD
+    blocks = [take(cloud, slice(first, first + size)) for first in range(0, n, size)]
+    blocks[-1] = take(blocks[-1], np.arange(size) % len(blocks[-1].position))
+    results = [function(block) for block in blocks]
     return take(concatenate(to_host(results)), slice(n))
+
+
+_jump = compiled(Window.jump)
 
 
 @compiled

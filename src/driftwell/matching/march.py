@@ -6,27 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats, stack, take, to_host
+from driftwell.core.domains import Periodic
 from driftwell.core.errors import SolveError
-from driftwell.equations.base import Equation, Law, Start
-from driftwell.matching import closure
+from driftwell.equations.base import Equation
+from driftwell.equations.start import Start
 from driftwell.matching.audit import Audit, Error
 from driftwell.matching.budget import Budget
 from driftwell.matching.ensemble import Ensemble
-from driftwell.matching.frame import Clock, Cloud, Frame
-from driftwell.matching.integration import BLOCK, ROUGH, carry_in_steps
+from driftwell.matching.field import Field
+from driftwell.matching.frame import Cloud, Frame
+from driftwell.matching.framing import Framing
+from driftwell.matching.integration import ROUGH
 from driftwell.matching.method import Method
-from driftwell.matching.residual import Crowd
-from driftwell.matching.timeline import Timeline, scan_timeline
 from driftwell.matching.training import Trainer, TrainingSet
 from driftwell.matching.window import Window
 
 MOST_WINDOWS = 5_000
 DIVERGED_ESTIMATE = 2.0
-# The frame moves only if its motion is this much larger, in energy, than what remains. Otherwise
-# it rests, so that features learnt in one window are still in place in the next.
-AFFINE_DOMINANCE = 20.0
-# A window is as long as one fifth-order step can cross with this error, for 95% of the points.
-STRAIN = 1e-3
 
 
 class Sweep(NamedTuple):
@@ -43,9 +39,9 @@ class Sweep(NamedTuple):
     def windows_after(self, t: float) -> float:
         """How many trained windows a sweep of these lengths needs from t on."""
         return sum(
-            max(0.0, clock.end - max(t, clock.start)) / length
-            for (clock, _, field), length in zip(self.windows, self.lengths, strict=True)
-            if field is not None
+            max(0.0, window.clock.end - max(t, window.clock.start)) / length
+            for window, length in zip(self.windows, self.lengths, strict=True)
+            if window.field is not None
         )
 
 
@@ -63,21 +59,26 @@ class March:
         watch: Callable[[float, Error], None],
     ) -> None:
         """`watch` is called often, with the time reached and the error so far."""
-        self._equation, self._method, self._start, self._tol = equation, method, start, tol
+        self._equation, self._method, self._start = equation, method, start
         self._rng, self._budget, self._watch = rng, budget, watch
         self._first_peers = Ensemble.even(start, rng)
-        self._first_field = stack([method.field(rng, equation.dim) for _ in start.parts])
-        self.timeline = self._survey()
+        self._inputs = equation.dim * (2 if isinstance(equation.domain, Periodic) else 1)
+        self._first_field = stack([method.field(rng, self._inputs) for _ in start.parts])
+        self._framing = Framing(equation, method, start, tol, self._first_peers)
+        self.timeline = self._framing.timeline
 
     def sweep(self, guide: Sweep | None) -> Sweep | None:
         """`guide` is the sweep before. Returns None if the budget runs out and there is one."""
         equation, start, rng, budget = self._equation, self._start, self._rng, self._budget
         trainer = Trainer(equation, self._method, self._first_field)
-        pool = Ensemble.wide(start, rng, budget.pool_size(self._method.paths))
+        peers, pool = (
+            self._first_peers,
+            Ensemble.wide(start, rng, budget.pool_size(self._method.paths)),
+        )
         blocks = 8 if budget.planned_steps >= 500 else 4
         audit = Audit(equation, start, rng, blocks, times=2 * self._method.times)
-        peers, windows, lengths = self._first_peers, [], []
-        last_trained: Window | None = None
+        windows: list[Window] = []
+        lengths: list[float] = []
         t, length = start.time, np.inf
         while t < equation.t1:
             if guide and budget.exhausted:
@@ -86,35 +87,25 @@ class March:
                 partial = Sweep(windows, np.array(lengths), audit.error) if windows else None
                 raise SolveError(f"stopped at t = {t:.4g} of {equation.t1:.4g}: {fault}", partial)
             length = guide.length_at(t) if guide else length
-            guess = windows[-1].pose(1.0).scale if windows else None
-            window, exact = self._frame(t, length, peers, guess)
+            window, exact = self._framing.next_window(
+                t, length, peers, windows[-1] if windows else None
+            )
+            if not exact:
+                window = self._train(trainer, window, windows, pool, peers, guide, audit.error)
             span = float(window.clock.end - t)
-            if not exact:
-                if last_trained:
-                    trainer.field = trainer.field.continued(
-                        last_trained.pose(1.0), window.pose(0.0)
-                    )
-                left = guide.windows_after(t) if guide else self._windows_after(window.clock)
-                steps = budget.open_window(left, first=not last_trained and not self._method.steps)
-                window = self._train(trainer, window, pool, peers, steps, audit.error)
-            ideal = span * self._slack(window, peers)
-            if ideal < span / 2 and not guide and not budget.exhausted:
-                length, trainer.field = (
-                    ideal,
-                    last_trained.field if last_trained else self._first_field,
-                )
+            length = span * self._slack(window, peers)
+            if length < span / 2 and not guide and not budget.exhausted:
                 continue
-            if not exact:
-                if not last_trained:
-                    self._first_field = window.field
-                last_trained, trainer.field = window, window.field
             audit.add(window)
-            self._watch(float(window.clock.end), audit.error)
             windows.append(window)
-            lengths.append(min(ideal, span))
-            t, length = float(window.clock.end), ideal
+            lengths.append(min(length, span))
+            t = float(window.clock.end)
+            self._watch(t, audit.error)
             if t < equation.t1:
                 pool, peers = pool.through(window, ROUGH), peers.through(window)
+        self._first_field = next(
+            (w.field for w in windows if w.field is not None), self._first_field
+        )
         return Sweep(windows, np.array(lengths), audit.error)
 
     def _reason_to_give_up(self, windows: int, error: Error) -> str | None:
@@ -126,100 +117,51 @@ class March:
             return "the time ran out; raise max_time"
         return None
 
-    def _survey(self) -> Timeline:
-        """The first time scale is the time in which the start changes by about its own width."""
-        equation, start, peers = self._equation, self._start, self._first_peers
-        span = equation.t1 - start.time
-        window = Window(_even_clock(start.time, equation.t1), peers.resting_frame(None))
-        split = self._split(window, peers, [0.0])
-        if not np.isfinite(split.affine_energy):
-            raise ValueError(
-                "the equation's velocity must be finite, found NaN or infinity at the start"
-            )
-        rate = max(np.linalg.norm(m, 2, axis=(2, 3)).max() for m in (split.linear, split.stiffness))
-        rate = max(rate, 3 * split.steepness)
-        few = take(peers.cloud, (0, slice(0, 6, 2)))
-        crowd = Crowd.of(peers.cloud.position[:, :8], start.weights)
-        law = Law(few.log_density, few.score, *crowd)
-        return scan_timeline(equation, start.time, span / max(1.0, 2 * rate), few.position, law)
-
-    def _split(
-        self, window: Window, peers: Ensemble, phases: Floats | list[float]
-    ) -> closure.Split:
-        cloud = window.pose(0.0).enter(peers.cloud)
-        return closure.split_residual(self._equation, window, cloud, self._start.weights, phases)
-
-    def _frame(
-        self, t: float, length: float, peers: Ensemble, guess: Floats | None
-    ) -> tuple[Window, bool]:
-        """The next window without its field, and whether it is good enough as it is."""
-        equation = self._equation
-        if self._method.steps is not None:
-            origin = np.zeros((len(self._start.parts), equation.dim))
-            units = Frame.at_rest(origin, origin[:, None] + np.eye(equation.dim))
-            return Window(_even_clock(t, equation.t1), units), False
-        rest, failures = peers.resting_frame(guess), 0
-        while length > 1e-12 * (t + self.timeline.time_scale):
-            resting = Window(self.timeline.clock(t, length), rest)
-            end = float(resting.clock.end)
-            negligible = self._tol / 20 * (self.timeline.progress(end) - self.timeline.progress(t))
-            split = self._split(resting, peers, closure.CHECKS)
-            curved = split.rest_energy > negligible
-            if curved and (
-                split.affine_energy < AFFINE_DOMINANCE * split.rest_energy or failures > 2
-            ):
-                return resting, False
-            cloud = resting.pose(0.0).enter(peers.cloud)
-            moving = closure.follow(equation, resting, cloud, self._start.weights, negligible / 1e4)
-            if moving is not None:
-                split = self._split(moving, peers, closure.CHECKS)
-                if split.affine_energy <= negligible / 100 + split.rest_energy < np.inf:
-                    return moving, split.rest_energy <= negligible
-            length, failures = (end - t) / 2, failures + 1
-        raise SolveError(f"the solution diverged at t = {t:.4g}: its velocity grows without limit")
-
-    def _windows_after(self, clock: Clock) -> float:
-        before, after = (self.timeline.progress(float(t)) for t in (clock.start, clock.end))
-        return (1 - before) / (after - before)
-
     def _train(
         self,
         trainer: Trainer,
         window: Window,
+        earlier: list[Window],
         pool: Ensemble,
         peers: Ensemble,
-        steps: int,
+        guide: Sweep | None,
         error: Error,
     ) -> Window:
-        pose = window.pose(0.0)
+        budget, clock, pose = self._budget, window.clock, window.pose(0.0)
+        last = next((w for w in reversed(earlier) if w.field is not None), None)
+        trainer.field = self._continued(last, window) if last else self._first_field
+        before, after = (self.timeline.progress(float(t)) for t in (clock.start, clock.end))
+        left = guide.windows_after(clock.start) if guide else (1 - before) / (after - before)
+        steps = budget.open_window(left, first=not last and not self._method.steps)
         data = TrainingSet(
             pose.enter(pool.cloud), pool.weights, pose.enter(peers.cloud), self._start.weights
         )
         try:
             for done in trainer.train(window, data, steps, self._rng):
-                if not self._budget.record(done):
+                if not budget.record(done):
                     break
-                self._watch(float(window.clock.time_and_pace(done / steps)[0]), error)
+                self._watch(float(clock.time_and_pace(done / steps)[0]), error)
         except KeyboardInterrupt:
-            if self._budget.interrupted:
+            if budget.interrupted:
                 raise
-            self._budget.interrupted = True
+            budget.interrupted = True
         return window._replace(field=to_host(trainer.field))
+
+    def _continued(self, last: Window, window: Window) -> Field:
+        assert last.field is not None
+        if isinstance(window.domain, Periodic):
+            # Periodic inputs follow no affine map, so only the change of pace carries over.
+            origin = np.zeros((len(self._start.parts), self._inputs))
+            plain = Frame.at_rest(origin, origin[:, None] + np.eye(self._inputs))
+            return last.field.continued(plain.pose(last.clock, 1.0), plain.pose(window.clock, 0.0))
+        return last.field.continued(last.pose(1.0), window.pose(0.0))
 
     def _slack(self, window: Window, peers: Ensemble) -> float:
         """The factor by which the window could have been longer."""
         if window.field is None or self._method.steps is not None:
             return 2.0
-        cloud = window.pose(0.0).enter(peers.cloud)
-        # Zeros in place of the carried score, which may be rough, keep to one compiled program.
-        cloud = Cloud(cloud.position, np.zeros((len(cloud.position), BLOCK)), -cloud.position)
-        errors = [
-            carry_in_steps(window.branch(b), take(cloud, b), 0.0, 1.0, 1)[1]
-            for b in range(len(cloud.position))
-        ]
-        strain = np.quantile(np.nan_to_num(errors, nan=1e9), 0.95, axis=1).max()
-        return float(np.clip((STRAIN / (strain + 1e-30)) ** 0.2, 0.25, 2.0))
-
-
-def _even_clock(start: float, end: float) -> Clock:
-    return Clock(*map(np.float64, (start, end, 1e-9)))
+        z = window.pose(0.0).enter(peers.cloud).position
+        # A plain score in place of the carried one, which may be rough.
+        cloud = Cloud(z, np.zeros(z.shape[:2]), -z)
+        slacks = [self._method.slack(window.branch(b), take(cloud, b)) for b in range(len(z))]
+        return float(np.clip(np.nan_to_num(slacks).min(), 0.25, 2.0))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,15 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud
+from driftwell.matching.integration import carry_in_steps
 from driftwell.matching.objectives import OBJECTIVES
 from driftwell.matching.runge_kutta import CLASSIC
 from driftwell.matching.soap import scale_by_soap
 from driftwell.matching.window import Window
 
 WARM_UP_STEPS = 20
+# A window is as long as one fifth-order step can cross with this error, for 95% of the points.
+STRAIN = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,9 @@ class Method(ABC):
     learning_rate: float = 5e-3
     objective: str = "score"
     steps: int | None = None
+    #: A window spans at most this many e-folds of the time since the start: transients slow down.
+    longest_warp: ClassVar[float] = 0.7
+    takes_domains: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.count("paths", self.paths, 2, 100_000)
@@ -72,3 +79,8 @@ class Method(ABC):
 
         starts = jnp.concatenate([jnp.zeros_like(phases[:1]), phases[:-1]])
         return jax.lax.scan(advance, cloud, (starts, phases - starts))[1]
+
+    def slack(self, window: Window, cloud: Cloud) -> float:
+        """The factor by which a trained window could have been longer."""
+        strain = np.quantile(carry_in_steps(window, cloud, 0.0, 1.0, 1)[1], 0.95)
+        return (STRAIN / (strain + 1e-30)) ** 0.2

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from driftwell.core.arrays import Array
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation, Law
-from driftwell.matching.field import divergence_of
+from driftwell.matching.field import InvertibleField, divergence_of
 from driftwell.matching.frame import Cloud
 from driftwell.matching.residual import Crowd, demand_at
 from driftwell.matching.window import Window
@@ -33,13 +33,15 @@ def carried_score(
     else:
         coupling = (demand.weight @ demand.diffusivity).mean(0)
     mix = pose.scale.T @ coupling @ pose.inverse.T
+    if isinstance(window.field, InvertibleField):
+        mix = None
     rate, divergence = window.rate(s, z, mix)
     energy = (weights * demand.energy(pose.velocity(z, rate) - demand.velocity)).mean()
 
     signal = demand.energy(diffusion.multiply(demand.diffusivity, demand.law.score))
     typical = jnp.exp(jnp.log(signal + 1e-30).mean())
     share = jax.lax.stop_gradient(energy / (energy + typical))
-    stein = (rate @ mix * cloud.score).sum(1) + divergence
+    stein = ((rate if mix is None else rate @ mix) * cloud.score).sum(1) + divergence
     return energy - share * (weights * stein).mean() / 2
 
 

@@ -29,3 +29,10 @@ class Outcome:
     @property
     def t1(self) -> float:
         return self.flow.end
+
+    def summary(self) -> str:
+        kind = "estimated error" if self.error.kl_bound is None else "KL bound"
+        return (
+            f"{self.status} in {self.seconds:.1f} s: "
+            f"{kind} {self.error.figure:.2g} (tol {self.tol:.2g})"
+        )

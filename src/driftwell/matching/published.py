@@ -7,6 +7,8 @@ import numpy as np
 import optax
 
 from driftwell.core.arrays import Array, Floats
+from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.coupling_network import OneByOneCouplingNetwork
 from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud
 from driftwell.matching.method import Method
@@ -53,3 +55,12 @@ class PublishedNeuralODE(PublishedMethod):
             throw=False,
         )
         return Cloud(*solution.ys)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedCouplingFlow(PublishedMethod, CouplingFlow):
+    """2d affine couplings that each change one coordinate; in one dimension, a monotone map."""
+
+    def field(self, rng: np.random.Generator, dim: int) -> Field:
+        bends = self.bends if dim == 1 else 0
+        return OneByOneCouplingNetwork.at_rest(rng, dim, 2 * dim, 128, bends)

@@ -18,7 +18,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, compiled, take
 from driftwell.equations import diffusion
-from driftwell.equations.fokker_planck import FokkerPlanck
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import Walk
 from driftwell.matching.audit import upper_limit
 from driftwell.matching.ensemble import Ensemble
@@ -35,7 +35,7 @@ GAUSS_NODES = 0.5 + np.array([-1, 1]) / 12**0.5
 
 
 def reversal_bounds(
-    equation: FokkerPlanck, flow: Flow, rng: np.random.Generator, give_up: Callable[[], bool]
+    equation: DriftDiffusion, flow: Flow, rng: np.random.Generator, give_up: Callable[[], bool]
 ) -> tuple[Floats, Floats] | None:
     """Some window ends, and an upper confidence limit at each. None if that takes too long."""
     count = len(flow.windows)
@@ -57,7 +57,7 @@ def reversal_bounds(
 
 
 def _run_back(
-    equation: FokkerPlanck,
+    equation: DriftDiffusion,
     windows: list[Window],
     cloud: Cloud,
     rng: np.random.Generator,
@@ -76,7 +76,7 @@ def _run_back(
 
 @compiled
 def _cross(
-    equation: FokkerPlanck, window: Window, walk: Walk, log_density: Array, seed: Array
+    equation: DriftDiffusion, window: Window, walk: Walk, log_density: Array, seed: Array
 ) -> tuple[Walk, Array]:
     """The walk's own time is -t."""
     clock = window.clock
@@ -90,7 +90,7 @@ def _cross(
 
     def step(state: tuple[Walk, Array]) -> tuple[Walk, Array]:
         old, log_density = state
-        new = old.advanced(drift, spread, -clock.start, longest, seed)
+        new = old.advanced(drift, spread, equation.domain, -clock.start, longest, seed)
         dt, dx = old.t - new.t, new.x - old.x
 
         def change(node: Array) -> Array:

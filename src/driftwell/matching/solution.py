@@ -9,11 +9,12 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, compiled, generator, precise
+from driftwell.core.numpyro_law import as_distribution
 from driftwell.core.storage import PathLike
 from driftwell.core.tracing import Traced
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
-from driftwell.equations.fokker_planck import FokkerPlanck
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import simulate
 from driftwell.matching import solution_file
 from driftwell.matching.outcome import Outcome
@@ -87,6 +88,8 @@ class Solution(Outcome):
     def transport(self, x: Any, t_from: float, t_to: float) -> Floats:
         """Where the flow carries x, forwards or backwards in time."""
         t_from, t_to = self._time(t_from, "t_from"), self._time(t_to, "t_to")
+        if not self.flow.contains(self._points(x)).all():
+            raise ValueError(f"x must lie in the domain, {self.flow.start.domain}")
         return self._at_points(lambda x: self.flow.transport(x, t_from, t_to), x)
 
     def expectation(
@@ -171,10 +174,10 @@ class Solution(Outcome):
         own = self.trajectories(times, n, int(rng.integers(2**31)))
         return compare(times, own, simulated, self.tol, rng)
 
-    def _sde(self, purpose: str) -> FokkerPlanck:
+    def _sde(self, purpose: str) -> DriftDiffusion:
         if self.problem is None:
             raise ValueError(f"{purpose} needs the equation: call dw.load(path, problem=...)")
-        if not isinstance(self.problem, FokkerPlanck):
+        if not (isinstance(self.problem, DriftDiffusion) and self.problem.is_sde):
             raise ValueError(f"{purpose} needs an SDE, found {type(self.problem).__name__}")
         return self.problem
 
@@ -198,10 +201,7 @@ class Solution(Outcome):
         size = 512 * max(1, CHUNK_VALUES // 512 // max(self.dim, 16))
         return [slice(first, first + size) for first in range(0, n, size)]
 
-    @precise()
-    def _at_points(
-        self, function: Callable[[Floats], Floats], x: Any, vector: bool = True
-    ) -> Floats:
+    def _points(self, x: Any) -> Floats:
         x = checks.real_array("x", x)
         if x.ndim == 0 and self.dim == 1:
             x = x[None]
@@ -214,6 +214,13 @@ class Solution(Outcome):
             raise ValueError(
                 f"x must have shape ({self.dim},) or (n, {self.dim}), found {x.shape}{hint}"
             )
+        return x
+
+    @precise()
+    def _at_points(
+        self, function: Callable[[Floats], Floats], x: Any, vector: bool = True
+    ) -> Floats:
+        x = self._points(x)
         points = x.reshape(-1, self.dim)
         result = np.empty(points.shape if vector else len(points))
         for rows in self._chunks(len(points)):
@@ -247,7 +254,8 @@ def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -
     """
     if problem is not None and not isinstance(problem, Equation):
         raise ValueError(f"problem must be an equation, found {problem!r:.80}")
-    outcome = solution_file.read(path, problem.initial if problem and initial is None else initial)
+    own = problem and problem.initial if initial is None else as_distribution(initial)
+    outcome = solution_file.read(path, own)
     if problem is not None and problem.dim != outcome.dim:
         raise ValueError(f"problem has dimension {problem.dim}, and the solution has {outcome.dim}")
     return Solution(**vars(outcome), problem=problem)

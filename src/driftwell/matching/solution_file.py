@@ -7,11 +7,15 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import stack, take
-from driftwell.core.distributions import Distribution, Gaussian
+from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
+from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.errors import Status
+from driftwell.core.rough_laws import Barenblatt, Uniform
+from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, Folded, folded
 from driftwell.core.storage import PathLike, read_archive, write_archive
-from driftwell.equations.base import Start
+from driftwell.equations.start import Start
 from driftwell.matching.audit import Error
+from driftwell.matching.coupling_network import CouplingNetwork, OneByOneCouplingNetwork
 from driftwell.matching.field import Field
 from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Clock, Frame
@@ -22,8 +26,21 @@ from driftwell.matching.window import Window
 
 KIND, VERSION = "solution", 1
 # The keys are part of the format, whatever the classes come to be called.
-FIELDS: dict[str, type[Field]] = {"gated": GatedNetwork, "published": PublishedNetwork}
-STARTS: dict[str, type[Distribution]] = {"gaussian": Gaussian}
+FIELDS: dict[str, type[Field]] = {
+    "gated": GatedNetwork,
+    "published": PublishedNetwork,
+    "coupling": CouplingNetwork,
+    "published_coupling": OneByOneCouplingNetwork,
+}
+STARTS: dict[str, type[Distribution]] = {
+    "gaussian": Gaussian,
+    "gaussian_mixture": GaussianMixture,
+    "uniform": Uniform,
+    "barenblatt": Barenblatt,
+    "blurred_points": BlurredPoints,
+    "blurred_box": BlurredBox,
+}
+DOMAINS: dict[str, type[Domain]] = {"box": Box, "periodic": Periodic}
 USERS_OWN = "own"
 
 Arrays = dict[str, np.ndarray]
@@ -47,11 +64,15 @@ def write(outcome: Outcome, path: PathLike) -> None:
     if fields:
         stacked = stack(fields)
         arrays |= _pack("field", stacked, [entry.name for entry in dataclasses.fields(stacked)])
-    for index, part in enumerate(flow.start.parts):
+    if flow.start.domain is not None:
+        arrays |= _pack("domain", flow.start.domain, ("low", "high"))
+    parts = [part.base if isinstance(part, Folded) else part for part in flow.start.parts]
+    for index, part in enumerate(parts):
         arrays |= _pack(f"start/{index}", part, part.stored if _key(STARTS, part) else ())
     header = {
         "field": _key(FIELDS, fields[0]) if fields else None,
-        "start": [_key(STARTS, part) or USERS_OWN for part in flow.start.parts],
+        "start": [_key(STARTS, part) or USERS_OWN for part in parts],
+        "domain": _key(DOMAINS, flow.start.domain),
         **{name: getattr(outcome, name) for name in ("status", "tol", "steps", "seconds", "names")},
     }
     write_archive(path, KIND, VERSION, header, arrays)
@@ -84,14 +105,20 @@ def _read_flow(header: dict[str, Any], arrays: Arrays, initial: Any) -> Flow:
         raise ValueError(
             f"initial must have dimension {frames.means.shape[-1]}, found {parts[0].dim}"
         )
-    trained = arrays["trained"]
+    domain = header.get("domain") and DOMAINS[header["domain"]](**_unpack("domain", arrays))
+    parts, trained = [folded(part, domain) for part in parts], arrays["trained"]
     windows = [
         Window(
-            Clock(*clock), take(frames, k), take(fields, trained[:k].sum()) if trained[k] else None
+            Clock(*clock),
+            take(frames, k),
+            take(fields, trained[:k].sum()) if trained[k] else None,
+            domain,
         )
         for k, clock in enumerate(arrays["clocks"])
     ]
-    return Flow(Start(float(windows[0].clock.start), arrays["start/weights"], parts), windows)
+    return Flow(
+        Start(float(windows[0].clock.start), arrays["start/weights"], parts, domain), windows
+    )
 
 
 def _key(registry: dict[str, Any], value: object) -> str | None:

@@ -11,8 +11,9 @@ from driftwell.core.arrays import Seed, generator, precise
 from driftwell.core.errors import AccuracyWarning, SolveError, Status
 from driftwell.core.progress import Report, progress_bar
 from driftwell.equations.base import Equation
-from driftwell.equations.fokker_planck import FokkerPlanck
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import TooStiffError, simulate
+from driftwell.equations.start import start_of
 from driftwell.matching.audit import Error
 from driftwell.matching.budget import Budget
 from driftwell.matching.flow import Flow
@@ -31,6 +32,8 @@ LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 USUAL_MOST_STEPS = 60_000
 # Past this estimate, simulated paths are checked for a blow-up, and the result against them.
 SUSPECT_ESTIMATE = 0.05
+# So is a first sweep that is heading for this many steps.
+SUSPECT_STEPS = 8_000
 UNUSABLE_ESTIMATE, UNUSABLE_DISTANCE = 0.7, 0.2
 CHECK_PATHS, CHECK_STEPS = 1_000, 20_000
 
@@ -72,8 +75,10 @@ def solve(
     method = NeuralODE() if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be None or such as dw.NeuralODE(), found {method!r:.80}")
-    if method.objective == "by_parts" and not problem.linear_in_score:
+    if method.objective == "by_parts" and not problem.is_sde:
         raise ValueError(f"objective 'by_parts' needs an SDE, found {type(problem).__name__}")
+    if problem.domain is not None and not method.takes_domains:
+        raise ValueError("CouplingFlow needs all of R^d, found a domain: use dw.NeuralODE()")
     names = tuple(map(str, names or (f"x{i}" for i in range(problem.dim))))
     if len(set(names)) != problem.dim or len(names) != problem.dim:
         raise ValueError(f"names must be {problem.dim} different names, found {names}")
@@ -107,7 +112,7 @@ class _Run:
     ) -> None:
         self._problem, self._method, self._tol, self._names = problem, method, tol, names
         self._budget, self._rng, self._report = budget, rng, report
-        self._start = problem.start()
+        self._start = start_of(problem, tol)
         self._march = March(problem, method, self._start, tol, rng, budget, self._watch)
         self._sweeps: list[Sweep] = []
         self._simulated = False
@@ -167,28 +172,32 @@ class _Run:
     def _tighten(self, sweep: Sweep) -> Sweep:
         problem, budget = self._problem, self._budget
         missed = sweep.error.figure > self._tol and not budget.interrupted
-        if not (missed and problem.has_bound and isinstance(problem, FokkerPlanck)):
+        if not missed or sweep.error.bounds is None or not isinstance(problem, DriftDiffusion):
             return sweep
         flow = Flow(self._start, sweep.windows)
         second = reversal_bounds(problem, flow, self._rng, lambda: budget.out_of_time)
-        return sweep._replace(error=sweep.error.tightened(*second)) if second else sweep
+        if second is None:
+            return sweep
+        # Distances between laws add up as square roots of KL divergences.
+        bounds = (np.sqrt(second[1]) + np.sqrt(self._start.error)) ** 2
+        return sweep._replace(error=sweep.error.tightened(second[0], bounds))
 
     def _watch(self, t: float, error: Error) -> None:
-        if error.estimate > SUSPECT_ESTIMATE and (cause := self._blow_up()):
+        done = self._march.timeline.progress(t)
+        crawling = not self._sweeps and self._budget.steps > SUSPECT_STEPS * max(done, 0.2)
+        if (crawling or error.estimate > SUSPECT_ESTIMATE) and (cause := self._blow_up()):
             raise SolveError(cause)
         figure = min(sweep.error.figure for sweep in self._sweeps) if self._sweeps else error.figure
-        done = self._march.timeline.progress(t)
         self._report(f"sweep {len(self._sweeps) + 1}", done, figure, self._budget.seconds_left())
 
     def _blow_up(self) -> str | None:
         """Simulates once, to tell an equation with no solution from one that is merely hard."""
-        if self._simulated or not isinstance(self._problem, FokkerPlanck):
+        problem = self._problem
+        if self._simulated or not (isinstance(problem, DriftDiffusion) and problem.is_sde):
             return None
         self._simulated = True
         try:
-            simulate(
-                self._problem, np.array([self._problem.t1]), CHECK_PATHS, generator(0), CHECK_STEPS
-            )
+            simulate(problem, np.array([problem.t1]), CHECK_PATHS, generator(0), CHECK_STEPS)
         except TooStiffError:
             return None
         except SolveError as error:
@@ -204,7 +213,7 @@ class _Run:
 def _require_usable(solution: Solution) -> None:
     estimate = solution.error.estimate
     fault = f"its estimated error is {estimate:.2g} nats" if estimate > UNUSABLE_ESTIMATE else None
-    if not fault and estimate > SUSPECT_ESTIMATE and isinstance(solution.problem, FokkerPlanck):
+    if not fault and estimate > SUSPECT_ESTIMATE and solution.problem and solution.problem.is_sde:
         try:
             distance = solution._verify(CHECK_PATHS, 0, CHECK_STEPS).distance
         except TooStiffError:

@@ -11,8 +11,6 @@ from driftwell.equations.base import Equation, Law
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import Clock
 
-# A window spans at most this many e-folds of the time since the start, since transients slow down.
-LONGEST_WARP = 0.7
 # The forcing is scanned at this many times, so a pulse shorter than t1 / SCAN can go unseen.
 SCAN = 8192
 
@@ -24,6 +22,7 @@ class Timeline:
     start: float
     end: float
     time_scale: float
+    longest_warp: float
     jumps: Floats
     times: Floats
     forcing: Floats
@@ -33,7 +32,7 @@ class Timeline:
         since = t - self.jumps[self.jumps <= t].max(initial=self.start)
         age = since + self.time_scale
         stop = self.jumps[self.jumps > t].min(initial=self.end)
-        length = min(length, age * np.expm1(LONGEST_WARP))
+        length = min(length, age * np.expm1(self.longest_warp))
         while not self._is_smooth(t, min(t + length, stop)):
             length *= 0.7
         # Share out what is left, so that the last window is no sliver.
@@ -57,11 +56,13 @@ class Timeline:
 
 
 def scan_timeline(
-    equation: Equation, start: float, time_scale: float, x: Floats, law: Law
+    equation: Equation, start: float, time_scale: float, longest_warp: float, x: Floats, law: Law
 ) -> Timeline:
     """Looks at the equation's velocity at a few points x, with the law held still."""
     if not equation.driven:
-        return Timeline(start, equation.t1, time_scale, np.empty(0), np.empty(0), np.empty((0, 1)))
+        return Timeline(
+            start, equation.t1, time_scale, longest_warp, np.empty(0), np.empty(0), np.empty((0, 1))
+        )
     times = np.linspace(start, equation.t1, SCAN)
     values = _forcing(equation, times, x, law)
     span = np.ptp(values, axis=0)
@@ -79,7 +80,7 @@ def scan_timeline(
             low, high = np.where(gaps[0] < gaps[1], (middle, high), (low, middle))
         margin = 1e-9 * equation.t1
         jumps = high[(high > start + margin) & (high < equation.t1 - margin)]
-    return Timeline(start, equation.t1, time_scale, jumps, times, values / span)
+    return Timeline(start, equation.t1, time_scale, longest_warp, jumps, times, values / span)
 
 
 def _forcing(equation: Equation, times: Floats, x: Floats, law: Law) -> Floats:

@@ -5,18 +5,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Tree
+from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.matching import runge_kutta
-from driftwell.matching.field import Field
+from driftwell.matching.field import Field, InvertibleField, divergence_of
 from driftwell.matching.frame import Clock, Cloud, Frame, Pose
 
 
 class Window(NamedTuple):
-    """With no field, points keep their z and the frame alone carries them."""
+    """With no field, points keep their z and the frame alone carries them.
+
+    In a domain the frame is diagonal and at rest, so that walls and periods stay along the axes.
+    """
 
     clock: Clock
     frame: Frame
     field: Field | None = None
+    domain: Domain | None = None
 
     def pose(self, s: Array) -> Pose:
         return self.frame.pose(self.clock, s)
@@ -29,8 +34,11 @@ class Window(NamedTuple):
         """dz/ds and the divergence of (dz/ds) @ mix. The compiler drops the second if unused."""
         if self.field is None:
             return jnp.zeros_like(z), jnp.zeros_like(z[:, 0])
-        single = jax.tree.map(lambda a: jnp.asarray(a, jnp.float32), (s, z, mix))
-        value, divergence = self.field.with_divergence(*single)
+        s, points, mix = _single((s, z, mix))
+        if self.domain is None:
+            value, divergence = self.field.with_divergence(s, points, mix)
+        else:
+            value, divergence = divergence_of(lambda y: self._confined_rate(s, y), z, mix)
         return value.astype(z.dtype), divergence.astype(z.dtype)
 
     def velocity(self, t: Array, x: Array) -> tuple[Array, Array]:
@@ -48,6 +56,12 @@ class Window(NamedTuple):
         """Carries a cloud, in z, from s to s + length. Also gives an estimate of the error."""
         return runge_kutta.step(self.rates, cloud, s, length, tableau)
 
+    def jump(self, cloud: Cloud, s_from: Array, s_to: Array) -> Cloud:
+        """Carries a cloud in closed form. None stands for s = 0, where the map is the identity."""
+        assert isinstance(self.field, InvertibleField)
+        moved = self.field.jump(*_single((cloud, s_from, s_to)))
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, cloud)
+
     def rates(self, s: Array, cloud: Cloud) -> Cloud:
         """Along dz/ds = u, (log q)' = -div u and score' = -grad div u - (grad u)^T score."""
         (rate, divergence), pull_back = jax.vjp(lambda z: self.rate(s, z), cloud.position)
@@ -58,3 +72,16 @@ class Window(NamedTuple):
             if cloud.score is None
             else -pull_back((cloud.score, jnp.ones_like(divergence)))[0],
         )
+
+    def _confined_rate(self, s: Array, z: Array) -> Array:
+        """Periodic, or zero across the walls, whatever the weights are."""
+        assert self.field is not None
+        centre, width = self.frame.means[0], jnp.diag(self.frame.scales[0])
+        if isinstance(self.domain, Periodic):
+            return self.field(s, _single(self.domain.features(z, width)))[:, : z.shape[1]]
+        assert isinstance(self.domain, Box)
+        return self.field(s, _single(z)) * self.domain.openness(z, centre, width)
+
+
+def _single(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), tree)

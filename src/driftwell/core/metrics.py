@@ -1,0 +1,93 @@
+"""Distances between two laws, from their samples or their log densities.
+
+Samples have shape (n, d). Pairwise sums are taken in blocks, so memory does not grow as n^2.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from driftwell.core import checks
+from driftwell.core.arrays import Floats, Seed, generator
+
+__all__ = ["energy_distance", "mmd", "sliced_wasserstein", "symmetric_f_divergence", "symmetric_kl"]
+
+BLOCK = 512
+LogDensity = Callable[[Floats], Any]
+
+
+def symmetric_f_divergence(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> float:
+    """(E_p + E_q)[(log p - log q)^2] / 2, the measure of Li, Hurault and Solomon (2023).
+
+    `log_p` and `log_q` take all of the samples at once.
+    """
+    return float(sum((gap**2).mean() for gap in _log_ratios(log_p, log_q, from_p, from_q)) / 2)
+
+
+def symmetric_kl(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> float:
+    """KL(p, q) + KL(q, p).
+
+    It is E_m[2 r tanh(r / 2)], for r = log p - log q and m = (p + q) / 2. No term is negative, so
+    the estimate stays precise when the laws are close.
+    """
+    gaps = _log_ratios(log_p, log_q, from_p, from_q)
+    return float(sum((gap * np.tanh(gap / 2)).mean() for gap in gaps))
+
+
+def energy_distance(x: Any, y: Any) -> float:
+    """2 E|X - Y| - E|X - X'| - E|Y - Y'|. Unbiased, and so slightly negative at times."""
+    return _discrepancy(*_pair(x, y), np.negative)
+
+
+def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
+    """The squared maximum mean discrepancy under exp(-|x - y|^2 / 2 bandwidth^2). Unbiased.
+
+    The default bandwidth is the median distance between samples.
+    """
+    x, y = _pair(x, y)
+    if bandwidth is None:
+        distances = pdist(np.r_[x[:: len(x) // BLOCK + 1], y[:: len(y) // BLOCK + 1]])
+        bandwidth = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+    width = checks.positive("bandwidth", bandwidth)
+    return _discrepancy(x, y, lambda distance: np.exp(-((distance / width) ** 2) / 2))
+
+
+def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) -> float:
+    """The root mean square, over random directions, of the 2-Wasserstein distance along each."""
+    x, y = _pair(x, y)
+    axes = generator(seed).standard_normal((checks.count("directions", directions), x.shape[1]))
+    # Both quantile functions are constant between these levels, whatever the two sizes are.
+    levels = np.unique(np.r_[np.arange(len(x) + 1) / len(x), np.arange(len(y) + 1) / len(y)])
+    rows_x, rows_y = (((levels[1:] + levels[:-1]) / 2 * len(s)).astype(int) for s in (x, y))
+    costs = [
+        np.diff(levels) @ (np.sort(x @ axis)[rows_x] - np.sort(y @ axis)[rows_y]) ** 2
+        for axis in axes / np.linalg.norm(axes, axis=1, keepdims=True)
+    ]
+    return float(np.sqrt(np.mean(costs)))
+
+
+def _pair(x: Any, y: Any) -> tuple[Floats, Floats]:
+    x, y = checks.rows("x", x), checks.rows("y", y)
+    if x.shape[1] != y.shape[1] or min(len(x), len(y)) < 2:
+        raise ValueError(
+            "the samples must share a dimension and have two rows or more, "
+            f"found {x.shape} and {y.shape}"
+        )
+    return x, y
+
+
+def _log_ratios(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> list[Floats]:
+    return [np.ravel(log_p(x)).astype(float) - np.ravel(log_q(x)) for x in _pair(from_p, from_q)]
+
+
+def _discrepancy(x: Floats, y: Floats, kernel: Callable[[Floats], Floats]) -> float:
+    def total(a: Floats, b: Floats) -> float:
+        pieces = (np.array_split(points, len(points) // BLOCK + 1) for points in (a, b))
+        return sum(kernel(cdist(*blocks)).sum() for blocks in product(*pieces))
+
+    on_diagonal = kernel(np.zeros(1))[0]
+    within = ((total(s, s) - len(s) * on_diagonal) / (len(s) * (len(s) - 1)) for s in (x, y))
+    return float(sum(within) - 2 * total(x, y) / (len(x) * len(y)))

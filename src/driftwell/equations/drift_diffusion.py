@@ -1,0 +1,96 @@
+"""Drift, mean-field force, noise and pressure: the terms of every named equation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, compiled, precise
+from driftwell.core.domains import Domain
+from driftwell.core.tracing import Traced
+from driftwell.equations.base import Equation, Law, require_finite
+from driftwell.equations.diffusion import Diffusion, is_definite, multiply
+
+# Points whose forces are summed at a time, which bounds the memory of a mean-field term.
+FORCE_BLOCK = 64
+
+
+class DriftDiffusion(Equation):
+    """f = drift + E[interaction] - div D - (D + sum of c m p^(m-1)) score.
+
+    The sum runs over `pressures`, pairs (c, m). With any of them, D is a scalar or a diagonal.
+    """
+
+    def __init__(
+        self,
+        drift: Callable[..., Any],
+        diffusion: Any,
+        initial: Any,
+        t1: float,
+        interaction: Callable[..., Any] | None = None,
+        domain: Domain | None = None,
+        pressures: Sequence[tuple[float, float]] = (),
+    ) -> None:
+        super().__init__(initial, t1, domain)
+        point = (self.dim,)
+        self._drift = Traced("drift", drift, t=(), x=point).expect(point)
+        self._interaction = None
+        if interaction is not None:
+            self._interaction = Traced("interaction", interaction, t=(), x=point, y=point).expect(
+                point
+            )
+        self.diffusion = Diffusion(diffusion, self.dim, self.fold)
+        self.pressures = tuple(pressures)
+        self.interacts, self.is_sde = interaction is not None, not pressures
+        forces = (term for term in (self._drift, self._interaction) if term is not None)
+        self.driven = self.diffusion.depends_on_time or any(term.reads("t") for term in forces)
+        self.has_bound = self._check_values() and self.is_sde and not self.interacts
+
+    def drift(self, t: Array, x: Array) -> Array:
+        return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
+
+    def pair_force(self, t: Array, x: Array, y: Array) -> Array:
+        """The force on one point from another. A point that stands for itself exerts none."""
+        assert self._interaction is not None
+        force = self._interaction(t, self.fold(x), self.fold(y))
+        return jnp.where((x == y).all() & ~jnp.isfinite(force), 0.0, force)
+
+    def velocity(self, t: Array, x: Array, law: Law) -> Array:
+        spreading = multiply(self.diffusivity(t, x, law), law.score)
+        velocity = self.drift(t, x) - self.diffusion.divergence(t, x) - spreading
+        if not self.interacts:
+            return velocity
+
+        def mean_force(point: Array) -> Array:
+            forces = jax.vmap(self.pair_force, (None, None, 1), 1)(t, point, law.samples.T)
+            return (forces * law.weights).sum(1)
+
+        return velocity + jax.lax.map(mean_force, x, batch_size=min(FORCE_BLOCK, len(x)))
+
+    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+        values = self.diffusion(t, x)
+        for coefficient, m in self.pressures:
+            values = values + coefficient * m * jnp.exp((m - 1) * law.log_density)[:, None]
+        return values
+
+    def _check_values(self) -> bool:
+        """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""
+        times, x = self.probe_points()
+
+        def terms(t: Array, x: Array) -> dict[str, Array]:
+            found = {"drift": self.drift(t, x), "diffusion": self.diffusion(t, x)}
+            if self.interacts:
+                found["interaction"] = jax.vmap(self.pair_force, (None, 0, 0))(t, x, x[::-1])
+            return found
+
+        with precise():
+            found = jax.tree.map(np.asarray, compiled(jax.vmap(terms, (0, None)))(times, x))
+        for name, values in found.items():
+            require_finite(name, values, times, x)
+        definite = [
+            is_definite(values, f" at t = {t:.4g}")
+            for t, values in zip(times, found["diffusion"], strict=True)
+        ]
+        return all(definite)

@@ -1,0 +1,100 @@
+"""Wasserstein gradient flows, and the energy terms that they descend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array
+from driftwell.core.domains import Domain
+from driftwell.core.numpyro_law import as_distribution
+from driftwell.core.tracing import Traced
+from driftwell.equations.drift_diffusion import DriftDiffusion
+
+Weighted = tuple[tuple[float, Any], ...]
+
+
+@dataclass(frozen=True)
+class Energy:
+    """A sum of terms. Energies add, and take a positive factor."""
+
+    potentials: Weighted = ()
+    interactions: Weighted = ()
+    pressures: Weighted = ()
+    temperature: float = 0.0
+
+    def __add__(self, other: "Energy") -> "Energy":
+        if not isinstance(other, Energy):
+            return NotImplemented
+        return Energy(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __mul__(self, factor: float) -> "Energy":
+        factor = checks.positive("an energy's factor", factor)
+        groups = self.potentials, self.interactions, self.pressures
+        potentials, interactions, pressures = (tuple((factor * c, v) for c, v in g) for g in groups)
+        return Energy(potentials, interactions, pressures, factor * self.temperature)
+
+    __rmul__ = __mul__
+
+
+class Potential(Energy):
+    """E[V(X)], for a function V of one point."""
+
+    def __init__(self, V: Callable[..., Any]) -> None:
+        super().__init__(potentials=((1.0, V),))
+
+
+class Interaction(Energy):
+    """E[W(X - Y)] / 2, for a function W of the difference between two points."""
+
+    def __init__(self, W: Callable[..., Any]) -> None:
+        super().__init__(interactions=((1.0, W),))
+
+
+class Entropy(Energy):
+    """c E[log p]."""
+
+    def __init__(self, c: float = 1.0) -> None:
+        super().__init__(temperature=checks.positive("c", c))
+
+
+class InternalEnergy(Energy):
+    """The integral of p^m / (m - 1), for m > 1."""
+
+    def __init__(self, m: float) -> None:
+        super().__init__(pressures=((1.0, checks.exponent("m", m)),))
+
+
+class GradientFlow(DriftDiffusion):
+    """The steepest descent of an energy in the Wasserstein metric: f = -grad(dE/dp)."""
+
+    def __init__(
+        self, energy: Energy, initial: Any, t1: float, domain: Domain | None = None
+    ) -> None:
+        if not isinstance(energy, Energy):
+            raise ValueError(
+                f"energy must be a sum of terms such as dw.Potential, found {energy!r:.80}"
+            )
+        initial = as_distribution(initial)
+        downhill = _force("V", energy.potentials, initial.dim)
+        pull = _force("W", energy.interactions, initial.dim)
+        super().__init__(
+            lambda t, x: downhill(x),
+            energy.temperature,
+            initial,
+            t1,
+            # Only the even part of W counts in the energy.
+            (lambda t, x, y: (pull(x - y) - pull(y - x)) / 2) if energy.interactions else None,
+            domain,
+            energy.pressures,
+        )
+
+
+def _force(name: str, terms: Weighted, dim: int) -> Callable[[Array], Array]:
+    traced = [(c, Traced(name, function, x=(dim,)).expect(())) for c, function in terms]
+    return jax.grad(lambda x: -sum((c * function(x) for c, function in traced), jnp.zeros(())))

@@ -1,0 +1,25 @@
+"""Nonlinear diffusion."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from driftwell.core import checks
+from driftwell.core.domains import Domain
+from driftwell.equations.drift_diffusion import DriftDiffusion
+
+
+class PorousMedium(DriftDiffusion):
+    """dp/dt = Laplacian(p^m) - div(drift p) for m > 1, with a unit mass."""
+
+    def __init__(
+        self,
+        m: float,
+        initial: Any,
+        t1: float,
+        drift: Callable[..., Any] | None = None,
+        domain: Domain | None = None,
+    ) -> None:
+        drift = (lambda t, x: jnp.zeros(x.shape)) if drift is None else drift
+        super().__init__(drift, 0.0, initial, t1, None, domain, [(1.0, checks.exponent("m", m))])

@@ -1,0 +1,210 @@
+"""Where the flow begins. A start with no smooth density takes a first short step analytically."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import linalg, special
+
+from driftwell.core.arrays import Array, Floats, compiled, to_host, transposed
+from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
+from driftwell.core.domains import Box, Domain
+from driftwell.core.rough_laws import Barenblatt, Empirical, Uniform
+from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, folded
+from driftwell.equations.base import Equation, Law
+from driftwell.equations.diffusion import as_matrices
+from driftwell.equations.drift_diffusion import DriftDiffusion
+
+# Each branch costs about as much as a whole solve.
+MOST_BRANCHES = 12
+# From a point, the first step is this share of the fastest time scale.
+INSTANT = 1e-5
+# A box's edges are blurred by this share of its width: what the network can just resolve.
+EDGE_BLUR = 0.03
+# Draws that stand for a start with an edge that is not a box.
+STAND_INS = 4096
+
+
+class Start(NamedTuple):
+    """A mixture at `time`, whose parts each get a branch of the flow.
+
+    `error` is the KL divergence made in getting there, and `certain` says whether it is a bound.
+    """
+
+    time: float
+    weights: Floats
+    parts: list[Distribution]
+    domain: Domain | None = None
+    error: float = 0.0
+    certain: bool = True
+
+
+class _Local(NamedTuple):
+    """Ito coefficients at n points, with their slopes in x."""
+
+    drift: Floats
+    drift_slope: Floats
+    spread: Floats
+    spread_slope: Floats
+
+
+def start_of(equation: Equation, tol: float) -> Start:
+    start = _smooth_start(equation, tol)
+    parts = [folded(part, equation.domain) for part in start.parts]
+    return start._replace(parts=parts, domain=equation.domain)
+
+
+def _smooth_start(equation: Equation, tol: float) -> Start:
+    initial = equation.initial
+    # An SDE's law is the mixture of what each part becomes, so no branch has gaps to stretch.
+    splits = equation.is_sde
+    if isinstance(initial, GaussianMixture) and splits and len(initial.parts) <= MOST_BRANCHES:
+        return Start(0.0, initial.weights, list(initial.parts))
+    if isinstance(initial, Empirical):
+        points, counts = np.unique(initial.samples, axis=0, return_counts=True)
+        if splits and len(points) <= MOST_BRANCHES:
+            return _from_points(equation, points, counts / counts.sum())
+        if len(points) == 1:
+            return _from_source(equation, points[0])
+        return _from_samples(equation, initial.samples, tol)
+    if initial.has_edge(equation.domain):
+        x = initial.quadrature(np.random.default_rng(0), STAND_INS)
+        local = _local(equation, x[:512], initial.log_density_and_score(x[:512])[0])
+        # The edge survives where nothing diffuses, and under a diffusion that dies out there.
+        if local.spread.any() and (equation.is_sde or not isinstance(initial, Barenblatt)):
+            if isinstance(initial, Uniform):
+                return _from_box(equation, initial, local, tol)
+            start = _from_samples(equation, x, tol)
+            return start._replace(error=start.error + equation.dim / STAND_INS)
+    return Start(0.0, np.ones(1), [initial])
+
+
+def _from_points(equation: Equation, points: Floats, weights: Floats) -> Start:
+    """Each point follows its linearised SDE, which also spreads noise to coordinates with none."""
+    local = _local(equation, points, np.zeros(len(points)), weights)
+    variances = np.einsum("nii->ni", local.spread)
+    curvature = np.einsum("niii->ni", local.spread_slope) ** 2 / np.where(
+        variances > 0, variances, np.inf
+    )
+    rate = max(1 / equation.t1, np.abs(np.linalg.eigvals(local.drift_slope)).max(), curvature.max())
+    # Noise that arrives through the drift grows as t^3, and would drown in rounding at first.
+    time = INSTANT / rate * (1 if variances.all() else 100)
+    dim = equation.dim
+    parts: list[Distribution] = []
+    for x, drift, slope, spread, _ in zip(points, *local, strict=True):
+        powers = [np.linalg.matrix_power(time * slope, k) for k in range(dim + 3)]
+        # Gauss nodes integrate the polynomial exp(A t) D exp(A t)^T, whatever the entries' sizes.
+        nodes, sizes = np.polynomial.legendre.leggauss(min(dim, 8) + 2)
+        orders = np.arange(len(powers))
+        terms = ((nodes[:, None] + 1) / 2) ** orders / special.factorial(orders)
+        flows = np.tensordot(terms, np.array(powers), 1)
+        cov = time * np.tensordot(sizes, flows @ spread @ transposed(flows), 1)
+        mean = x + time / 2 * sizes @ (flows @ drift)
+        parts.append(_gaussian(mean, cov))
+    error = dim * ((time * rate) ** 2 + time * curvature.max())
+    return Start(time, weights, parts, error=error)
+
+
+def _from_source(equation: Equation, point: Floats) -> Start:
+    """Near a point mass, the pressure of highest order outweighs all else."""
+    if not isinstance(equation, DriftDiffusion):
+        raise ValueError(f"{type(equation).__name__} cannot start from a point: give it a width")
+    coefficient, m = max(equation.pressures, key=lambda pair: pair[1])
+    time = INSTANT * equation.t1
+    part = Barenblatt(m, equation.dim, coefficient * time, point)
+    if equation.diffusion(0.0, point[None]).any():
+        variance = part.radius**2 / (equation.dim + 2 + 2 / (m - 1))
+        return Start(time, np.ones(1), [Gaussian(point, variance)], error=INSTANT)
+    return Start(time, np.ones(1), [part], error=INSTANT)
+
+
+def _from_samples(equation: Equation, samples: Floats, tol: float) -> Start:
+    """Diffuses until the bumps merge, or for as long as one kernel is right for all of them."""
+    n, dim = samples.shape
+    widths = samples.std(0)
+    log_density = np.full(n, -np.log(4 * np.where(widths > 0, widths, 1.0)).sum())
+    local = _local(equation, samples, log_density, slopes=256)
+    spread, slope = local.spread.mean(0), local.drift_slope.mean(0)
+    variances = np.diag(spread)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        merged = (
+            np.nanmax(np.where(variances > 0, widths**2 / variances, 0)) * n ** (-2 / (dim + 4)) / 2
+        )
+    rate = np.sqrt((np.abs(np.linalg.eigvals(local.drift_slope)).max(1) ** 2).mean())
+    time = min(merged or np.inf, equation.t1 / 10, np.sqrt(tol / dim) / (rate + 1e-300))
+    half_step = linalg.expm(slope * time / 2)
+    cov = time * (spread + 4 * half_step @ spread @ half_step.T) / 3
+    cov += time * half_step @ half_step @ spread @ (half_step @ half_step).T / 3
+    midway = _local(equation, samples + time / 2 * local.drift, log_density, slopes=1)
+    kernel = _gaussian(np.zeros(dim), cov)
+    # One kernel stands for all, which costs its share of the variance times how much D varies.
+    unevenness = np.einsum("nii->ni", local.spread).std(0) if equation.is_sde else variances
+    misfit = (2 * time * unevenness / (widths**2 + np.diag(cov))) ** 2
+    error = dim * (time * rate) ** 2 / 4 + misfit.sum()
+    part = BlurredPoints(samples + time * midway.drift, kernel.cov)
+    return Start(time, np.ones(1), [part], error=error, certain=False)
+
+
+def _from_box(equation: Equation, box: Uniform, local: _Local, tol: float) -> Start:
+    """Blurs the edges and shifts the box, for as long as the drift is nearly even across it."""
+    width, variances = box.high - box.low, np.einsum("nii->i", local.spread) / len(local.spread)
+    shift = local.drift.mean(0) * (not isinstance(equation.domain, Box))
+    with np.errstate(divide="ignore"):
+        time = min(np.min((EDGE_BLUR * width) ** 2 / (2 * variances)), equation.t1 / 10)
+    for _ in range(8):
+        blur = np.maximum(np.sqrt(2 * variances * time), 1e-3 * width)
+        slip = time**2 * ((local.drift - shift) ** 2).mean(0)
+        error = (slip / (blur * width) + 12 * slip / width**2).sum()
+        if error <= tol / 4:
+            break
+        time /= 2
+    if not equation.is_sde:
+        error += ((blur / width) ** 2).sum() / 4
+    part = BlurredBox(box.low + time * shift, box.high + time * shift, blur)
+    return Start(time, np.ones(1), [part], error=error, certain=False)
+
+
+def _gaussian(mean: Floats, cov: Floats) -> Gaussian:
+    try:
+        return Gaussian(mean, (cov + cov.T) / 2)
+    except ValueError:
+        raise ValueError(
+            "initial has no density, and the noise does not reach every direction to give it one: "
+            "start from a narrow dw.Gaussian"
+        ) from None
+
+
+def _local(
+    equation: Equation,
+    x: Floats,
+    log_density: Floats,
+    weights: Floats | None = None,
+    slopes: int = 512,
+) -> _Local:
+    """Slopes are taken at the first few points only."""
+    crowd = x[:512], np.full(len(x[:512]), 1 / len(x[:512])) if weights is None else weights
+    drift, spread = to_host(_coefficients(equation, x, log_density, crowd, False))
+    few = x[:slopes], log_density[:slopes]
+    drift_slope, spread_slope = to_host(_coefficients(equation, *few, crowd, True))
+    if not np.isfinite(drift_slope).all():
+        drift_slope = np.zeros_like(drift_slope)
+    return _Local(drift, drift_slope, spread, np.nan_to_num(spread_slope, posinf=0, neginf=0))
+
+
+def _at_points(
+    equation: Equation, x: Array, log_density: Array, crowd: tuple[Array, Array], slopes: bool
+) -> tuple[Array, Array]:
+    def coefficients(point: Array, log_density: Array) -> tuple[Array, Array]:
+        law = Law(log_density[None], jnp.zeros_like(point)[None], *crowd)
+
+        def spread(y: Array) -> Array:
+            return as_matrices(equation.diffusivity(0.0, y[None], law))[0]
+
+        drift = equation.velocity(0.0, point[None], law)[0]
+        return drift + jnp.einsum("ijj->i", jax.jacfwd(spread)(point)), spread(point)
+
+    return jax.vmap(jax.jacfwd(coefficients) if slopes else coefficients)(x, log_density)
+
+
+_coefficients = compiled(_at_points, static=("slopes",))

@@ -1,0 +1,180 @@
+"""Named equations, each with a reference. Without one, a simulation of its SDE stands in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import stats
+
+from driftwell.core.arrays import Array, Floats
+from driftwell.core.distributions import Gaussian
+from driftwell.core.domains import Box, Periodic
+from driftwell.core.rough_laws import Barenblatt, PointMass
+from driftwell.equations.base import Equation
+from driftwell.equations.fokker_planck import FokkerPlanck
+from driftwell.equations.gradient_flow import Entropy, GradientFlow, Potential
+from driftwell.equations.porous_medium import PorousMedium
+from driftwell.gallery.references import ClosedForm, Grid, Reference, linear_law
+
+
+class Case(NamedTuple):
+    equation: Equation
+    reference: Reference | None = None
+
+
+def ou(dim: int = 10) -> Case:
+    """An Ornstein-Uhlenbeck process with rates from 0.5 to the dimension."""
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
+    matrix = -(axes * np.geomspace(0.5, dim, dim)) @ axes.T
+    pull = -matrix @ rng.standard_normal(dim)
+    return _linear(matrix, lambda t, xp: pull, 1.0, Gaussian(np.zeros(dim), 1), 2.0)
+
+
+def mixture(dim: int = 2) -> Case:
+    """Langevin flow from N(0, 16 I) to a mixture of ten unit Gaussians."""
+    means = np.random.default_rng(0).uniform(-5, 5, (10, dim))
+
+    def potential(x: Array) -> Array:
+        return x @ x / 2 - jax.nn.logsumexp(means @ x - (means**2).sum(1) / 2)
+
+    return Case(GradientFlow(Potential(potential) + Entropy(), Gaussian(np.zeros(dim), 16), 5.0))
+
+
+def porous(dim: int = 2) -> Case:
+    """The porous medium equation, from Barenblatt's profile."""
+    equation = PorousMedium(2, Barenblatt(2, dim, 1e-3), 0.025)
+    return Case(equation, ClosedForm(lambda t: Barenblatt(2, dim, 1e-3 + t)))
+
+
+def trap() -> Case:
+    """A harmonic trap that circles."""
+
+    def pull(t: Array, xp: Any) -> Array:
+        return 3 * xp.array([xp.cos(np.pi * t), 3 * xp.sin(np.pi * t)])
+
+    return _linear(-np.diag([1.0, 3.0]), pull, 0.25, Gaussian([3, 0], 0.25), 10.0)
+
+
+def flock() -> Case:
+    """A flock follows a figure of eight, while its members attract and repel in turn."""
+
+    def pull(t: Array, xp: Any) -> Array:
+        return 3 * xp.array([xp.cos(t), xp.sin(2 * t) / 2])
+
+    start = Gaussian([0, 0], 0.25)
+    return _linear(-np.eye(2), pull, 0.25, start, 10.0, lambda t, xp: 2 * xp.sin(t))
+
+
+def obstacles() -> Case:
+    """A flow towards a sink, past three line segments that repel."""
+    starts = np.array([[0.0, 0.6], [0.0, -0.6], [2.0, -0.5]])
+    spans = np.array([[0.0, 1.6], [0.0, -1.6], [0.0, 1.0]])
+
+    def walls(x: Array) -> Array:
+        along = jnp.clip(((x - starts) * spans).sum(1) / (spans**2).sum(1), 0, 1)
+        return 2 * jnp.exp(-((x - starts - along[:, None] * spans) ** 2).sum(1) / 0.25).sum()
+
+    def drift(t: Array, x: Array) -> Array:
+        return (np.array([4.0, 0.0]) - x) / 2 - jax.grad(walls)(x)
+
+    return Case(FokkerPlanck(drift, 0.5, Gaussian([-2.5, 0], 0.25), 3.0))
+
+
+def schlogl() -> Case:
+    """Chemistry: Schlogl's bistable reaction, as a chemical Langevin equation."""
+    volume = 60.0
+
+    def births_and_deaths(x: Array) -> tuple[Array, Array]:
+        return 3 * x**2 + 0.45, x**3 + 2.35 * x
+
+    def drift(t: Array, x: Array, *_: Array) -> Array:
+        births, deaths = births_and_deaths(x)
+        return births - deaths
+
+    def diffusion(t: Array, x: Array) -> Array:
+        return sum(births_and_deaths(x)) / (2 * volume)
+
+    equation = FokkerPlanck(drift, diffusion, Gaussian(0.9, 0.01), 6.0, domain=Box(0, np.inf))
+    start = stats.norm(0.9, 0.1).pdf
+    return Case(equation, Grid(0, 5, start, drift, lambda x, p: diffusion(0, x) * p, 6.0, 1500))
+
+
+def interest() -> Case:
+    """Finance: the Cox-Ingersoll-Ross short rate, from today's value."""
+    speed, level, volatility, today = 0.8, 0.04, 0.1, 0.01
+
+    def law(t: float) -> Any:
+        scale = volatility**2 * -np.expm1(-speed * t) / (4 * speed)
+        freedom = 4 * speed * level / volatility**2
+        return stats.ncx2(freedom, today * np.exp(-speed * t) / scale, scale=scale)
+
+    equation = FokkerPlanck.from_sde(
+        lambda t, r: speed * (level - r),
+        lambda t, r: volatility * jnp.sqrt(r),
+        PointMass(today),
+        5.0,
+        domain=Box(0, np.inf),
+    )
+    return Case(equation, ClosedForm(law))
+
+
+def kuramoto() -> Case:
+    """Collective behaviour: noisy oscillators on a circle fall into step."""
+    equation = FokkerPlanck(
+        lambda t, x: 0.5,
+        0.3,
+        Gaussian(0, 3.0),
+        4.0,
+        lambda t, x, y: 1.5 * jnp.sin(y - x),
+        Periodic(-np.pi, np.pi),
+    )
+
+    def start(x: Floats) -> Floats:
+        return stats.norm(0, 3**0.5).pdf(x + 2 * np.pi * np.arange(-2, 3)[:, None]).sum(0)
+
+    def drift(t: float, faces: Floats, p: Floats) -> Floats:
+        order = p @ np.exp(1j * (faces - np.pi / len(p))) / p.sum()
+        return 0.5 + 1.5 * (order * np.exp(-1j * faces)).imag
+
+    return Case(equation, Grid(-np.pi, np.pi, start, drift, lambda x, p: 0.3 * p, 4.0, 600, True))
+
+
+def seepage() -> Case:
+    """A porous medium with a drift, from a Gaussian: neither self-similar nor an SDE."""
+    equation = PorousMedium(1.5, Gaussian(0.3, 0.25), 1.0, lambda t, x: 1 - x**3)
+    start, pressure = stats.norm(0.3, 0.5).pdf, lambda x, p: np.abs(p) ** 1.5
+    return Case(equation, Grid(-4, 4, start, lambda t, x, p: 1 - x**3, pressure, 1.0, 800))
+
+
+def _linear(
+    matrix: Floats,
+    pull: Callable[[Array, Any], Array],
+    diffusion: float,
+    start: Gaussian,
+    t1: float,
+    cohesion: Callable[[Array, Any], Array] | None = None,
+) -> Case:
+    """`pull` and `cohesion` take a time, and NumPy or jax.numpy."""
+    interaction = None if cohesion is None else lambda t, x, y: cohesion(t, jnp) * (y - x)
+    equation = FokkerPlanck(
+        lambda t, x: matrix @ x + pull(t, jnp), diffusion, start, t1, interaction
+    )
+    law = partial(
+        linear_law,
+        matrix,
+        lambda t: pull(t, np),
+        diffusion * np.eye(start.dim),
+        start.mean,
+        start.cov,
+        cohesion=lambda t: cohesion(t, np) if cohesion else 0.0,
+    )
+    return Case(equation, ClosedForm(law))
+
+
+CASES: tuple[Callable[..., Case], ...] = (
+    ou, mixture, porous, trap, flock, obstacles, schlogl, interest, kuramoto, seepage,
+)  # fmt: skip

@@ -1,0 +1,110 @@
+"""Chooses each window's span and frame."""
+
+import numpy as np
+
+from driftwell.core.arrays import Floats, take, transposed
+from driftwell.core.domains import Box, Periodic
+from driftwell.core.errors import SolveError
+from driftwell.equations.base import Equation, Law
+from driftwell.equations.start import Start
+from driftwell.matching import closure
+from driftwell.matching.ensemble import Ensemble
+from driftwell.matching.frame import Clock, Frame
+from driftwell.matching.method import Method
+from driftwell.matching.residual import Crowd
+from driftwell.matching.timeline import Timeline, scan_timeline
+from driftwell.matching.window import Window
+
+# The frame moves only if its motion is this much larger, in energy, than what remains. Otherwise
+# it rests, so that features learnt in one window are still in place in the next.
+AFFINE_DOMINANCE = 20.0
+# Windows go untrained only if, all together, they use less than this share of the tolerance.
+UNTRAINED_SHARE = 0.05
+# A start that does not fit the walls forms a boundary layer this much sooner than it spreads.
+BOUNDARY_LAYER = 20.0
+
+
+class Framing:
+    """`peers` are even points of the current law, on which the equation is probed."""
+
+    def __init__(
+        self, equation: Equation, method: Method, start: Start, tol: float, peers: Ensemble
+    ) -> None:
+        self._equation, self._method, self._start, self._tol = equation, method, start, tol
+        self.timeline = self._survey(peers)
+
+    def next_window(
+        self, t: float, length: float, peers: Ensemble, before: Window | None
+    ) -> tuple[Window, bool]:
+        """A window from t with no field yet, and whether it is good enough as it is."""
+        equation, timeline = self._equation, self.timeline
+        if self._method.steps is not None:
+            origin = np.zeros((len(self._start.parts), equation.dim))
+            units = Frame.at_rest(origin, origin[:, None] + np.eye(equation.dim))
+            return Window(_even_clock(t, equation.t1), units, None, equation.domain), False
+        rest, failures = self._resting_frame(peers, before), 0
+        while length > 1e-12 * (t + timeline.time_scale):
+            resting = Window(timeline.clock(t, length), rest, None, equation.domain)
+            if equation.domain is not None:
+                return resting, False
+            end = float(resting.clock.end)
+            negligible = (
+                UNTRAINED_SHARE * self._tol * (timeline.progress(end) - timeline.progress(t))
+            )
+            split = self._split(resting, peers, closure.CHECKS)
+            mostly_affine = split.affine_energy >= AFFINE_DOMINANCE * split.rest_energy
+            if split.rest_energy > negligible and (failures > 2 or not mostly_affine):
+                return resting, False
+            cloud = resting.pose(0.0).enter(peers.cloud)
+            moving = closure.follow(equation, resting, cloud, self._start.weights, negligible / 1e4)
+            if moving is not None:
+                split = self._split(moving, peers, closure.CHECKS)
+                if split.affine_energy <= negligible / 100 + split.rest_energy < np.inf:
+                    return moving, split.rest_energy <= negligible
+            length, failures = (end - t) / 2, failures + 1
+        raise SolveError(f"the solution diverged at t = {t:.4g}: its velocity grows without limit")
+
+    def _resting_frame(self, peers: Ensemble, before: Window | None) -> Frame:
+        """The frame that whitens the peers, and turns least from the one before."""
+        x, domain = peers.cloud.position, self._equation.domain
+        mean, widths = x.mean(1), x.std(1)
+        if isinstance(domain, Periodic):
+            # Once the law fills the circle, its mean says nothing and the frame stays put.
+            filled = domain.wraps & (widths > domain.period / (2 * np.pi))
+            widths = np.where(filled, domain.period / (2 * np.pi), widths)
+            mean = np.where(filled, before.pose(1.0).mean if before else mean, mean)
+        scale = widths[:, :, None] * np.eye(x.shape[2])
+        if domain is not None:
+            return Frame.at_rest(mean, scale)
+        scale = before.pose(1.0).scale if before else scale
+        z = np.linalg.solve(scale, transposed(x - mean[:, None]))
+        variances, axes = np.linalg.eigh(z @ transposed(z) / x.shape[1])
+        return Frame.at_rest(mean, scale @ (axes * np.sqrt(variances)[:, None]) @ transposed(axes))
+
+    def _survey(self, peers: Ensemble) -> Timeline:
+        """The first time scale is the time in which the start changes by about its own width."""
+        equation, start = self._equation, self._start
+        window = Window(_even_clock(start.time, equation.t1), self._resting_frame(peers, None))
+        split = self._split(window, peers, [0.0])
+        if not np.isfinite(split.affine_energy):
+            raise ValueError("the equation's velocity must be finite, found NaN at the start")
+        linear, stiff = (
+            np.linalg.norm(m, 2, axis=(2, 3)).max() for m in (split.linear, split.stiffness)
+        )
+        stiff *= BOUNDARY_LAYER if isinstance(equation.domain, Box) else 1
+        time_scale = (equation.t1 - start.time) / max(
+            1.0, 2 * linear, 2 * stiff, 6 * split.steepness
+        )
+        x, log_density, score = take(peers.cloud, (0, slice(3)))
+        law = Law(log_density, score, *Crowd.of(peers.cloud.position[:, :8], start.weights))
+        return scan_timeline(equation, start.time, time_scale, self._method.longest_warp, x, law)
+
+    def _split(
+        self, window: Window, peers: Ensemble, phases: Floats | list[float]
+    ) -> closure.Split:
+        cloud = window.pose(0.0).enter(peers.cloud)
+        return closure.split_residual(self._equation, window, cloud, self._start.weights, phases)
+
+
+def _even_clock(start: float, end: float) -> Clock:
+    return Clock(*map(np.float64, (start, end, 1e-9)))

@@ -1,0 +1,83 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import driftwell as dw
+from driftwell.gallery.references import Grid
+
+CIRCLE = dw.Periodic(-np.pi, np.pi)
+
+
+def test_between_two_walls(tmp_path):
+    problem = dw.FokkerPlanck(lambda t, x: -1.0, 1.0, dw.Uniform(0, 1), 2.0, domain=dw.Box(0, 1))
+    dw.solve(problem, progress=False).save(tmp_path / "walls")
+    solution = dw.load(tmp_path / "walls", problem)
+    assert solution.expectation(lambda x: x[0], 2) == pytest.approx(0.41802, rel=2e-3)
+    grid = Grid(0, 1, np.ones_like, lambda t, x, p: -1.0, lambda x, p: p, 2.0)
+    assert max(grid.kl(solution, t) for t in (0.002, 0.03, 2)) <= solution.error.kl_bound
+    draws = solution.sample(2, 20_000)
+    assert 0 <= draws.min() < draws.max() <= 1
+    assert not solution.density(1, [[-0.01], [1.01]]).any()
+    np.testing.assert_allclose(solution.current(0.01, [[0.0], [1.0]]), 0, atol=1e-9)
+    assert solution.verify(4000).agrees
+
+
+def test_on_a_circle_across_the_seam(tmp_path):
+    problem = dw.FokkerPlanck(
+        lambda t, x: -jnp.sin(x), 1.0, dw.Gaussian(3, 0.25), 8.0, domain=CIRCLE
+    )
+    dw.solve(problem, progress=False).save(tmp_path / "circle")
+    solution = dw.load(tmp_path / "circle")
+    assert solution.expectation(lambda x: jnp.cos(x[0]), 8) == pytest.approx(0.44639, rel=0.01)
+    grid = Grid(
+        -np.pi, np.pi, lambda x: stats.norm(3, 0.5).pdf([x, x + 2 * np.pi]).sum(0),
+        lambda t, x, p: -np.sin(x), lambda x, p: p, 8.0, periodic=True,
+    )  # fmt: skip
+    assert max(grid.kl(solution, t) for t in (0, 0.3, 2, 8)) <= solution.error.kl_bound
+    assert solution.density(1, 0.5) == pytest.approx(solution.density(1, 0.5 + 2 * np.pi))
+    assert np.abs(solution.sample(1, 1000)).max() <= np.pi
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
+@pytest.mark.parametrize(
+    "problem",
+    [
+        lambda: dw.FokkerPlanck(
+            lambda t, x: jnp.array([x[1], 0.5 - jnp.sin(x[0]) - x[1]]), [0, 0.5],
+            dw.Gaussian([3, 0], 0.2), 3.0, domain=dw.Periodic([-np.pi, -np.inf], [np.pi, np.inf]),
+        ),
+        lambda: dw.FokkerPlanck(
+            lambda t, x: -x[::-1], [[1, 0.5], [0.5, 1]], dw.Gaussian([1, 0.5], 0.02), 0.5,
+            domain=dw.Box(0, [2, np.inf]),
+        ),
+        lambda: dw.FokkerPlanck(lambda t, x: -1.0, 1, dw.PointMass(0), 1, domain=dw.Box(0, np.inf)),
+    ],
+    ids=["pendulum", "correlated noise in a strip", "a point on a wall"],
+)  # fmt: skip
+def test_against_simulation(problem):
+    solution = dw.solve(problem(), progress=False)
+    check = solution.verify(20_000)
+    print(solution, f"{solution.seconds:.0f} s", check)
+    assert check.distance < 0.025
+
+
+def heat(initial, domain):
+    return dw.FokkerPlanck(lambda t, x: 0 * x, 1.0, initial, 1.0, domain=domain)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: dw.Box(0, 1, walls="absorbing"), "absorbing walls are not supported"),
+        (lambda: dw.Periodic(0, np.inf), "two finite bounds"),
+        (lambda: heat(dw.Gaussian(0.5, 1), dw.Box(0, 1)), "must lie in the domain, found 6"),
+        (lambda: heat(dw.Gaussian(0, 1), dw.Box([0, 0], 1)), "domain must have dimension 1"),
+        (lambda: heat(dw.Gaussian(0, 1), (0, 1)), "domain must be a dw.Box"),
+        (lambda: dw.solve(heat(dw.Gaussian(0, 1), CIRCLE), dw.CouplingFlow()), "found a domain"),
+    ],
+)
+def test_refusals(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
