@@ -109,8 +109,8 @@ ON_A_GRID = {
         lambda x, p: np.abs(p) ** 2.2,
     ),
     "porous medium with a drift": (
-        lambda start: dw.PorousMedium(1.5, start, 0.5, lambda t, x: 1 - x**3),
-        lambda t, x, p: 1 - x**3,
+        lambda start: dw.PorousMedium(1.5, start, 0.5, lambda t, x: jnp.cos(2 * x) - x),
+        lambda t, x, p: np.cos(2 * x) - x,
         lambda x, p: np.abs(p) ** 1.5,
     ),
     "noise that depends on the state": (

@@ -145,9 +145,9 @@ def kuramoto() -> Case:
 
 def seepage() -> Case:
     """A porous medium with a drift, from a Gaussian: neither self-similar nor an SDE."""
-    equation = PorousMedium(1.5, Gaussian(0.3, 0.25), 1.0, lambda t, x: 1 - x**3)
+    equation = PorousMedium(1.5, Gaussian(0.3, 0.25), 1.0, lambda t, x: jnp.cos(2 * x) - x)
     start, pressure = stats.norm(0.3, 0.5).pdf, lambda x, p: np.abs(p) ** 1.5
-    return Case(equation, Grid(-4, 4, start, lambda t, x, p: 1 - x**3, pressure, 1.0, 800))
+    return Case(equation, Grid(-4, 4, start, lambda t, x, p: np.cos(2 * x) - x, pressure, 1.0, 800))
 
 
 def _linear(

@@ -96,7 +96,9 @@ class Audit:
             block, s = take(cloud, rows), 0.0
             for phase in (np.arange(self._times_in_window) + shift) / self._times_in_window:
                 block, s = carry_branches(window, block, s, phase), phase
-                crowd = self._crowd(window, s)
+                crowd = (
+                    self._peers.crowd(window, s, self._branch_weights) if self._peers else Crowd()
+                )
                 for b in range(len(self._branch_weights)):
                     found = residual_at(self._equation, window.branch(b), s, take(block, b), crowd)
                     energies = np.array([found.bound_energy, found.energy])
@@ -105,12 +107,6 @@ class Audit:
         self._paths = self._paths._replace(cloud=window.pose(1.0).leave(concatenate(ends, axis=1)))
         self._peers = self._peers and self._peers.through(window)
         self._history.append((float(window.clock.end), *self._summary()))
-
-    def _crowd(self, window: Window, s: float) -> Crowd:
-        if self._peers is None:
-            return Crowd()
-        peers = carry_branches(window, window.pose(0.0).enter(self._peers.cloud), 0.0, s)
-        return Crowd.of(window.pose(s).place(peers.position), self._branch_weights)
 
     def _summary(self) -> tuple[float, float]:
         exact, floored = np.nan_to_num(self._integrals, nan=1e100, posinf=1e100)

@@ -14,12 +14,10 @@ from driftwell.equations.base import Equation
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import FRAME_TERMS, Cloud, Frame
 from driftwell.matching.residual import DIFFUSION_FLOOR, Crowd, residual_at
+from driftwell.matching.runge_kutta import radau_nodes
 from driftwell.matching.window import Window
 
-# Radau IIA nodes, which damp stiff modes. The last is moved off the window's very end, where a
-# forcing that jumps may already have its next value.
-_RADAU = np.polynomial.Legendre([0] * (FRAME_TERMS - 2) + [-1, 1])
-NODES = np.minimum((_RADAU.roots().real + 1) / 2, 1 - 1e-9)
+NODES = radau_nodes(FRAME_TERMS - 1)
 # Between the nodes, and near the start, where a transient that the frame misses would show.
 CHECKS = np.array([0.003, 0.08, 0.45, 0.8, 0.97])
 MOST_ITERATIONS = 30

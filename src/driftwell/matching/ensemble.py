@@ -8,6 +8,7 @@ from driftwell.core.arrays import Floats, stack, take
 from driftwell.equations.start import Start
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import AUDIT, BLOCK, Accuracy, carry
+from driftwell.matching.residual import Crowd
 from driftwell.matching.window import Window
 
 
@@ -39,6 +40,11 @@ class Ensemble(NamedTuple):
     def through(self, window: Window, accuracy: Accuracy = AUDIT) -> Self:
         moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)
         return self._replace(cloud=window.pose(1.0).leave(moved))
+
+    def crowd(self, window: Window, s: float, branch_weights: Floats) -> Crowd:
+        """Even points of the window's start, as the law at s."""
+        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, s)
+        return Crowd.of(window.pose(s).place(moved.position), branch_weights)
 
 
 def carry_branches(

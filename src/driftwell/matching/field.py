@@ -7,8 +7,9 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Tree
 from driftwell.matching.frame import Cloud, Pose
 
 
@@ -21,6 +22,10 @@ class Field(eqx.Module):
     def with_divergence(self, s: Array, z: Array, mix: Array = None) -> tuple[Array, Array]:
         """The field u, and the divergence of u @ mix."""
         return divergence_of(lambda y: self(s, y), z, mix)
+
+    def trainable(self) -> Self:
+        """The part that gradient steps improve."""
+        return self
 
     def continued(self, old: Pose, new: Pose) -> Self:
         """A first guess for the window that begins at `new`, given that this one ends at `old`.
@@ -70,7 +75,13 @@ def divergence_of(
     function: Callable[[Array], Array], z: Array, mix: Array = None
 ) -> tuple[Array, Array]:
     """A row-wise function's value u, and the divergence of u @ mix, in d forward passes."""
+    value, slopes = with_slopes(function, z)
+    mix = np.eye(z.shape[1]) if mix is None else mix
+    return value, jnp.einsum("jni,ij->n", slopes, mix.astype(z.dtype))
+
+
+def with_slopes(function: Callable[[Array], Tree], z: Array) -> tuple[Tree, Tree]:
+    """A row-wise function's value, and on a new first axis its slope along each column of z."""
     value, push = jax.linearize(function, z)
     axes = jnp.eye(z.shape[1], dtype=z.dtype)
-    slopes = jax.vmap(lambda axis: push(jnp.broadcast_to(axis, z.shape)))(axes)
-    return value, jnp.einsum("jni,ij->n", slopes, axes if mix is None else mix.astype(z.dtype))
+    return value, jax.vmap(lambda axis: push(jnp.broadcast_to(axis, z.shape)))(axes)

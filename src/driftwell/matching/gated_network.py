@@ -1,5 +1,6 @@
 """The default velocity network: small, with a divergence in closed form."""
 
+import dataclasses
 from typing import Self
 
 import jax
@@ -12,6 +13,8 @@ from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud, Pose
 
 TIME_TERMS = 4
+# Features stay in place until they are this many times sharper, for the law, than they began.
+OUTGROWN = 1.4
 
 
 class GatedNetwork(Field):
@@ -28,13 +31,14 @@ class GatedNetwork(Field):
     biases: Array  # (terms, h1 + h2)
     gates: Array  # (terms, h1 + h2)
     affine: Array  # (terms, (d + 1) * d)
+    #: Further output weights on `features`, which gradient steps never see. (terms, features, d)
+    head: Array = None
 
     @classmethod
     def at_rest(cls, rng: np.random.Generator, dim: int, first: int, second: int) -> Self:
         """Random features, and a velocity of zero."""
         constant = np.eye(TIME_TERMS)[:, :1]
-        # In few dimensions there are units to spare for sharp features and for the tails.
-        sharpness = np.geomspace(1, 1 + 3 / dim, first)
+        sharpness = _first_sharpness(dim, first)
         spread = np.r_[sharpness * (1 + 0.7 / dim), np.full(second, 0.5)]
         directions = rng.standard_normal((dim, first))
         weights = (
@@ -51,16 +55,24 @@ class GatedNetwork(Field):
     def __call__(self, s: Array, z: Array) -> Array:
         return self.with_divergence(s, z)[0]
 
+    def features(self, s: Array, z: Array) -> Array:
+        """What the output is linear in: both hidden layers, z and 1."""
+        (first, _), (second, _) = self._layers(s, z)
+        return jnp.concatenate([first, second, z, jnp.ones_like(z[:, :1])], axis=1)
+
+    def _layers(self, s: Array, z: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        gain, bias, cut = _at(s, self.gains), _at(s, self.biases), len(self.middle)
+        first = _activate(z @ self.inner * gain[:cut] + bias[:cut])
+        return first, _activate(first[0] @ self.middle * gain[cut:] + bias[cut:])
+
     def with_divergence(self, s: Array, z: Array, mix: Array = None) -> tuple[Array, Array]:
-        basis = chebyshev.basis(s, len(self.gains))[:, None]
-        gain, bias, gate, affine = (
-            (basis * series).sum(0) for series in (self.gains, self.biases, self.gates, self.affine)
-        )
-        affine = affine.reshape(-1, self.outer.shape[1])
-        cut = len(self.middle)
-        outer = gate[:, None] * self.outer
-        first, first_slope = _activate(z @ self.inner * gain[:cut] + bias[:cut])
-        second, second_slope = _activate(first @ self.middle * gain[cut:] + bias[cut:])
+        gain, cut = _at(s, self.gains), len(self.middle)
+        affine = _at(s, self.affine).reshape(-1, self.outer.shape[1])
+        outer = _at(s, self.gates)[:, None] * self.outer
+        if self.head is not None:
+            head = _at(s, self.head)
+            outer, affine = outer + head[: len(outer)], affine + head[len(outer) :]
+        (first, first_slope), (second, second_slope) = self._layers(s, z)
         value = first @ outer[:cut] + second @ outer[cut:] + z @ affine[:-1] + affine[-1]
 
         # The trace of a product of Jacobians closes the chain: output j meets input j.
@@ -72,8 +84,26 @@ class GatedNetwork(Field):
         divergence = (first_slope @ loops * second_slope).sum(1) + first_slope @ direct
         return value, divergence + jnp.trace(linear)
 
+    def trainable(self) -> Self:
+        return dataclasses.replace(self, head=None)
+
     def continued(self, old: Pose, new: Pose) -> Self:
-        """Holds dx/dt as it was at the old window's end."""
+        """Holds dx/dt as it was at the old window's end, less the head.
+
+        Features that the law has outgrown or left behind would make ripples: they move with it.
+        """
+        held = self._held(old, new)
+        if held._sharpness() <= OUTGROWN * _first_sharpness(*self.inner.shape[-2:]).mean():
+            return held
+        moved = self._held(old._replace(mean=new.mean, scale=new.scale, inverse=new.inverse), new)
+        return min(held, moved, key=GatedNetwork._sharpness)
+
+    def _sharpness(self) -> float:
+        """The mean size of the first layer's inputs at s = 0, for standard normal z."""
+        gain, bias = (row[..., 0, : self.inner.shape[-1]] for row in (self.gains, self.biases))
+        return np.hypot(np.linalg.norm(self.inner, axis=-2) * gain, bias / 2).mean()
+
+    def _held(self, old: Pose, new: Pose) -> Self:
         # Every Chebyshev polynomial is 1 at the window's end.
         gain, bias, gate, affine = (
             series.sum(-2, keepdims=True)
@@ -104,6 +134,16 @@ class GatedNetwork(Field):
             *(constant * row for row in (gain, bias, gate, affine.reshape(len(affine), 1, -1))),
         )
         return type(self)(*(matrix.astype(np.float32) for matrix in weights))
+
+
+def _first_sharpness(dim: int, units: int) -> Array:
+    """In few dimensions there are units to spare for sharp features and for the tails."""
+    return np.geomspace(1, 1 + 3 / dim, units)
+
+
+def _at(s: Array, series: Array) -> Array:
+    basis = chebyshev.basis(s, len(series))
+    return (basis.reshape(-1, *[1] * (series.ndim - 1)) * series).sum(0)
 
 
 @jax.custom_jvp

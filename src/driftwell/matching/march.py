@@ -18,6 +18,7 @@ from driftwell.matching.frame import Cloud, Frame
 from driftwell.matching.framing import Framing
 from driftwell.matching.integration import ROUGH
 from driftwell.matching.method import Method
+from driftwell.matching.polish import Polisher
 from driftwell.matching.training import Trainer, TrainingSet
 from driftwell.matching.window import Window
 
@@ -75,6 +76,7 @@ class March:
             self._first_peers,
             Ensemble.wide(start, rng, budget.pool_size(self._method.paths)),
         )
+        polisher = Polisher(equation, start, rng) if self._method.polishes(equation.dim) else None
         blocks = 8 if budget.planned_steps >= 500 else 4
         audit = Audit(equation, start, rng, blocks, times=2 * self._method.times)
         windows: list[Window] = []
@@ -96,6 +98,7 @@ class March:
             length = span * self._slack(window, peers)
             if length < span / 2 and not guide and not budget.exhausted:
                 continue
+            window = polisher.polished(window, peers) if polisher else window
             audit.add(window)
             windows.append(window)
             lengths.append(min(length, span))
@@ -104,7 +107,7 @@ class March:
             if t < equation.t1:
                 pool, peers = pool.through(window, ROUGH), peers.through(window)
         self._first_field = next(
-            (w.field for w in windows if w.field is not None), self._first_field
+            (w.field.trainable() for w in windows if w.field is not None), self._first_field
         )
         return Sweep(windows, np.array(lengths), audit.error)
 

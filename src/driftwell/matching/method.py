@@ -62,6 +62,10 @@ class Method(ABC):
     def field(self, rng: np.random.Generator, dim: int) -> Field:
         """An untrained field."""
 
+    def polishes(self, dim: int) -> bool:
+        """Whether each window ends with Gauss-Newton steps."""
+        return False
+
     def optimiser(self) -> optax.GradientTransformation:
         """The direction of a step; `rates` gives its length."""
         return scale_by_soap()

@@ -11,6 +11,8 @@ from driftwell.matching.method import Method
 
 # The first layer needs a few units for each direction. A wider second layer did not pay for itself.
 WIDEST, SECOND_WIDTH = 464, 48
+# A Gauss-Newton step costs the square of the width.
+MOST_POLISHED_WIDTH = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,10 @@ class NeuralODE(Method):
     def field(self, rng: np.random.Generator, dim: int) -> Field:
         first = self.width or min(8 * round((36 + 5 * dim) / 8), WIDEST)
         return GatedNetwork.at_rest(rng, dim, first, min(first, SECOND_WIDTH))
+
+    def polishes(self, dim: int) -> bool:
+        small = dim == 1 and (self.width or 0) <= MOST_POLISHED_WIDTH
+        return small and self.objective == "score" and self.steps is None
 
     @staticmethod
     def published(

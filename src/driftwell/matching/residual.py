@@ -60,8 +60,7 @@ class Residual(NamedTuple):
     stiffness: Array  # (d, d): the mean diffusivity, in z and s
 
 
-@compiled
-def residual_at(
+def residual_of(
     equation: Equation, window: Window, s: Array, cloud: Cloud, crowd: Crowd
 ) -> Residual:
     """For a cloud of one branch, in z."""
@@ -79,3 +78,6 @@ def residual_at(
         bound_energy,
         pose.pace * pose.inverse @ mean_diffusivity @ pose.inverse.T,
     )
+
+
+residual_at = compiled(residual_of)

@@ -37,6 +37,15 @@ CASH_KARP = _tableau(
 )
 
 
+def radau_nodes(count: int) -> Floats:
+    """Collocation nodes in (0, 1) that damp stiff modes.
+
+    The last is moved off 1, where a forcing that jumps may already have its next value.
+    """
+    roots = np.polynomial.Legendre([0] * (count - 1) + [-1, 1]).roots().real
+    return np.minimum((roots + 1) / 2, 1 - 1e-9)
+
+
 def step(
     rates: Callable[[Array, Tree], Tree], state: Tree, s: Array, length: Array, tableau: Tableau
 ) -> tuple[Tree, Tree]:

@@ -132,7 +132,7 @@ def _pack(prefix: str, owner: object, names: Any) -> Arrays:
         value = getattr(owner, name)
         if isinstance(value, list):
             arrays |= {f"{prefix}/{name}/{index}": item for index, item in enumerate(value)}
-        else:
+        elif value is not None:
             arrays[f"{prefix}/{name}"] = np.asarray(value)
     return arrays
 

@@ -76,11 +76,16 @@ class Window(NamedTuple):
     def _confined_rate(self, s: Array, z: Array) -> Array:
         """Periodic, or zero across the walls, whatever the weights are."""
         assert self.field is not None
+        inputs, factors = self.confinement(z)
+        return self.field(s, inputs)[:, : z.shape[1]] * factors
+
+    def confinement(self, z: Array) -> tuple[Array, Array]:
+        """What the field reads at z, and a factor for each component of what it returns."""
         centre, width = self.frame.means[0], jnp.diag(self.frame.scales[0])
-        if isinstance(self.domain, Periodic):
-            return self.field(s, _single(self.domain.features(z, width)))[:, : z.shape[1]]
-        assert isinstance(self.domain, Box)
-        return self.field(s, _single(z)) * self.domain.openness(z, centre, width)
+        inputs = self.domain.features(z, width) if isinstance(self.domain, Periodic) else z
+        if isinstance(self.domain, Box):
+            return _single(inputs), self.domain.openness(z, centre, width)
+        return _single(inputs), jnp.ones_like(z)
 
 
 def _single(tree: Tree) -> Tree:
