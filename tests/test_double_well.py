@@ -111,6 +111,6 @@ def test_plot_and_animation(solution, tmp_path):
     [(1e-6, 1e-9), pytest.param(1e6, 1, marks=pytest.mark.slow)],
 )
 def test_units_do_not_matter(length, time):
-    solution = dw.solve(double_well(length, time), tol=1e-2, progress=False)
+    solution = dw.solve(double_well(length, time), progress=False)
     second_moment = solution.expectation(lambda x: jnp.sum(x**2), 20 * time)
     assert second_moment / length**2 == pytest.approx(0.83275, rel=5e-3)

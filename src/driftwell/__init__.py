@@ -1,25 +1,9 @@
 """driftwell moves probability mass along velocity fields.
 
-Names load on first use, so that the command line starts without JAX.
+The names in `__init__.pyi` load on first use, so that each job imports only what it needs.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from driftwell._public import *  # noqa: F403
+import lazy_loader
 
 __version__ = "0.1.0"
-
-
-def __getattr__(name: str) -> Any:
-    # `from driftwell import cli` asks here first, and must not load JAX.
-    if name == "__all__" or not (name.startswith("_") or name == "cli"):
-        public = import_module("driftwell._public")
-        if name == "__all__" or name in public.__all__:
-            return getattr(public, name)
-    raise AttributeError(f"module 'driftwell' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __getattr__("__all__")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

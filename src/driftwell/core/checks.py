@@ -80,6 +80,17 @@ def rows(name: str, value: Any) -> Floats:
     return array
 
 
+def sample_pair(**sets: Any) -> tuple[Floats, Floats]:
+    """Two named sets of samples."""
+    first, second = (rows(name, value) for name, value in sets.items())
+    if first.shape[1] != second.shape[1] or min(len(first), len(second)) < 2:
+        raise ValueError(
+            f"{' and '.join(sets)} must share a dimension and have two rows or more, "
+            f"found shapes {first.shape} and {second.shape}"
+        )
+    return first, second
+
+
 def exponent(name: str, value: Any) -> float:
     if number(name, value) <= 1:
         raise ValueError(f"{name} must be above 1, found {value}")

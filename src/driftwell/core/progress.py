@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # Called with the stage's name, the share of it that is done, the error and the seconds left.
-Report = Callable[[str, float, float | None, float | None], None]
+Report = Callable[[str, float | None, float | None, float | None], None]
 
 
 @contextmanager
@@ -22,9 +22,9 @@ def progress_bar(enabled: bool) -> Iterator[Report]:
     with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         task = bar.add_task("compiling", total=1.0, note="")
 
-        def report(stage: str, done: float, error: float | None, left: float | None) -> None:
+        def report(stage: str, done: float | None, error: float | None, left: float | None) -> None:
             notes = [] if error is None else [f"error {error:.1e}"]
             notes += [] if left is None else [f"about {max(left, 1):.0f} s left"]
-            bar.update(task, description=stage, completed=done, note=", ".join(notes))
+            bar.update(task, description=stage, completed=done or 0, note=", ".join(notes))
 
         yield report

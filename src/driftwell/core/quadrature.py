@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg, special
 
 from driftwell.core.arrays import Floats
 
@@ -17,11 +16,16 @@ def uniform_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
 
 def normal_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
     """Standard normal points whose mean and covariance are exact, if n is large enough."""
+    from scipy import special
+
     half = special.ndtri(uniform_points(rng, -(-n // 2), dim))
-    z = np.r_[half, -half][:n]
-    if n < 4 * dim:
-        return z
-    return linalg.solve_triangular(np.linalg.cholesky(z.T @ z / n), z.T, lower=True).T
+    return np.r_[half, -half][:n] if n < 4 * dim or n % 2 else balanced(half)
+
+
+def balanced(half: Floats) -> Floats:
+    """Nearly normal points and their opposites, adjusted to a covariance of exactly I."""
+    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
+    return np.r_[half, -half]
 
 
 def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim: int) -> Floats:
@@ -33,3 +37,10 @@ def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim
         order = np.argpartition(cells[:, :, level % dim], cells.shape[1] // 2, axis=1)
         cells = np.take_along_axis(cells, order[:, :, None], 1).reshape(2 * len(cells), -1, dim)
     return rng.permutation(cells[np.arange(n), rng.integers(cells.shape[1], size=n)])
+
+
+def evenly_chosen(x: Floats, most: int, rng: np.random.Generator) -> Floats:
+    """All rows of x if they are few, or else a stratified choice. `most` is a power of two."""
+    if len(x) <= most:
+        return x
+    return thinned(lambda n: np.resize(rng.permutation(x), (n, x.shape[1])), rng, most, x.shape[1])

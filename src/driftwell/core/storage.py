@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -14,6 +14,11 @@ import safetensors.numpy
 
 PathLike = str | os.PathLike[str]
 METADATA_KEY = "driftwell"
+
+
+class Archive(NamedTuple):
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
 
 
 @contextmanager
@@ -48,23 +53,24 @@ def write_archive(
         scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: text}))
 
 
-def read_archive(
-    path: PathLike, kind: str, newest: int
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+@contextmanager
+def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
+    """`newest` gives the latest version of each kind. A part that the block misses is damage."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})[METADATA_KEY])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        found, version = header["kind"], int(header["version"])
+        kind, version = str(header["kind"]), int(header["version"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a driftwell file, or is cut short ({error})") from error
-    if found != kind:
-        raise ValueError(f"{path} holds a {found}, expected a {kind}")
-    if version > newest:
+    if version > newest.get(kind, 0):
         raise ValueError(
-            f"{path} has format version {version}, and this driftwell reads up to {newest}: "
-            "upgrade driftwell"
+            f"{path} holds a {kind:.40} of format version {version}, which is newer than this "
+            "driftwell: upgrade driftwell"
         )
-    return header, arrays
+    try:
+        yield Archive(header, arrays)
+    except (KeyError, IndexError, TypeError) as fault:
+        raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault

@@ -60,7 +60,7 @@ class DriftDiffusion(Equation):
     def velocity(self, t: Array, x: Array, law: Law) -> Array:
         spreading = multiply(self.diffusivity(t, x, law), law.score)
         velocity = self.drift(t, x) - self.diffusion.divergence(t, x) - spreading
-        if not self.interacts:
+        if self._interaction is None:
             return velocity
 
         def mean_force(point: Array) -> Array:

@@ -12,7 +12,10 @@ from driftwell.core.arrays import Array
 from driftwell.core.domains import Domain
 from driftwell.core.numpyro_law import as_distribution
 from driftwell.core.tracing import Traced
+from driftwell.equations.base import Law
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.sample_pull import SamplePull
+from driftwell.particles.divergences import FDivergence
 
 Weighted = tuple[tuple[float, Any], ...]
 
@@ -24,6 +27,7 @@ class Energy:
     potentials: Weighted = ()
     interactions: Weighted = ()
     pressures: Weighted = ()
+    pulls: Weighted = ()
     temperature: float = 0.0
 
     def __add__(self, other: "Energy") -> "Energy":
@@ -35,9 +39,9 @@ class Energy:
 
     def __mul__(self, factor: float) -> "Energy":
         factor = checks.positive("an energy's factor", factor)
-        groups = self.potentials, self.interactions, self.pressures
-        potentials, interactions, pressures = (tuple((factor * c, v) for c, v in g) for g in groups)
-        return Energy(potentials, interactions, pressures, factor * self.temperature)
+        groups = self.potentials, self.interactions, self.pressures, self.pulls
+        scaled: Any = (tuple((factor * c, term) for c, term in group) for group in groups)
+        return Energy(*[*scaled, factor * self.temperature])
 
     __rmul__ = __mul__
 
@@ -70,6 +74,28 @@ class InternalEnergy(Energy):
         super().__init__(pressures=((1.0, checks.exponent("m", m)),))
 
 
+class Divergence(Energy):
+    """An f-divergence of the law from a target that is known by its samples.
+
+    Its velocity is the local-linear estimate, and so is smoothed over one bandwidth.
+
+    Args:
+        target_samples: shape (m, d), in at most ten dimensions.
+        kind: a name or an `FDivergence`, as `velocity_field` takes it.
+        bandwidth: None chooses it from the target.
+        weight: a function of t that multiplies the term.
+    """
+
+    def __init__(
+        self,
+        target_samples: Any,
+        kind: str | FDivergence = "reverse_kl",
+        bandwidth: float | None = None,
+        weight: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(pulls=((1.0, SamplePull(target_samples, kind, bandwidth, weight)),))
+
+
 class GradientFlow(DriftDiffusion):
     """The steepest descent of an energy in the Wasserstein metric: f = -grad(dE/dp)."""
 
@@ -93,6 +119,15 @@ class GradientFlow(DriftDiffusion):
             domain,
             energy.pressures,
         )
+        self._pulls = energy.pulls
+        for _, term in self._pulls:
+            if term.dim != self.dim:
+                raise ValueError(f"target_samples must have {self.dim} columns, found {term.dim}")
+            self.interacts, self.is_sde, self.has_bound = True, False, False
+            self.driven |= term.driven
+
+    def velocity(self, t: Array, x: Array, law: Law) -> Array:
+        return sum((c * pull(t, x, law) for c, pull in self._pulls), super().velocity(t, x, law))
 
 
 def _force(name: str, terms: Weighted, dim: int) -> Callable[[Array], Array]:

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Tree, compiled, concatenate, take, to_host
+from driftwell.core import devices
+from driftwell.core.arrays import Array, Floats, Tree, compiled, take
 from driftwell.matching.field import InvertibleField
 from driftwell.matching.frame import Cloud
 from driftwell.matching.runge_kutta import CASH_KARP
@@ -69,12 +70,8 @@ def carry_in_steps(
 
 def in_blocks(function: Callable[[Cloud], Tree], cloud: Cloud) -> Tree:
     """Applies a compiled row-wise function to a cloud of any size."""
-    n = len(cloud.position)
-    size = BLOCK if n < LARGE_CLOUD or jax.default_backend() == "cpu" else LARGE_CLOUD
-    blocks = [take(cloud, slice(first, first + size)) for first in range(0, n, size)]
-    blocks[-1] = take(blocks[-1], np.arange(size) % len(blocks[-1].position))
-    results = [function(block) for block in blocks]
-    return take(concatenate(to_host(results)), slice(n))
+    small = len(cloud.position) < LARGE_CLOUD or jax.default_backend() == "cpu"
+    return devices.in_blocks(function, cloud, BLOCK if small else LARGE_CLOUD)
 
 
 _jump = compiled(Window.jump)

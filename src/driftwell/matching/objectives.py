@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from driftwell.core.arrays import Array
+from driftwell.core.domains import Box
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation, Law
 from driftwell.matching.field import InvertibleField, divergence_of
@@ -33,6 +34,9 @@ def carried_score(
     else:
         coupling = (demand.weight @ demand.diffusivity).mean(0)
     mix = pose.scale.T @ coupling @ pose.inverse.T
+    if isinstance(window.domain, Box):
+        # The identity needs a field that does not cross the walls.
+        mix = jnp.diag(jnp.diag(mix))
     if isinstance(window.field, InvertibleField):
         mix = None
     rate, divergence = window.rate(s, z, mix)

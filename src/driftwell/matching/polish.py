@@ -16,6 +16,7 @@ from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching import chebyshev
+from driftwell.matching.audit import SATURATION
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.field import with_slopes
 from driftwell.matching.frame import Cloud
@@ -45,6 +46,7 @@ class _Trial(NamedTuple):
     window: Window
     paths: Cloud
     missing_rate: Floats
+    shares: Floats
     energy: float
 
 
@@ -58,10 +60,11 @@ class _Slopes(NamedTuple):
 
 
 class Polisher:
-    """Follows one sweep with paths of its own, and stops at the first window that gains little."""
+    """Follows one sweep with paths of its own, until two windows in a row gain little."""
 
     def __init__(self, equation: Equation, start: Start, rng: np.random.Generator) -> None:
         self._equation, self._branch_weights = equation, start.weights
+        self._failures = 0
         many = Ensemble.wide(start, rng, 32 * BLOCK)
         branches = [_merged(take(many, b)) for b in range(len(start.parts))]
         self._probes: Ensemble | None = stack(branches)
@@ -92,9 +95,10 @@ class Polisher:
             ]
             energies.append(shares @ [[trial.energy for trial in fit] for fit in fits])
             window = window._replace(field=stack([last.window.field for _, last in fits]))
-        if not LEAST_GAIN * energies[-1][1] < energies[0][0]:
-            self._probes = None
-        return window if self._probes else plain
+        gained = LEAST_GAIN * energies[-1][1] < energies[0][0]
+        self._failures = 0 if gained else self._failures + 1
+        self._probes = probes if self._failures < 2 else None
+        return window if gained else plain
 
 
 def _merged(many: Ensemble) -> Ensemble:
@@ -123,7 +127,7 @@ def _fit(
             _linearise(equation, best.window, s, take(best.paths, i), c) for i, (s, c) in at_nodes
         ]
         slopes, linearised_at = stack(to_host(found)), best.energy
-        roots = np.sqrt(shares * slopes.metric).T.ravel()
+        roots = np.sqrt(best.shares * slopes.metric).T.ravel()
         jacobian = roots[:, None] * _jacobian(slopes)
         normal = jacobian.T @ jacobian
         if not np.isfinite(normal).all() or not np.isfinite(best.energy):
@@ -153,8 +157,10 @@ def _trial(
         paths.append(cloud)
         found.append(residual_at(equation, window, s, cloud, crowd))
     residual = stack(to_host(found))
-    energy = float((shares * residual.energy).sum())
-    return _Trial(window, stack(paths), residual.missing_rate[..., 0], energy)
+    excess = np.nan_to_num(residual.energy, nan=1e100, posinf=1e100) / SATURATION
+    energy = SATURATION * float((shares * np.log1p(excess)).sum())
+    missing_rate = np.nan_to_num(residual.missing_rate[..., 0])
+    return _Trial(window, stack(paths), missing_rate, shares / (1 + excess), energy)
 
 
 def _jacobian(slopes: _Slopes) -> Floats:

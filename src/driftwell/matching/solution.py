@@ -10,7 +10,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, compiled, generator, precise
 from driftwell.core.numpyro_law import as_distribution
-from driftwell.core.storage import PathLike
+from driftwell.core.storage import Archive, PathLike
 from driftwell.core.tracing import Traced
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
@@ -245,17 +245,11 @@ class Solution(Outcome):
         return total
 
 
-def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -> Solution:
-    """Reads what `Solution.save` wrote. No code in the file is run.
-
-    Args:
-        problem: the equation, which `verify` and `entropy_production` need.
-        initial: the start, if it was not one of driftwell's own. `problem` also supplies it.
-    """
+def restored(archive: Archive, problem: Equation | None, initial: Any) -> Solution:
     if problem is not None and not isinstance(problem, Equation):
         raise ValueError(f"problem must be an equation, found {problem!r:.80}")
     own = problem and problem.initial if initial is None else as_distribution(initial)
-    outcome = solution_file.read(path, own)
+    outcome = solution_file.read(archive, own)
     if problem is not None and problem.dim != outcome.dim:
         raise ValueError(f"problem has dimension {problem.dim}, and the solution has {outcome.dim}")
     return Solution(**vars(outcome), problem=problem)

@@ -12,7 +12,7 @@ from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.errors import Status
 from driftwell.core.rough_laws import Barenblatt, Uniform
 from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, Folded, folded
-from driftwell.core.storage import PathLike, read_archive, write_archive
+from driftwell.core.storage import Archive, PathLike, write_archive
 from driftwell.equations.start import Start
 from driftwell.matching.audit import Error
 from driftwell.matching.coupling_network import CouplingNetwork, OneByOneCouplingNetwork
@@ -78,20 +78,17 @@ def write(outcome: Outcome, path: PathLike) -> None:
     write_archive(path, KIND, VERSION, header, arrays)
 
 
-def read(path: PathLike, initial: Any) -> Outcome:
-    header, arrays = read_archive(path, KIND, VERSION)
-    if USERS_OWN in header.get("start", ()) and initial is None:
+def read(archive: Archive, initial: Any) -> Outcome:
+    header, arrays = archive
+    if USERS_OWN in header["start"] and initial is None:
         raise ValueError(
-            f"{path} begins from a distribution of your own: call dw.load(path, initial=...)"
+            "the solution begins from a distribution of your own: call dw.load(path, initial=...)"
         )
-    try:
-        checks.choice("status", header["status"], get_args(Status))
-        error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
-        run = float(header["tol"]), int(header["steps"]), float(header["seconds"])
-        flow = _read_flow(header, arrays, initial)
-        return Outcome(flow, header["status"], error, *run, tuple(map(str, header["names"])))
-    except (KeyError, IndexError, TypeError) as fault:
-        raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault
+    checks.choice("status", header["status"], get_args(Status))
+    error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
+    run = float(header["tol"]), int(header["steps"]), float(header["seconds"])
+    flow = _read_flow(header, arrays, initial)
+    return Outcome(flow, header["status"], error, *run, tuple(map(str, header["names"])))
 
 
 def _read_flow(header: dict[str, Any], arrays: Arrays, initial: Any) -> Flow:

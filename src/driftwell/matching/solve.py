@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from driftwell.core import checks
 from driftwell.core.arrays import Seed, generator, precise
+from driftwell.core.domains import Box
 from driftwell.core.errors import AccuracyWarning, SolveError, Status
 from driftwell.core.progress import Report, progress_bar
 from driftwell.equations.base import Equation
@@ -77,6 +78,8 @@ def solve(
         raise ValueError(f"method must be None or such as dw.NeuralODE(), found {method!r:.80}")
     if method.objective == "by_parts" and not problem.is_sde:
         raise ValueError(f"objective 'by_parts' needs an SDE, found {type(problem).__name__}")
+    if method.objective == "by_parts" and isinstance(problem.domain, Box):
+        raise ValueError("objective 'by_parts' leaves out the terms at walls, found a dw.Box")
     if problem.domain is not None and not method.takes_domains:
         raise ValueError("CouplingFlow needs all of R^d, found a domain: use dw.NeuralODE()")
     names = tuple(map(str, names or (f"x{i}" for i in range(problem.dim))))

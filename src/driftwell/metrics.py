@@ -12,8 +12,17 @@ from scipy.spatial.distance import cdist, pdist
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, generator
+from driftwell.particles import log_density as targets
+from driftwell.particles.stein import stein_discrepancy
 
-__all__ = ["energy_distance", "mmd", "sliced_wasserstein", "symmetric_f_divergence", "symmetric_kl"]
+__all__ = [
+    "energy_distance",
+    "ksd",
+    "mmd",
+    "sliced_wasserstein",
+    "symmetric_f_divergence",
+    "symmetric_kl",
+]
 
 BLOCK = 512
 LogDensity = Callable[[Floats], Any]
@@ -39,7 +48,7 @@ def symmetric_kl(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any)
 
 def energy_distance(x: Any, y: Any) -> float:
     """2 E|X - Y| - E|X - X'| - E|Y - Y'|. Unbiased, and so slightly negative at times."""
-    return _discrepancy(*_pair(x, y), np.negative)
+    return _discrepancy(*checks.sample_pair(x=x, y=y), np.negative)
 
 
 def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
@@ -47,7 +56,7 @@ def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
 
     The default bandwidth is the median distance between samples.
     """
-    x, y = _pair(x, y)
+    x, y = checks.sample_pair(x=x, y=y)
     if bandwidth is None:
         distances = pdist(np.r_[x[:: len(x) // BLOCK + 1], y[:: len(y) // BLOCK + 1]])
         bandwidth = float(np.median(distances[distances > 0])) if distances.any() else 1.0
@@ -57,7 +66,7 @@ def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
 
 def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) -> float:
     """The root mean square, over random directions, of the 2-Wasserstein distance along each."""
-    x, y = _pair(x, y)
+    x, y = checks.sample_pair(x=x, y=y)
     axes = generator(seed).standard_normal((checks.count("directions", directions), x.shape[1]))
     # Both quantile functions are constant between these levels, whatever the two sizes are.
     levels = np.unique(np.r_[np.arange(len(x) + 1) / len(x), np.arange(len(y) + 1) / len(y)])
@@ -69,18 +78,20 @@ def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) ->
     return float(np.sqrt(np.mean(costs)))
 
 
-def _pair(x: Any, y: Any) -> tuple[Floats, Floats]:
-    x, y = checks.rows("x", x), checks.rows("y", y)
-    if x.shape[1] != y.shape[1] or min(len(x), len(y)) < 2:
-        raise ValueError(
-            "the samples must share a dimension and have two rows or more, "
-            f"found {x.shape} and {y.shape}"
-        )
-    return x, y
+def ksd(x: Any, log_density: Callable[..., Any]) -> float:
+    """The kernel Stein discrepancy from a log density of one point, written in `jax.numpy`.
+
+    The kernel is (1 + |x - y|^2 / d)^(-1/2), with each column in units of its standard deviation.
+    """
+    x = checks.rows("x", x)
+    return stein_discrepancy(x, targets.LogDensity(log_density, x.shape[1], len(x)).scores(x))
 
 
 def _log_ratios(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> list[Floats]:
-    return [np.ravel(log_p(x)).astype(float) - np.ravel(log_q(x)) for x in _pair(from_p, from_q)]
+    return [
+        np.ravel(log_p(x)).astype(float) - np.ravel(log_q(x))
+        for x in checks.sample_pair(from_p=from_p, from_q=from_q)
+    ]
 
 
 def _discrepancy(x: Floats, y: Floats, kernel: Callable[[Floats], Floats]) -> float:

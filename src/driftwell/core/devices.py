@@ -1,0 +1,114 @@
+"""Where row-wise work runs: in NumPy, on an accelerator, or split over a mesh of devices."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, take, to_host
+
+# Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
+HOST_PAIRS, DEVICE_PAIRS = 2**17, 2**25
+# Less work than this is over before an accelerator has compiled it.
+DEVICE_WORTHY_PAIRS = 2**24
+
+_MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
+
+
+@contextmanager
+def on_devices(devices: Any) -> Iterator[None]:
+    """`devices` is None, "all", a list of devices or a `jax.sharding.Mesh`."""
+    if devices is None:
+        yield
+        return
+    if isinstance(devices, Mesh):
+        devices = devices.devices.ravel().tolist()
+    elif isinstance(devices, str) and devices == "all":
+        devices = jax.devices()
+    if not (isinstance(devices, list | tuple) and devices) or not all(
+        isinstance(device, jax.Device) for device in devices
+    ):
+        raise ValueError(f"devices must be 'all', JAX devices or a Mesh, found {devices!r:.80}")
+    token = _MESH.set(Mesh(np.array(devices), ("rows",)))
+    try:
+        yield
+    finally:
+        _MESH.reset(token)
+
+
+def current_mesh() -> Mesh | None:
+    return _MESH.get()
+
+
+def placed(tree: Tree, axis: int | None = None) -> Tree:
+    """On the mesh, split along `axis` or else whole on each device. Every host holds all of it."""
+    mesh = current_mesh()
+    if mesh is None:
+        return jax.device_put(tree)
+    layout = NamedSharding(mesh, PartitionSpec(*([] if axis is None else [None] * axis + ["rows"])))
+
+    def place(leaf: Array) -> Array:
+        leaf = np.asarray(leaf)
+        return jax.make_array_from_callback(leaf.shape, layout, lambda index: leaf[index])
+
+    return jax.tree.map(place, tree)
+
+
+def whole(tree: Tree, mesh: Mesh | None) -> Tree:
+    """Inside compiled code: gathers a result onto every device, so that every host can read it."""
+    if mesh is None:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def in_blocks(function: Callable[[Any], Tree], rows: Any, size: int) -> Tree:
+    """Applies a row-wise function to blocks of one size, so that it is compiled once."""
+    n = len(jax.tree.leaves(rows)[0])
+    blocks = [take(rows, slice(first, first + size)) for first in range(0, n, size)]
+    if n % size:
+        blocks[-1] = take(blocks[-1], np.arange(size) % (n % size))
+    results = [function(block) for block in blocks]
+    return take(concatenate(to_host(results)), slice(n))
+
+
+class OnDevices:
+    """A row-wise JAX function of (rows, *shared), compiled, with its rows split over any mesh."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        def gathered(mesh: Mesh | None, *arguments: Any) -> Any:
+            return whole(function(*arguments), mesh)
+
+        self._compiled = compiled(gathered, static=("mesh",))
+
+    @precise()
+    def __call__(self, rows: Any, *shared: Any, size: int) -> Any:
+        mesh, shared = current_mesh(), placed(shared)
+        if mesh is None:
+            return in_blocks(lambda block: self._compiled(None, block, *shared), rows, size)
+        size += -size % mesh.size
+        return in_blocks(lambda block: self._compiled(mesh, placed(block, 0), *shared), rows, size)
+
+
+_on_devices = cache(OnDevices)
+
+
+def pairwise(function: Callable[..., Tree], rows: Any, *shared: Any, partners: int) -> Tree:
+    """`function(rows, *shared)`, where each row meets so many partners, in bounded memory.
+
+    The function must run on NumPy and JAX arrays alike.
+    """
+    leaves = jax.tree.leaves((rows, shared))
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return function(rows, *shared)
+    n = len(leaves[0])
+    accelerated = n * partners >= DEVICE_WORTHY_PAIRS and jax.default_backend() != "cpu"
+    if accelerated or current_mesh() is not None:
+        return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
+    size = max(HOST_PAIRS // partners, 64)
+    blocks = (take(rows, slice(first, first + size)) for first in range(0, n, size))
+    return concatenate([function(block, *shared) for block in blocks])

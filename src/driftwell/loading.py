@@ -1,0 +1,26 @@
+"""Opens any file that driftwell stored."""
+
+from typing import Any
+
+from driftwell.core.storage import PathLike, opened_archive
+from driftwell.equations.base import Equation
+from driftwell.matching import solution_file
+from driftwell.matching.solution import restored
+from driftwell.particles import transport_file
+from driftwell.particles.transport import Transport
+
+NEWEST = {module.KIND: module.VERSION for module in (solution_file, transport_file)}
+
+
+def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -> Any:
+    """Reads what `Solution.save` or `Transport.save` wrote. No code in the file is run.
+
+    Args:
+        problem: a solution's equation, which `verify`, `entropy_production` and `refine` need.
+        initial: its start, if that was not one of driftwell's own. `problem` also supplies it.
+    """
+    with opened_archive(path, NEWEST) as archive:
+        if archive.header["kind"] == solution_file.KIND:
+            return restored(archive, problem, initial)
+        run, moves = transport_file.read(archive)
+        return Transport(**vars(run), moves=moves)

@@ -1,0 +1,78 @@
+"""Moves that carry mass over any distance, which a kernel's field cannot: it sees only nearby."""
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.particles.kernels import spreads
+from driftwell.particles.moves import AffineMove, SlicedMove
+from driftwell.particles.two_sample import anderson_darling
+
+# Chance exceeds this Anderson-Darling statistic along one direction in ten thousand.
+SIGNIFICANT = 8.0
+CANDIDATES_OF_A_KIND, MOST_DIRECTIONS, MOST_KNOTS = 48, 8, 512
+
+
+def affine_move(q: Floats, p: Floats) -> AffineMove:
+    """Matches the means and spreads, and then the correlations as far as they truly differ."""
+    own, target = spreads(q), spreads(p)
+    stretch = np.where(np.ptp(p, axis=0) > 0, np.where(np.ptp(q, axis=0) > 0, target, own), 0) / own
+    dim, varied = len(own), (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
+    matrix = np.eye(dim)
+    if varied.sum() > 1 and min(len(q), len(p)) > 2 * dim:
+        first, second = (_correlations(x)[np.ix_(varied, varied)] for x in (q, p))
+        root = _power(first, 0.5)
+        inverse = np.linalg.inv(root)
+        gains, axes = np.linalg.eigh(inverse @ _power(root @ second @ root, 0.5) @ inverse)
+        # Sampling noise alone spreads the log gains up to the edge of Marchenko and Pastur's law.
+        chance = 1.2 * np.sqrt(dim / len(q) + dim / len(p))
+        gains = np.where(np.abs(np.log(np.abs(gains))) > chance, gains, 1.0)
+        matrix[np.ix_(varied, varied)] = (axes * gains) @ axes.T
+    shift = p[0] + (p - p[0]).mean(0)
+    return AffineMove(q[0] + (q - q[0]).mean(0), matrix / own[:, None] * own * stretch, shift)
+
+
+def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | None:
+    """Matches the quantiles along the directions in which the two sets differ most, if any do."""
+    candidates = _candidates(q, p, rng)
+    statistics = anderson_darling(candidates @ q.T, candidates @ p.T)
+    chosen: list[Floats] = []
+    for index in np.argsort(-statistics)[: (statistics > SIGNIFICANT).sum()]:
+        rest = candidates[index] - sum(u * (u @ candidates[index]) for u in chosen)
+        if rest @ rest > 0.9 and len(chosen) < MOST_DIRECTIONS:
+            chosen.append(rest / np.linalg.norm(rest))
+    if not chosen:
+        return None
+    fewer = min(len(q), len(p))
+    # Levels crowd towards the ends, where quantiles change fastest.
+    levels = np.sin(np.linspace(0, np.pi / 2, min(fewer // 10 + 4, MOST_KNOTS))) ** 2
+    levels = levels.clip(1 / fewer, 1 - 1 / fewer)
+    directions = np.array(chosen)
+    return SlicedMove(
+        directions, *(np.quantile(directions @ x.T, levels, axis=1).T for x in (q, p))
+    )
+
+
+def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> Floats:
+    """Unit rows: axes, principal axes, axes of the fourth moments' difference, and random ones."""
+    dim, live = q.shape[1], (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
+    groups = [np.eye(dim)[live]]
+    if live.sum() > 1:
+        q, p = q[:, live] - p[:, live].mean(0), p[:, live] - p[:, live].mean(0)
+        fourth = [(x.T * (x * x).sum(1)) @ x / len(x) for x in (q, p)]
+        for matrix in (p.T @ p, fourth[0] - fourth[1]):
+            sizes, axes = np.linalg.eigh(matrix)
+            groups.append(axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]] @ groups[0])
+        groups.append(rng.standard_normal((CANDIDATES_OF_A_KIND, live.sum())) @ groups[0])
+    rows = np.concatenate([rng.permutation(groups[0])[: 4 * CANDIDATES_OF_A_KIND], *groups[1:]])
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _correlations(x: Floats) -> Floats:
+    z = x - x.mean(0)
+    z /= spreads(x)
+    return z.T @ z / len(x) + 1e-9 * np.eye(x.shape[1])
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    values, axes = np.linalg.eigh(matrix)
+    return (axes * np.maximum(values, 1e-18) ** exponent) @ axes.T

@@ -1,0 +1,134 @@
+"""f-divergences D_f[p, q] = E_q[f(p / q)], and the mirror through which their fields are fitted.
+
+Particles of q descend D_f along the gradient of u = h(r), where r = p / q and h = r f' - f, with
+the constant chosen so that h(1) = 0. That u maximises E_p[u] - E_q[c(u)], where c' is the inverse
+of h (Liu et al., 2024).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, compiled, namespace, precise
+from driftwell.core.tracing import Traced
+
+# c and its first two derivatives at u.
+Conjugate = tuple[Array, Array, Array]
+# Ratios beyond exp(+-REACH) mean that the samples do not overlap. There c goes on as a parabola.
+REACH = 6.0
+
+
+class FDivergence:
+    """The divergence of a convex function f of one ratio r > 0, written in `jax.numpy`."""
+
+    is_quadratic = False
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        traced = Traced("f", f, r=()).expect(())
+        slope = jax.grad(traced.__call__)
+        r = np.exp(np.linspace(-REACH, REACH, 4801))
+        with precise():
+            table = compiled(jax.vmap(lambda r: (traced(r), slope(r), jax.grad(slope)(r))))(r)
+        values, slopes, bends = np.array(table)
+        if not (np.isfinite(table).all() and (bends > 0).all()):
+            raise ValueError("f must be finite, smooth and strictly convex for r > 0")
+        one = len(r) // 2
+        # A term a + b r in f changes no field, and only adds a constant to the divergence.
+        values, slopes = values - values[one] - slopes[one] * (r - 1), slopes - slopes[one]
+        u = r * slopes - values
+        c = np.r_[0, np.cumsum(np.diff(u) * (r[1:] + r[:-1]) / 2)]
+        columns = c - c[one], r, 1 / (r * bends)
+        self._define(
+            lambda ratio: np.interp(ratio, r, values),
+            lambda ratio: namespace(ratio).interp(ratio, r, u),
+            lambda at: tuple(namespace(at).interp(at, u, column) for column in columns),
+        )
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    def _define(
+        self,
+        f: Callable[[Array], Array],
+        h: Callable[[Array], Array],
+        conjugate: Callable[[Array], Any],
+        ratios: tuple[float, float] = (np.exp(-REACH), np.exp(REACH)),
+    ) -> None:
+        self.f, self.h, self._conjugate, self.ratios = f, h, conjugate, ratios
+        self._ends = tuple(float(h(np.float64(ratio))) for ratio in ratios)
+
+    def conjugate(self, u: Array) -> Conjugate:
+        """c(u), the ratio c'(u), and c''(u)."""
+        if self.is_quadratic:
+            return self._conjugate(u)
+        inside = u.clip(*self._ends)
+        value, ratio, bend = self._conjugate(inside)
+        past = u - inside
+        rise = bend * past
+        return value + past * (ratio + rise / 2), ratio + rise, bend
+
+
+jax.tree_util.register_static(FDivergence)
+
+
+class _Named(FDivergence):
+    def __init__(self, *parts: Any, is_quadratic: bool = False) -> None:
+        self._define(*parts)
+        self.is_quadratic = is_quadratic
+
+
+def _exponential(u: Array) -> Conjugate:
+    r = namespace(u).exp(u)
+    return r - 1, r, r
+
+
+def _pearson(u: Array) -> Conjugate:
+    r = (1 + 2 * u) ** 0.5
+    return (r * r * r - 1) / 3, r, 1 / r
+
+
+def _neyman(u: Array) -> Conjugate:
+    r = 1 / (1 - u)
+    return namespace(u).log(r), r, r * r
+
+
+def _jensen_shannon(u: Array) -> Conjugate:
+    e = namespace(u).exp(2 * u)
+    return e - 1 - u, 2 * e - 1, 4 * e
+
+
+# Each is f (with f(1) = f'(1) = 0), h and c. Where c'' has a pole, the parabola begins sooner.
+NAMED = {
+    "reverse_kl": _Named(
+        lambda r: r - 1 - np.log(r), lambda r: namespace(r).log(r), _exponential, (1e-12, 1e4)
+    ),
+    "forward_kl": _Named(
+        lambda r: r * np.log(r) - r + 1,
+        lambda r: r - 1,
+        lambda u: (u + u * u / 2, 1 + u, namespace(u).ones_like(u)),
+        is_quadratic=True,
+    ),
+    "pearson": _Named(lambda r: (r - 1) ** 2 / 2, lambda r: (r * r - 1) / 2, _pearson, (0.1, 400)),
+    "neyman": _Named(lambda r: (r - 1) ** 2 / (2 * r), lambda r: 1 - 1 / r, _neyman, (2.5e-3, 10)),
+    "hellinger": _Named(
+        lambda r: (r**0.5 - 1) ** 2,
+        lambda r: r**0.5 - 1,
+        lambda u: (u * (1 + u + u * u / 3), (1 + u) ** 2, 2 * (1 + u)),
+    ),
+    "jensen_shannon": _Named(
+        lambda r: (r * np.log(r) - (r + 1) * np.log((r + 1) / 2)) / 2,
+        lambda r: namespace(r).log((r + 1) / 2) / 2,
+        _jensen_shannon,
+    ),
+}
+REVERSE_KL = NAMED["reverse_kl"]
+
+
+def as_divergence(given: Any, name: str = "divergence") -> FDivergence:
+    if isinstance(given, FDivergence):
+        return given
+    checks.choice(name, given, tuple(NAMED))
+    return NAMED[given]

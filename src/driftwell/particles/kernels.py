@@ -1,0 +1,57 @@
+"""The Gaussian kernel, on points that are already divided by the bandwidth."""
+
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, namespace
+
+# Slower arithmetic on denormal numbers begins below this exponent, in float32.
+FAINTEST = -80.0
+
+
+def lifted(y: Array) -> Array:
+    """Columns (d + 1, n) whose product with (x, 1) is log k(x, y) + |x|^2 / 2."""
+    return namespace(y).concatenate([y.T, -(y * y).sum(1)[None] / 2])
+
+
+def with_ones(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.concatenate([x, xp.ones_like(x[:, :1])], axis=1)
+
+
+def exponentiated(values: Array) -> Array:
+    """In place on the host, where the time goes into passes over memory."""
+    if isinstance(values, np.ndarray):
+        return np.exp(np.maximum(values, FAINTEST, out=values), out=values)
+    return namespace(values).exp(values)
+
+
+def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
+    """k(x, y) over each row's largest entry, and the log of that entry. It cannot underflow."""
+    logits = with_ones(x) @ columns
+    top = logits.max(1)
+    logits -= top[:, None]
+    return exponentiated(logits), top - (x * x).sum(1) / 2
+
+
+def kernel_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
+    """The sums over y of k(x, y) values(y), as a mantissa (m, k) and a log factor (m,)."""
+    weights, log_factor = relative_kernel(x, columns)
+    return weights @ values, log_factor
+
+
+def squared_distances(x: Array, y: Array) -> Array:
+    return namespace(x).maximum((x * x).sum(1)[:, None] - 2 * with_ones(x) @ lifted(y), 0)
+
+
+def median_distance(x: Floats) -> float:
+    """Between distinct points, among a hundred or so. It is 1 if all are equal."""
+    few = x[:: len(x) // 128 + 1]
+    squares = squared_distances(few - few[0], few - few[0])
+    distinct = squares[squares > 1e-12 * squares.max()]
+    return float(np.sqrt(np.median(distinct))) if len(distinct) else 1.0
+
+
+def spreads(*sets: Floats) -> Floats:
+    """Each column's standard deviation, pooled over the sets; 1 for a constant column."""
+    pooled = np.sqrt(np.mean([(x - x[0]).var(0) for x in sets], axis=0))
+    return np.where(pooled > 0, pooled, 1.0)

@@ -1,0 +1,57 @@
+"""The maps that a transport is made of. Each acts on every row by itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.core.devices import pairwise
+from driftwell.particles.kernels import kernel_sums, lifted, with_ones
+
+
+class AffineMove(NamedTuple):
+    """x -> (x - origin) @ matrix + shift."""
+
+    origin: Floats
+    matrix: Floats
+    shift: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        moved = (x - self.origin) @ self.matrix
+        moved += self.shift
+        return moved
+
+
+class SlicedMove(NamedTuple):
+    """Along each of k orthonormal `directions`, a rising map that takes `knots` to `images`.
+
+    Past the last knots it goes on as a shift.
+    """
+
+    directions: Floats  # (k, d)
+    knots: Floats  # (k, levels)
+    images: Floats  # (k, levels)
+
+    def __call__(self, x: Floats) -> Floats:
+        along = zip(self.directions @ x.T, self.knots, self.images, strict=True)
+        shifts = [np.interp(places, knots, images - knots) for places, knots, images in along]
+        return x + np.transpose(shifts) @ self.directions
+
+
+class KernelMove(NamedTuple):
+    """A kernel average of the `shifts` that were estimated at `anchors`.
+
+    x @ basis gives the anchors' coordinates, in which the kernel has unit width.
+    """
+
+    basis: Floats  # (d, k)
+    anchors: Floats  # (m, k)
+    shifts: Floats  # (m, d)
+
+    def __call__(self, x: Floats) -> Floats:
+        known = lifted(self.anchors), with_ones(self.shifts)
+        sums = pairwise(kernel_sums, x @ self.basis, *known, partners=len(self.anchors))[0]
+        return x + sums[:, :-1] / sums[:, -1:]
+
+
+Move = AffineMove | SlicedMove | KernelMove

@@ -1,0 +1,143 @@
+"""Euler steps along an estimated velocity field, as the papers take them."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Floats, precise
+from driftwell.core.errors import SolveError, Status
+from driftwell.particles.divergences import FDivergence, as_divergence
+from driftwell.particles.fields import paired
+from driftwell.particles.kernels import spreads
+from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
+from driftwell.particles.log_density import LogDensity
+from driftwell.particles.loop import Run, State, follow, warn_if_short
+from driftwell.particles.selection import choose
+from driftwell.particles.stein import SVGD, rough_discrepancy
+from driftwell.particles.two_sample import gap_between
+
+# An automatic step moves no particle further than this many standard deviations.
+LONGEST_MOVE = 0.5
+# Steps between two choices of the bandwidth, and between two looks at the progress.
+PERIOD = 20
+# Particles have reached a log density when Stein's identities for the mean and the variances
+# hold this well, which puts both within about half as much of a standard deviation.
+STEIN_TOLERANCE = 0.1
+
+
+class _Memory(NamedTuple):
+    count: int = 0
+    scores: Any = None
+    kernel: Any = None
+    steps: Any = None
+    milestone: float = np.inf
+
+
+class ParticleFlow:
+    """Moves particles along `velocity_field`, which is estimated anew at each step.
+
+    Args:
+        target, divergence, method: as `velocity_field` takes them.
+        step_size: None adapts it, free of units. A number gives x + step_size v. An Optax
+            optimiser is handed -v as its gradient.
+    """
+
+    def __init__(
+        self,
+        target: Any,
+        divergence: str | FDivergence = "reverse_kl",
+        method: SVGD | LocalLinear | None = None,
+        step_size: Any = None,
+    ) -> None:
+        self._divergence = as_divergence(divergence)
+        self._method = paired(target, self._divergence, method)
+        self._target: Any = target if callable(target) else checks.rows("target", target)
+        self._optimiser = step_size if hasattr(step_size, "update") else None
+        plain = step_size is not None and self._optimiser is None
+        self._step_size = checks.positive("step_size", step_size) if plain else None
+
+    def init(self, particles: Any) -> State:
+        """The state of particles of shape (n, d) before any step."""
+        x = checks.rows("particles", particles)
+        if isinstance(self._method, LocalLinear):
+            checks.sample_pair(particles=x, target=self._target)
+            checks.count("the dimension for LocalLinear", x.shape[1], most=checks.MAX_DIMENSION)
+        elif not isinstance(self._target, LogDensity):
+            self._target = LogDensity(self._target, x.shape[1], len(x))
+        with precise():
+            return self._assess(x, _Memory(steps=self._optimiser and self._optimiser.init(x)))
+
+    def step(self, state: State) -> State:
+        """The next state. The one that is passed stays as it is."""
+        x, method, memory = state.particles, self._method, state.memory
+        if isinstance(method, SVGD):
+            velocity = method.velocities(x, x, memory.scores, method.widths(x))
+        else:
+            if memory.count % PERIOD == 0:
+                memory = memory._replace(kernel=choose(method, x, self._target, self._divergence))
+            widths, ridge = memory.kernel
+            velocity = fit_at(x, x, self._target, widths, Solver(self._divergence, ridge)).slope
+        move, steps = self._move(x, velocity, memory.steps)
+        try:
+            return self._assess(x + move, memory._replace(count=memory.count + 1, steps=steps))
+        except ValueError as error:
+            raise SolveError(f"the particles diverged, or left the support: {error}") from None
+
+    def states(self, particles: Any) -> Iterator[State]:
+        """The first state and all that follow, without end."""
+        state = self.init(particles)
+        while True:
+            yield state
+            state = self.step(state)
+
+    def run(
+        self,
+        particles: Any,
+        max_steps: int = 2_000,
+        trajectory: bool = False,
+        progress: bool = True,
+    ) -> Run:
+        """Steps until the particles have reached the target, or no longer get closer."""
+        states = islice(self.states(particles), checks.count("max_steps", max_steps) + 1)
+        run = follow(states, progress, trajectory)[0]
+        warn_if_short(run, "Allow more steps, or change the bandwidth.")
+        return run
+
+    def _move(self, x: Floats, velocity: Floats, memory: Any) -> tuple[Floats, Any]:
+        if self._step_size is not None:
+            return self._step_size * velocity, None
+        if self._optimiser is not None:
+            with precise():
+                move, memory = self._optimiser.update(-velocity, memory, x)
+            return np.asarray(move), memory
+        # The step is half the inverse of the field's latest slope (Malitsky and Mishchenko, 2020).
+        units = spreads(x)
+        longest = LONGEST_MOVE / (np.abs(velocity * units).max() + 1e-300)
+        size = longest / 10
+        if memory is not None:
+            size, before, last_move = memory
+            change = np.linalg.norm((velocity - before) * units) + 1e-300
+            size = min(1.5 * size, longest, np.linalg.norm(last_move / units) / change / 2)
+        move = size * units**2 * velocity
+        return move, (size, velocity, move)
+
+    def _assess(self, x: Floats, memory: _Memory) -> State:
+        if isinstance(self._method, SVGD):
+            scores = self._target.scores(x)
+            memory, divergence = memory._replace(scores=scores), rough_discrepancy(x, scores)
+            identities = np.r_[scores.mean(0) * x.std(0), 1 + (scores * (x - x.mean(0))).mean(0)]
+            reached, ready = np.abs(identities).max() < STEIN_TOLERANCE, False
+        else:
+            units = spreads(self._target)
+            divergence, reached = gap_between(x / units, self._target / units, self._divergence)
+            ready = divergence == 0
+        status: Status | None = "converged" if ready else None
+        if memory.count % PERIOD == 0:
+            change = abs(divergence - memory.milestone)
+            if change <= (0.05 if reached else 1e-4) * divergence:
+                status = "converged" if reached else "stalled"
+            memory = memory._replace(milestone=divergence)
+        return State(x, divergence, status, memory)

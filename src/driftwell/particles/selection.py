@@ -1,0 +1,51 @@
+"""Chooses the local-linear bandwidth and ridge by the mirror objective on held-out points."""
+
+from itertools import product
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.particles.divergences import FDivergence
+from driftwell.particles.kernels import median_distance, spreads
+from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
+
+# Shares of the median distance, and ridges, each from the smoothest fit to the roughest.
+SHARES, RIDGES = (4, 1.5, 0.75, 0.4, 0.2, 0.1, 0.05), (10.0, 1.0)
+MOST_FITTED, MOST_HELD_OUT = 2_000, 250
+
+
+def choose(
+    method: LocalLinear, q: Floats, p: Floats, divergence: FDivergence
+) -> tuple[Floats, float]:
+    """A bandwidth for each column, and the ridge: the smoothest that is as good as the best."""
+    units = spreads(q, p)
+    widths = [np.full(len(units), method.bandwidth, float)]
+    if method.bandwidth is None:
+        reach = units * (median_distance(q / units) + median_distance(p / units)) / 2
+        widths = [share * reach for share in SHARES]
+    ridges = RIDGES if method.ridge is None else (method.ridge,)
+    if len(widths) * len(ridges) == 1 or min(len(q), len(p)) < 8:
+        return widths[0], ridges[0]
+    size = min(MOST_HELD_OUT, len(q) // 3, len(p) // 3)
+    rng = np.random.default_rng(0)
+    (held_q, own), (held_p, target) = (_split(x, size, rng) for x in (q, p))
+    options, gains = list(product(widths, ridges)), []
+    for width, ridge in options:
+        solver = Solver(divergence, ridge, steps=4)
+        u = fit_at(np.r_[held_p, held_q], own, target, width, solver).value
+        gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:])[0], nan=-1e30))
+        # Past the peak, narrower kernels only get worse.
+        if len(gains) - np.mean(gains, axis=1).argmax() > 2 * len(ridges):
+            break
+    losses = gains[np.mean(gains, axis=1).argmax()] - np.array(gains)
+    chosen = np.flatnonzero(losses.mean(1) <= losses.std(1) / np.sqrt(size))[0]
+    width, ridge = options[chosen]
+    # The best bandwidth for a slope falls with the sample size at this rate.
+    growth = min(len(q) / len(own), len(p) / len(target)) if method.bandwidth is None else 1
+    return width * growth ** (-1 / (len(units) + 6)), ridge
+
+
+def _split(x: Floats, size: int, rng: np.random.Generator) -> list[Floats]:
+    # Sorted first, so that the order of the rows does not matter.
+    order = rng.permutation(np.lexsort(x.T))[: size + MOST_FITTED]
+    return np.split(x[order], [size])

@@ -1,0 +1,84 @@
+"""Fields of the reverse KL divergence that need the target's score, and Stein's discrepancy."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+from driftwell.core.devices import pairwise
+from driftwell.particles.kernels import (
+    kernel_sums,
+    lifted,
+    median_distance,
+    spreads,
+    squared_distances,
+    with_ones,
+)
+
+# Within this many bandwidths of the centre, float32 gives the kernel to five digits.
+SINGLE_PRECISION_REACH = 12.0
+WATCHED_POINTS = 256
+
+
+@dataclass(frozen=True)
+class SVGD:
+    """v(x) = E_q[k(y, x) score(y) + grad_y k(y, x)] (Liu and Wang, 2016).
+
+    Args:
+        bandwidth: s in exp(-|x - y|^2 / 2 s^2), in the data's own coordinates. None takes the
+            median heuristic, with each column in units of its standard deviation.
+    """
+
+    bandwidth: float | None = None
+    normalised: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is not None:
+            checks.positive("bandwidth", self.bandwidth)
+
+    def widths(self, particles: Floats) -> Floats:
+        if self.bandwidth is not None:
+            return np.full(particles.shape[1], self.bandwidth, float)
+        units = spreads(particles)
+        return units * median_distance(particles / units) / np.sqrt(2 * np.log(len(particles) + 1))
+
+    def velocities(self, x: Floats, particles: Floats, scores: Floats, widths: Floats) -> Floats:
+        centre = particles.mean(0)
+        x, y = (x - centre) / widths, (particles - centre) / widths
+        near = max((points * points).sum(1).max() for points in (x, y)) < SINGLE_PRECISION_REACH**2
+        arrays = x, lifted(y), with_ones(scores * widths - y)
+        sums, log_factor = pairwise(
+            kernel_sums, *(a.astype(np.float32) if near else a for a in arrays), partners=len(y)
+        )
+        factor = 1 / sums[:, -1:] if self.normalised else np.exp(log_factor)[:, None] / len(y)
+        return (sums[:, :-1] + sums[:, -1:] * x) * factor / widths
+
+
+class NadarayaWatson(SVGD):
+    """SVGD's field over E_q[k(y, x)], which estimates grad log(p / q) itself."""
+
+    normalised = True
+
+
+def stein_discrepancy(x: Floats, scores: Floats) -> float:
+    """Under the kernel (1 + |x - y|^2 / d)^(-1/2), with each column in units of its spread."""
+    units = spreads(x) * np.sqrt(x.shape[1])
+    points = (x - x.mean(0)) / units, scores * units
+    total = pairwise(_stein_sums, points, points, partners=len(x)).sum()
+    return float(np.sqrt(max(total, 0) / x.shape[1]) / len(x))
+
+
+def rough_discrepancy(x: Floats, scores: Floats) -> float:
+    """On few enough of the points to be watched at every step."""
+    few = slice(None, None, -(-len(x) // WATCHED_POINTS))
+    return stein_discrepancy(x[few], scores[few])
+
+
+def _stein_sums(rows: tuple[Array, Array], columns: tuple[Array, Array]) -> Array:
+    (x, s), (y, t) = rows, columns
+    inverse = 1 / (1 + squared_distances(x, y))
+    cross = (x * s).sum(1)[:, None] + (y * t).sum(1) - s @ y.T - x @ t.T
+    terms = s @ t.T + inverse * (cross + x.shape[1] - 3 + 3 * inverse)
+    return (terms * inverse**0.5).sum(1)

@@ -1,0 +1,42 @@
+"""Between a pytree of arrays and one flat vector."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+
+
+class Layout:
+    """The shapes of one point's leaves."""
+
+    def __init__(self, structure: Any, shapes: list[tuple[int, ...]]) -> None:
+        self._structure, self._shapes = structure, shapes
+        self._edges = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
+        self.dim = int(self._edges[-1])
+
+    def unflatten(self, x: Array) -> Any:
+        """Any leading axes of x lead in every leaf."""
+        pieces = zip(self._edges, self._edges[1:], self._shapes, strict=False)
+        leaves = [x[..., low:high].reshape(x.shape[:-1] + shape) for low, high, shape in pieces]
+        return jax.tree.unflatten(self._structure, leaves)
+
+
+def flattened(name: str, tree: Any, many: bool) -> tuple[Floats, Layout]:
+    """Rows (n, d) from one point, or from `many` along every leaf's first axis."""
+    found, structure = jax.tree.flatten(tree, is_leaf=_is_list_of_numbers)
+    leaves = [checks.real_array(name, leaf) for leaf in found]
+    leaves = leaves if many else [leaf[None] for leaf in leaves]
+    counts = {leaf.shape[:1] for leaf in leaves}
+    if len(counts) != 1 or counts & {(), (0,)}:
+        raise ValueError(f"{name} must hold arrays, and all with the same number of particles")
+    rows = np.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
+    return rows, Layout(structure, [leaf.shape[1:] for leaf in leaves])
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    return isinstance(node, list) and all(
+        isinstance(item, int | float) or _is_list_of_numbers(item) for item in node
+    )

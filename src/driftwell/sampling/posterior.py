@@ -1,0 +1,67 @@
+"""What `sample` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.particles.loop import Run
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior(Run):
+    """Particles that stand for a target. `history` holds the kernel Stein discrepancy.
+
+    Attributes:
+        draws: the particles, shaped as the start or the model's sites, with a leading axis n.
+        effective_size: of the draws that they were picked from. None for a kernel flow.
+    """
+
+    draws: Any
+    effective_size: float | None
+
+    @property
+    def ksd(self) -> float:
+        """The kernel Stein discrepancy of the particles, or of 256 of them."""
+        return float(self.history[-1])
+
+    def to_datatree(self) -> "DataTree":
+        """One chain in the group "posterior", as ArviZ reads it."""
+        import xarray
+
+        variables = {
+            name: (("chain", "draw", *(f"{name}_dim_{k}" for k in range(x.ndim - 1))), x[None])
+            for name, x in self._named().items()
+        }
+        facts = {"inference_library": "driftwell", "status": self.status, "ksd": self.ksd}
+        coordinates = {"chain": [0], "draw": np.arange(len(self.particles))}
+        return xarray.DataTree.from_dict(
+            {"posterior": xarray.Dataset(variables, coordinates, facts)}
+        )
+
+    def summary(self, most: int = 30) -> str:
+        """A table of the first quantities' means, standard deviations and 90% intervals."""
+        rows = [
+            (name + (str(list(index)) if index else ""), x[:, *index])
+            for name, x in self._named().items()
+            for index, _ in zip(np.ndindex(x.shape[1:]), range(most), strict=False)
+        ][:most]
+        width = max(len(label) for label, _ in rows)
+        lines = [" " * width + "".join(f"{head:>12}" for head in ("mean", "sd", "5%", "95%"))]
+        for label, x in rows:
+            figures = x.mean(), x.std(), *np.quantile(x.astype(float), [0.05, 0.95])
+            lines.append(f"{label:{width}}" + "".join(f"{figure:12.4g}" for figure in figures))
+        return "\n".join(lines)
+
+    def _named(self) -> dict[str, Floats]:
+        paths = jax.tree.leaves_with_path(self.draws)
+        # xarray keeps the slash for groups.
+        names = (
+            jax.tree_util.keystr(p, simple=True, separator=".").replace("/", ".") for p, _ in paths
+        )
+        return {name or "x": leaf for name, (_, leaf) in zip(names, paths, strict=True)}

@@ -1,0 +1,127 @@
+"""Particles for a log density."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from driftwell.core import checks
+from driftwell.core.arrays import Floats, Seed, concatenate, generator
+from driftwell.core.devices import on_devices
+from driftwell.particles.divergences import REVERSE_KL
+from driftwell.particles.fields import paired
+from driftwell.particles.log_density import LogDensity
+from driftwell.particles.loop import follow, warn_if_short
+from driftwell.particles.particle_flow import ParticleFlow
+from driftwell.particles.stein import SVGD
+from driftwell.sampling.flattening import flattened
+from driftwell.sampling.modes import ModeFinder
+from driftwell.sampling.posterior import Posterior
+from driftwell.sampling.sampler import chain_count, sampler_states
+
+MOST_DIMENSIONS, MOST_VALUES, MOST_KERNEL_STEPS = 1_000, 10**7, 2_000
+# The particles match the averages of this many quantities, the first of each array before the rest.
+MOST_MATCHED = 128
+ADVICE = "A funnel or a sharp ridge is the usual cause: reparametrise the model, or try NUTS."
+
+
+def sample(
+    log_density: Callable[..., Any],
+    init: Any = None,
+    n: int | None = None,
+    method: SVGD | None = None,
+    seed: Seed = 0,
+    progress: bool = True,
+    *,
+    particles: Any = None,
+    trajectory: bool = False,
+    devices: Any = None,
+) -> Posterior:
+    """n particles that stand for the law with this log density, which need not be normalised.
+
+    Args:
+        log_density: a function of one point, written in `jax.numpy`.
+        init: one point, as any pytree of arrays.
+        n: None is 256, or the number of `particles`.
+        method: None flows to each mode and then corrects the particles with exact moves.
+            `SVGD` and `NadarayaWatson` follow their kernel's field alone.
+        particles: starting particles in place of `init`, along every leaf's first axis.
+        trajectory: whether to keep the particles after every step.
+        devices: "all", JAX devices or a mesh, over which the particles are split.
+
+    Warns:
+        AccuracyWarning: if the particles have not reached the target.
+    """
+    if (init is None) == (particles is None):
+        raise ValueError("give either init, which is one point, or particles")
+    if not callable(log_density):
+        raise ValueError(f"log_density must be a function, found {log_density!r:.80}")
+    many = init is None
+    start, layout = flattened("particles" if many else "init", particles if many else init, many)
+    n = (len(start) if many else 256) if n is None else n
+    with on_devices(devices):
+        result = posterior_of(
+            lambda x: log_density(layout.unflatten(x)),
+            layout.unflatten,
+            start,
+            n,
+            method,
+            generator(seed),
+            progress,
+            trajectory,
+        )
+    warn_if_short(result, ADVICE)
+    return result
+
+
+def posterior_of(
+    log_density: Callable[..., Any],
+    shaped: Callable[[Floats], Any],
+    start: Floats,
+    n: int,
+    method: SVGD | None,
+    rng: np.random.Generator,
+    progress: bool,
+    trajectory: bool = False,
+) -> Posterior:
+    """`log_density` takes a flat point, and `shaped` turns rows into what the user reads."""
+    dim = checks.count("the number of parameters", start.shape[1], most=MOST_DIMENSIONS)
+    if checks.count("n", n, most=MOST_VALUES // dim) <= dim:
+        raise ValueError(f"{n} particles cannot spread over {dim} dimensions: use more than {dim}")
+    paired(log_density, REVERSE_KL, method)
+    target = LogDensity(log_density, dim, chain_count(n, dim) if method is None else n)
+    if method is None:
+        states = sampler_states(target, start, n, lambda x: _quantities(shaped, x), rng)
+    else:
+        flow = ParticleFlow(target, method=method)
+        states = islice(flow.states(_spread(target, start, n, rng)), MOST_KERNEL_STEPS)
+    # The matrices are small, and idle BLAS threads spin on the cores that JAX needs.
+    with threadpool_limits(1, "blas"):
+        run, last = follow(states, progress, trajectory)
+    size = last.memory if method is None else None
+    return Posterior(**vars(run), draws=shaped(run.particles), effective_size=size)
+
+
+def _spread(target: LogDensity, start: Floats, n: int, rng: np.random.Generator) -> Floats:
+    """n distinct particles: a kernel's field never parts equal ones."""
+    if len(np.unique(start, axis=0)) == len(start) == n:
+        return start
+    finder = ModeFinder(target, chain_count(n, target.dim), rng)
+    for _ in finder.begin(start):
+        pass
+    return finder.bumps[0].place(rng.standard_normal((n, target.dim)))
+
+
+def _quantities(shaped: Callable[[Floats], Any], x: Floats) -> Floats:
+    def columns(block: Floats) -> Floats:
+        leaves = [
+            leaf.reshape(len(block), -1)[:, :MOST_MATCHED]
+            for leaf in jax.tree.leaves(shaped(block))
+        ]
+        ranks = np.concatenate([np.arange(leaf.shape[1]) for leaf in leaves])
+        return np.concatenate(leaves, axis=1)[:, np.argsort(ranks, kind="stable")[:MOST_MATCHED]]
+
+    return concatenate([columns(x[first : first + 1024]) for first in range(0, len(x), 1024)])

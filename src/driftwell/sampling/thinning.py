@@ -1,0 +1,50 @@
+"""Picks a few of many draws, so that their averages and quantiles are those of all."""
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+
+# Quantile functions are matched on ramps between these levels, which crowd towards the tails.
+LEVELS = np.array([0.002, 0.012, 0.03, 0.07, 0.16, 0.35, 0.65, 0.84, 0.93, 0.97, 0.988, 0.998])
+ROUNDS, SWAPS_IN_ROUND, CANDIDATES = 40, 12, 256
+MOST_RAMPED, MOST_PRODUCTS = 40, 16
+
+
+def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Indices of n rows. A random choice is bettered by swaps, each the best of many."""
+    order = rng.permutation(len(values))
+    features = _features(values, rng)
+    excess = features[order[:n]].sum(0)
+    for _ in range(ROUNDS if len(values) > n else 0):
+        inside, outside = (
+            first + rng.choice(count, min(count, CANDIDATES), replace=False)
+            for first, count in ((0, n), (n, len(values) - n))
+        )
+        old, new = features[order[inside]], features[order[outside]]
+        costs = (old**2).sum(1)[:, None] + (new**2).sum(1) - 2 * old @ new.T
+        for _ in range(SWAPS_IN_ROUND):
+            changes = costs + 2 * (new @ excess - (old @ excess)[:, None])
+            i, j = np.unravel_index(changes.argmin(), changes.shape)
+            if changes[i, j] >= 0:
+                break
+            excess += new[j] - old[i]
+            order[[inside[i], outside[j]]] = order[[outside[j], inside[i]]]
+            costs[i], costs[:, j] = np.inf, np.inf
+    return order[:n]
+
+
+def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
+    """Columns of mean zero, each scaled by how much its average matters."""
+    z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
+    slanted = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
+    groups = [2 * z, z**2 - 1, _standard(slanted**2) / 2]
+    knots = np.sort(z[:, :MOST_RAMPED], axis=0)[(LEVELS * len(z)).astype(int)][:, None]
+    ramps = ((z[:, :MOST_RAMPED] - knots[:-1]) / (np.diff(knots, axis=0) + 1e-9)).clip(0, 1)
+    groups += [_standard(ramp) * 0.7 for ramp in ramps]
+    return np.concatenate(groups, axis=1)
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    values = values - values[0]
+    spread = values.std(0)
+    return (values - values.mean(0)) / np.where(spread > 0, spread, 1)

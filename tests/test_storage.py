@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import driftwell as dw
+from driftwell.core import storage
+from driftwell.gallery.references import Grid
+
+STORED = Path(__file__).parent / "stored"
+SOLUTION = STORED / "solution-1.safetensors"
+
+
+def test_format_1_of_a_solution_opens_whole():
+    """It solves b = x - x^3, D = 1, from N(0.3, 0.25) to t = 0.3."""
+    solution = dw.load(SOLUTION)
+    grid = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.3)
+    assert (solution.status, solution.names, solution.t1) == ("converged", ("x0",), 0.3)
+    assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
+
+
+@pytest.mark.parametrize("kept", [0, 7, 300, -1])
+def test_a_truncated_file_is_refused(tmp_path, kept):
+    (tmp_path / "cut").write_bytes(SOLUTION.read_bytes()[:kept])
+    with pytest.raises(ValueError, match="cut short"):
+        dw.load(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [(99, "format version 99.*upgrade driftwell"), (1, "is damaged")]
+)
+def test_a_newer_or_empty_file_is_refused(tmp_path, version, message):
+    storage.write_archive(tmp_path / "file", "solution", version, {}, {"x": np.zeros(1)})
+    with pytest.raises(ValueError, match=message):
+        dw.load(tmp_path / "file")
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(KeyboardInterrupt), storage.replacing(tmp_path / "file") as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

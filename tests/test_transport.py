@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.datasets import make_moons
+
+import driftwell as dw
+
+
+def normals(n, dim, seed):
+    return np.random.default_rng(seed).standard_normal((n, dim))
+
+
+@pytest.mark.parametrize("unit", [1, 1e6, 1e-6])
+def test_new_points_follow_the_map_between_two_normals(tmp_path, unit):
+    flow = dw.transport(unit * normals(2_000, 1, 0), unit * (3 + 2 * normals(2_000, 1, 1)))
+    points = unit * np.array([[-1.0], [0.0], [1.0]])
+    np.testing.assert_allclose(flow(points)[:, 0] / unit, [1, 3, 5], atol=0.12)
+    np.testing.assert_allclose([flow(point) for point in points], flow(points), rtol=1e-12)
+    flow.save(tmp_path / "flow")
+    np.testing.assert_array_equal(dw.load(tmp_path / "flow")(points), flow(points))
+
+
+@pytest.mark.parametrize("method", [None, dw.LocalLinear()])
+def test_sets_that_do_not_overlap(method):
+    source = normals(1_000, 3, 0)
+    flow = dw.transport(source, 20 + normals(1_000, 3, 1), method=method)
+    np.testing.assert_allclose(flow.particles.mean(0), 20, atol=0.15)
+    np.testing.assert_allclose(flow.particles.std(0), 1, atol=0.12)
+
+
+@pytest.mark.parametrize("divergence", ["reverse_kl", "forward_kl", "jensen_shannon"])
+def test_a_map_that_is_far_from_affine(divergence):
+    target, other = (make_moons(2_000, noise=0.06, random_state=seed)[0] for seed in (0, 1))
+    flow = dw.transport(normals(2_000, 2, 0), target, divergence, trajectory=True)
+    assert flow.status == "converged"
+    assert flow.history[-1] < flow.history[0] / 20
+    assert dw.metrics.energy_distance(flow(normals(2_000, 2, 7)), other) < 3e-3
+    np.testing.assert_allclose(flow(flow.trajectory[0]), flow.particles, atol=1e-9)
+
+
+def test_in_one_dimension_it_finds_the_quantile_map():
+    target = np.random.default_rng(1).exponential(size=20_000)
+    x = np.linspace(-1.5, 1.5, 7)
+    found = dw.transport(normals(20_000, 1, 0), target)(x)
+    np.testing.assert_allclose(found, stats.expon.ppf(stats.norm.cdf(x)), atol=0.06)
+
+
+def test_an_all_zero_column_stays_zero():
+    source, target = (np.c_[x, np.zeros(500)] for x in (normals(500, 2, 0), normals(500, 2, 1) ** 2))
+    assert not dw.transport(source, target).particles[:, 2].any()
+
+
+def test_rows_that_cannot_be_split_give_a_warning():
+    with pytest.warns(dw.AccuracyWarning, match="not reached"):
+        flow = dw.transport(np.arange(1_000) % 2, normals(1_000, 1, 0))
+    assert flow.status == "stalled"
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.integers(1, 3), st.sampled_from([2.0**-20, 2.0**20]))
+@pytest.mark.filterwarnings("ignore::driftwell.core.errors.AccuracyWarning")
+def test_units_and_the_order_of_rows_do_not_matter(seed, dim, unit):
+    source, target = normals(300, dim, seed), np.exp(normals(200, dim, seed + 100) / 2)
+    units = unit ** np.resize([1, -1], dim)
+    scaled = dw.transport(source[::-1] * units, target[::-1] * units).particles[::-1] / units
+    np.testing.assert_allclose(scaled, dw.transport(source, target).particles, atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_100_000_rows_of_50_in_under_2_gib():
+    script = """
+import numpy as np, driftwell as dw
+source, target = np.random.default_rng(0).standard_normal((2, 100_000, 50))
+print(np.abs(dw.transport(source, target + 1).particles - source - 1).mean())
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    error, peak = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert error < 0.01
+    assert peak < 2 * 2**20
