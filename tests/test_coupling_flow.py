@@ -37,7 +37,7 @@ def test_the_map_is_invertible_with_the_right_volume(dim):
 
 
 def test_four_bumps_form_and_are_stored(tmp_path):
-    dw.solve(wells(2), dw.CouplingFlow(), tol=2e-2, progress=False).save(tmp_path / "s")
+    dw.solve(wells(2), dw.CouplingFlow(), tol=1e-2, progress=False).save(tmp_path / "s")
     solution = dw.load(tmp_path / "s")
     assert worst_kl(solution) < min(solution.error.kl_bound, 4e-3)
     x = solution.sample(0.6, 5)

@@ -51,7 +51,9 @@ def test_in_one_dimension_it_finds_the_quantile_map():
 
 
 def test_an_all_zero_column_stays_zero():
-    source, target = (np.c_[x, np.zeros(500)] for x in (normals(500, 2, 0), normals(500, 2, 1) ** 2))
+    source, target = (
+        np.c_[x, np.zeros(500)] for x in (normals(500, 2, 0), normals(500, 2, 1) ** 2)
+    )
     assert not dw.transport(source, target).particles[:, 2].any()
 
 

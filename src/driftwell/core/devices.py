@@ -1,5 +1,6 @@
 """Where row-wise work runs: in NumPy, on an accelerator, or split over a mesh of devices."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, take, to_host
@@ -43,6 +45,15 @@ def on_devices(devices: Any) -> Iterator[None]:
 
 def current_mesh() -> Mesh | None:
     return _MESH.get()
+
+
+def agreed_seconds() -> float:
+    """A clock that reads the same on all hosts of the mesh, so that they decide alike."""
+    now, mesh = time.perf_counter(), current_mesh()
+    if mesh is None or not mesh.is_multi_process:
+        return now
+    with precise():
+        return float(multihost_utils.broadcast_one_to_all(np.float64(now)))
 
 
 def placed(tree: Tree, axis: int | None = None) -> Tree:

@@ -36,8 +36,22 @@ class Domain(ABC):
     def images(self, x: Floats) -> tuple[Floats, Floats]:
         """Signs and offsets, each (k, d), with which sign * fold(x) + offset covers all of x."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Domain) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[type, bytes, bytes]:
+        return type(self), self.low.tobytes(), self.high.tobytes()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(low={self.low}, high={self.high})"
+
+
+def into_domain(domain: Domain | None, x: Array, xp: Any = jnp) -> Array:
+    return x if domain is None else domain.fold(x, xp)
 
 
 class Box(Domain):

@@ -25,8 +25,7 @@ class Archive(NamedTuple):
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` only if the block succeeds."""
     target = Path(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {target}: there is no folder {target.parent}")
+    require_parent(target)
     scratch = target.with_name(f".{target.stem}-{secrets.token_hex(4)}{target.suffix}")
     try:
         yield scratch
@@ -35,6 +34,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def require_parent(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
 
 
 def require_folder(folder: Path) -> None:
@@ -65,7 +71,9 @@ def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
         kind, version = str(header["kind"]), int(header["version"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a driftwell file, or is cut short ({error})") from error
-    if version > newest.get(kind, 0):
+    if kind not in newest:
+        raise ValueError(f"{path} holds a {kind:.40}, and not a {' or '.join(newest)}")
+    if version > newest[kind]:
         raise ValueError(
             f"{path} holds a {kind:.40} of format version {version}, which is newer than this "
             "driftwell: upgrade driftwell"

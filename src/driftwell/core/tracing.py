@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, precise
+from driftwell.core.programs import separated
+from driftwell.core.pytrees import Compilable
 
 # The operations with which JAX wraps a negative index round.
 _INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -20,12 +21,14 @@ _INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-class Traced:
+class Traced(Compilable):
     """A function of float64 arrays, frozen with the values that its globals had when traced.
 
     JAX caches compiled code by function identity. Without the freeze, a loop that changes a
     global parameter would silently solve its first equation again and again.
     """
+
+    numbers, structure = ("_constants",), ("_program", "shape")
 
     def __init__(
         self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
@@ -49,7 +52,8 @@ class Traced:
             raise ValueError(f"{call} failed on {given}: {_first_line(error)}") from error
         _refuse_index_past_end(call, given, program.jaxpr)
         self.shape: tuple[int, ...] = program.out_avals[0].shape
-        self._run = jaxpr_as_fun(program)
+        with precise():
+            self._program, self._constants = separated(program)
         needed = set(map(id, program.jaxpr.outvars))
         for step in reversed(program.jaxpr.eqns):
             if needed.intersection(map(id, step.outvars)):
@@ -58,7 +62,8 @@ class Traced:
         self._read = {key for key, variable in named if id(variable) in needed}
 
     def __call__(self, *arguments: Array) -> Array:
-        return self._run(*(jnp.asarray(a, jnp.float64) for a in arguments))[0]
+        arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
+        return jnp.reshape(self._program(self._constants, *arrays), self.shape)
 
     def reads(self, argument: str) -> bool:
         """Whether the result depends on it."""
@@ -67,8 +72,7 @@ class Traced:
     def expect(self, shape: tuple[int, ...]) -> "Traced":
         """Checks the result's shape. In one dimension, () and (1,) stand for each other."""
         if {self.shape, shape} == {(), (1,)}:
-            run = self._run
-            self._run, self.shape = lambda *a: [run(*a)[0].reshape(shape)], shape
+            self.shape = shape
         if self.shape != shape:
             raise ValueError(f"{self.name} must return shape {shape}, found {self.shape}")
         return self

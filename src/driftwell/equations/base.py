@@ -1,7 +1,8 @@
 """What every equation gives a solver: the velocity f_t(x; law) in dp/dt = -div(f p)."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.domains import Domain
+from driftwell.core.domains import Domain, into_domain
 from driftwell.core.numpyro_law import as_distribution
+from driftwell.core.pytrees import Compilable
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
 STRAY_MASS = 1e-3
@@ -25,7 +27,7 @@ class Law(NamedTuple):
     weights: Array  # (m,), summing to one
 
 
-class Equation(ABC):
+class Equation(Compilable, ABC):
     """A mass-conserving equation on [0, t1]. Methods take a time and points x of shape (n, d)."""
 
     #: Whether f reads `law.samples`.
@@ -36,6 +38,8 @@ class Equation(ABC):
     has_bound = False
     #: Whether f depends on time other than through the law.
     driven = False
+    numbers: ClassVar[tuple[str, ...]] = ("t1",)
+    structure: ClassVar[tuple[str, ...]] = ("dim", "domain", "interacts", "has_bound")
 
     def __init__(self, initial: Any, t1: Any, domain: Domain | None) -> None:
         self.initial = as_distribution(initial)
@@ -53,10 +57,6 @@ class Equation(ABC):
                     f"initial must lie in the domain, found {outside:.1%} of it outside"
                 )
 
-    def __init_subclass__(cls) -> None:
-        # Compiled code takes an equation as a constant, and is reused for the same object.
-        jax.tree_util.register_static(cls)
-
     @abstractmethod
     def velocity(self, t: Array, x: Array, law: Law) -> Array:
         """f_t(x; law), shape (n, d)."""
@@ -67,12 +67,18 @@ class Equation(ABC):
 
     def fold(self, x: Array, xp: Any = jnp) -> Array:
         """Users' functions see only points of the domain."""
-        return x if self.domain is None else self.domain.fold(x, xp)
+        return into_domain(self.domain, x, xp)
 
     def probe_points(self) -> tuple[Floats, Floats]:
         """Times across the horizon and points of the start, on which functions are checked."""
         times = self.t1 * np.linspace(0, 1, 17)
         return times, self.fold(self.initial.draw(np.random.default_rng(0), 64), np)
+
+    def fingerprint(self) -> str:
+        """Equal for equal equations, under one version of JAX."""
+        leaves, structure = jax.tree.flatten(self)
+        numbers = (np.asarray(leaf).tobytes() for leaf in (*leaves, *self.probe_points()))
+        return hashlib.sha256(b"".join([str(structure).encode(), *numbers])).hexdigest()
 
     def __repr__(self) -> str:
         domain = "" if self.domain is None else f", domain={self.domain}"

@@ -47,6 +47,8 @@ class Continuity(Equation):
             `law.density(x)` and `law.score(x)` at that x, and average over `law.samples`.
     """
 
+    numbers = (*Equation.numbers, "_velocity")
+
     def __init__(
         self, velocity: Callable[..., Any], initial: Any, t1: float, domain: Domain | None = None
     ) -> None:
@@ -67,10 +69,10 @@ class Continuity(Equation):
         self.interacts, self.driven = self._velocity.reads("samples"), self._velocity.reads("t")
 
     def velocity(self, t: Array, x: Array, law: Law) -> Array:
-        return self._each(self._velocity, t, x, law)
+        return self._each(self._velocity.__call__, t, x, law)
 
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
-        slopes = self._each(jax.jacfwd(self._velocity, 3), t, x, law)
+        slopes = self._each(jax.jacfwd(self._velocity.__call__, 3), t, x, law)
         return jnp.maximum(-jnp.einsum("nii->ni", slopes), 0)
 
     def _each(self, function: Callable[..., Array], t: Array, x: Array, law: Law) -> Array:

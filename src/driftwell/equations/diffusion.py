@@ -1,6 +1,5 @@
 """The diffusion coefficient D(t, x), and algebra on its two forms: diagonals and matrices."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,21 +8,25 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.core.domains import Domain, into_domain
+from driftwell.core.pytrees import Compilable
 from driftwell.core.tracing import traced_coefficient
 
 
-class Diffusion:
+class Diffusion(Compilable):
     """A scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x) that gives one."""
 
-    def __init__(self, value: Any, dim: int, fold: Callable[[Array], Array]) -> None:
-        self._function, self._fold = traced_coefficient("diffusion", value, dim), fold
+    numbers, structure = ("_function",), ("_dim", "_domain", "depends_on_state")
+
+    def __init__(self, value: Any, dim: int, domain: Domain | None) -> None:
+        self._function, self._domain = traced_coefficient("diffusion", value, dim), domain
         checks.square_shape("diffusion", self._function.shape, dim)
         self._dim = dim
         self.depends_on_state = self._function.reads("x")
         self.depends_on_time = self._function.reads("t")
 
     def at_point(self, t: Array, x: Array) -> Array:
-        value = self._function(t, self._fold(x))
+        value = self._function(t, into_domain(self._domain, x))
         return value if value.ndim else jnp.broadcast_to(value, (self._dim,))
 
     def __call__(self, t: Array, x: Array) -> Array:

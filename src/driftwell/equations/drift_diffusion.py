@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from driftwell.core.arrays import Array, compiled, precise
+from driftwell.core.arrays import Array, compiled, precise, to_host
 from driftwell.core.domains import Domain
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Equation, Law, require_finite
@@ -22,6 +21,8 @@ class DriftDiffusion(Equation):
 
     The sum runs over `pressures`, pairs (c, m). With any of them, D is a scalar or a diagonal.
     """
+
+    numbers = (*Equation.numbers, "_drift", "_interaction", "diffusion", "pressures")
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class DriftDiffusion(Equation):
             self._interaction = Traced("interaction", interaction, t=(), x=point, y=point).expect(
                 point
             )
-        self.diffusion = Diffusion(diffusion, self.dim, self.fold)
+        self.diffusion = Diffusion(diffusion, self.dim, self.domain)
         self.pressures = tuple(pressures)
         self.interacts, self.is_sde = interaction is not None, not pressures
         forces = (term for term in (self._drift, self._interaction) if term is not None)
@@ -78,15 +79,8 @@ class DriftDiffusion(Equation):
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""
         times, x = self.probe_points()
-
-        def terms(t: Array, x: Array) -> dict[str, Array]:
-            found = {"drift": self.drift(t, x), "diffusion": self.diffusion(t, x)}
-            if self.interacts:
-                found["interaction"] = jax.vmap(self.pair_force, (None, 0, 0))(t, x, x[::-1])
-            return found
-
         with precise():
-            found = jax.tree.map(np.asarray, compiled(jax.vmap(terms, (0, None)))(times, x))
+            found = to_host(_terms(self, times, x))
         for name, values in found.items():
             require_finite(name, values, times, x)
         definite = [
@@ -94,3 +88,14 @@ class DriftDiffusion(Equation):
             for t, values in zip(times, found["diffusion"], strict=True)
         ]
         return all(definite)
+
+
+@compiled
+def _terms(equation: DriftDiffusion, times: Array, x: Array) -> dict[str, Array]:
+    def at(t: Array) -> dict[str, Array]:
+        found = {"drift": equation.drift(t, x), "diffusion": equation.diffusion(t, x)}
+        if equation._interaction is not None:
+            found["interaction"] = jax.vmap(equation.pair_force, (None, 0, 0))(t, x, x[::-1])
+        return found
+
+    return jax.vmap(at)(times)

@@ -40,8 +40,8 @@ class Energy:
     def __mul__(self, factor: float) -> "Energy":
         factor = checks.positive("an energy's factor", factor)
         groups = self.potentials, self.interactions, self.pressures, self.pulls
-        scaled: Any = (tuple((factor * c, term) for c, term in group) for group in groups)
-        return Energy(*[*scaled, factor * self.temperature])
+        a, b, c, d = (tuple((factor * c, term) for c, term in group) for group in groups)
+        return Energy(a, b, c, d, factor * self.temperature)
 
     __rmul__ = __mul__
 
@@ -99,6 +99,8 @@ class Divergence(Energy):
 class GradientFlow(DriftDiffusion):
     """The steepest descent of an energy in the Wasserstein metric: f = -grad(dE/dp)."""
 
+    numbers = (*DriftDiffusion.numbers, "_pulls")
+
     def __init__(
         self, energy: Energy, initial: Any, t1: float, domain: Domain | None = None
     ) -> None:
@@ -109,6 +111,7 @@ class GradientFlow(DriftDiffusion):
         initial = as_distribution(initial)
         downhill = _force("V", energy.potentials, initial.dim)
         pull = _force("W", energy.interactions, initial.dim)
+        self._pulls = energy.pulls
         super().__init__(
             lambda t, x: downhill(x),
             energy.temperature,
@@ -119,7 +122,6 @@ class GradientFlow(DriftDiffusion):
             domain,
             energy.pressures,
         )
-        self._pulls = energy.pulls
         for _, term in self._pulls:
             if term.dim != self.dim:
                 raise ValueError(f"target_samples must have {self.dim} columns, found {term.dim}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
+from driftwell.core.pytrees import Compilable
 from driftwell.core.quadrature import evenly_chosen
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Law
@@ -24,8 +25,10 @@ MOST_DIMENSIONS = 10
 DAMPING = 0.02
 
 
-class SamplePull:
+class SamplePull(Compilable):
     """weight(t) times the velocity along which the law's divergence from `target` falls."""
+
+    numbers, structure = ("_target", "_widths", "_weight"), ("_solver",)
 
     def __init__(
         self,

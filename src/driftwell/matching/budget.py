@@ -1,9 +1,8 @@
 """Shares out the time and the training steps of a solve."""
 
-import time
-
 import numpy as np
 
+from driftwell.core.devices import agreed_seconds
 from driftwell.matching.training import CHUNK
 
 # The first window starts from random features, and the others from their predecessor's.
@@ -18,7 +17,7 @@ class Budget:
     """Measures the pace as it goes, and grants each window the steps that it can afford."""
 
     def __init__(self, max_time: float | None, max_steps: int | None) -> None:
-        self._began = time.perf_counter()
+        self._began = agreed_seconds()
         self._max_time = np.inf if max_time is None else max_time
         self._max_steps = np.inf if max_steps is None else max_steps
         self.is_open_ended = max_time is None and max_steps is None
@@ -34,7 +33,7 @@ class Budget:
 
     @property
     def elapsed(self) -> float:
-        return time.perf_counter() - self._began
+        return agreed_seconds() - self._began
 
     @property
     def out_of_time(self) -> bool:
@@ -71,7 +70,7 @@ class Budget:
     def open_window(self, windows_left: float, first: bool) -> int:
         """The number of steps to take in the next window."""
         if self._granted:
-            self._pause_seconds.append(time.perf_counter() - self._last_event)
+            self._pause_seconds.append(agreed_seconds() - self._last_event)
         factor = FIRST_WINDOW_FACTOR if first else 1
         self._windows_left = max(1.0, windows_left)
         in_time, in_steps = self.affordable(self._windows_left + factor - 1)
@@ -79,12 +78,12 @@ class Budget:
         steps = factor * min(self.planned_steps, in_time, in_steps)
         steps = 0 if self.exhausted else steps
         self._granted = int(min(max(steps // CHUNK, 1) * CHUNK, self._max_steps - self.steps))
-        self._done, self._last_event = 0, time.perf_counter()
+        self._done, self._last_event = 0, agreed_seconds()
         return self._granted
 
     def record(self, done: int) -> bool:
         """Notes the steps taken so far in this window, and tells whether to go on."""
-        now, new = time.perf_counter(), done - self._done
+        now, new = agreed_seconds(), done - self._done
         # The first chunk of a window includes its set-up, and perhaps compilation.
         if self._done:
             self._step_seconds.append((now - self._last_event) / new)

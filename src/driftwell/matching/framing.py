@@ -1,5 +1,7 @@
 """Chooses each window's span and frame."""
 
+from functools import partial
+
 import numpy as np
 
 from driftwell.core.arrays import Floats, take, transposed
@@ -9,9 +11,10 @@ from driftwell.equations.base import Equation, Law
 from driftwell.equations.start import Start
 from driftwell.matching import closure
 from driftwell.matching.ensemble import Ensemble
-from driftwell.matching.frame import Clock, Frame
+from driftwell.matching.frame import Clock, Cloud, Frame
+from driftwell.matching.integration import in_blocks
 from driftwell.matching.method import Method
-from driftwell.matching.residual import Crowd
+from driftwell.matching.residual import Crowd, residual_at
 from driftwell.matching.timeline import Timeline, scan_timeline
 from driftwell.matching.window import Window
 
@@ -22,6 +25,8 @@ AFFINE_DOMINANCE = 20.0
 UNTRAINED_SHARE = 0.05
 # A start that does not fit the walls forms a boundary layer this much sooner than it spreads.
 BOUNDARY_LAYER = 20.0
+# Each pair of points gives one feature for every dimension.
+BENDING_PAIRS = 12
 
 
 class Framing:
@@ -63,6 +68,34 @@ class Framing:
                     return moving, split.rest_energy <= negligible
             length, failures = (end - t) / 2, failures + 1
         raise SolveError(f"the solution diverged at t = {t:.4g}: its velocity grows without limit")
+
+    def bending_directions(self, peers: Ensemble, rng: np.random.Generator) -> Floats:
+        """Bases (branches, k, d, d), in z, along whose rows the velocity is not linear.
+
+        They are the singular vectors of the difference between its Jacobians at two points. In
+        many dimensions, gradient steps take long to find them.
+        """
+        equation, dim = self._equation, self._equation.dim
+        window = Window(
+            _even_clock(self._start.time, equation.t1), self._resting_frame(peers, None)
+        )
+        offsets = np.r_[np.zeros((1, dim)), 1e-4 * np.eye(dim)]
+        z = (rng.standard_normal((2 * BENDING_PAIRS, 1, dim)) + offsets).reshape(-1, dim)
+        crowd = (
+            Crowd.of(peers.cloud.position, self._start.weights) if equation.interacts else Crowd()
+        )
+
+        def missing_rate(branch: int, cloud: Cloud) -> Floats:
+            return residual_at(equation, window.branch(branch), np.float64(0), cloud, crowd)[0]
+
+        bases = []
+        for branch in range(len(self._start.parts)):
+            rates = in_blocks(partial(missing_rate, branch), Cloud(z, np.zeros(len(z)), -z))
+            rates = np.nan_to_num(rates).reshape(2, BENDING_PAIRS, dim + 1, dim)
+            slopes = rates[:, :, 1:] - rates[:, :, :1]
+            bases.append(np.linalg.svd(transposed(slopes[0] - slopes[1]))[2])
+        # A direction that recurs has the same sign each time.
+        return np.where(np.array(bases) @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * bases
 
     def _resting_frame(self, peers: Ensemble, before: Window | None) -> Frame:
         """The frame that whitens the peers, and turns least from the one before."""

@@ -15,6 +15,8 @@ from driftwell.matching.frame import Cloud, Pose
 TIME_TERMS = 4
 # Features stay in place until they are this many times sharper, for the law, than they began.
 OUTGROWN = 1.4
+# Aligned units bend within this many standard deviations, and leave this many others random.
+ALIGNED_REACH, UNALIGNED = 3.0, 30
 
 
 class GatedNetwork(Field):
@@ -83,6 +85,16 @@ class GatedNetwork(Field):
         direct = (inner.T * outer[:cut]).sum(1)
         divergence = (first_slope @ loops * second_slope).sum(1) + first_slope @ direct
         return value, divergence + jnp.trace(linear)
+
+    def aligned(self, bases: Array) -> Self:
+        """Each basis bends at another level. The sharpest units keep their random directions."""
+        inner, biases, dim = self.inner.copy(), self.biases.copy(), len(self.inner)
+        bases = bases[: max(inner.shape[1] - UNALIGNED, 0) // dim]
+        sharpness = np.linalg.norm(inner[:, : len(bases) * dim], axis=0)
+        levels = ALIGNED_REACH * ((2 * np.arange(len(bases)) + 1) / max(len(bases), 1) - 1)
+        inner[:, : len(sharpness)] = bases.reshape(-1, dim).T * sharpness
+        biases[0, : len(sharpness)] = levels.repeat(dim) * sharpness
+        return dataclasses.replace(self, inner=inner, biases=biases)
 
     def trainable(self) -> Self:
         return dataclasses.replace(self, head=None)

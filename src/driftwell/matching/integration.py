@@ -25,14 +25,16 @@ class Accuracy(NamedTuple):
 
     tolerance: float
     most_steps: int
+    #: One step over a whole window is too long for its own error estimate to be trusted.
+    longest_step: float = 0.5
 
 
 # For queries. The error estimate is of fourth order and the step of fifth, so the truth is better.
 FINE = Accuracy(1e-4, 1024)
 # For the error figure. A path that needs more steps has a residual that dwarfs this error.
-AUDIT = Accuracy(3e-4, 4)
+AUDIT = Accuracy(3e-4, 8)
 # Training points only need to be about right.
-ROUGH = Accuracy(5e-3, 4)
+ROUGH = Accuracy(5e-3, 4, 1.0)
 
 
 def carry(
@@ -50,7 +52,8 @@ def carry(
             [np.float32(s) if s else None for s in (s_from, s_to)],
         )
         return in_blocks(lambda block: _jump(resident, block, *ends), cloud)
-    result, pending, steps = jax.tree.map(np.array, cloud), np.arange(len(cloud.position)), 1
+    result, pending = jax.tree.map(np.array, cloud), np.arange(len(cloud.position))
+    steps = int(np.ceil(abs(s_to - s_from) / accuracy.longest_step - 1e-9)) or 1
     while len(pending) and steps <= accuracy.most_steps:
         moved, error = carry_in_steps(window, take(cloud, pending), s_from, s_to, steps)
         for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(moved), strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from driftwell.core.arrays import Floats, stack, take, to_host
@@ -14,6 +15,7 @@ from driftwell.matching.audit import Audit, Error
 from driftwell.matching.budget import Budget
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.field import Field
+from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud, Frame
 from driftwell.matching.framing import Framing
 from driftwell.matching.integration import ROUGH
@@ -27,11 +29,16 @@ DIVERGED_ESTIMATE = 2.0
 
 
 class Sweep(NamedTuple):
-    """`lengths` are what each window should have been, in hindsight."""
+    """`lengths` are what each window should have been, in hindsight, and `steps` its training."""
 
-    windows: list[Window]
+    flow: Flow
     lengths: Floats
     error: Error
+    steps: int
+
+    @property
+    def windows(self) -> list[Window]:
+        return self.flow.windows
 
     def length_at(self, t: float) -> float:
         ends = [window.clock.end for window in self.windows]
@@ -58,19 +65,35 @@ class March:
         rng: np.random.Generator,
         budget: Budget,
         watch: Callable[[float, Error], None],
+        keep: Callable[[Sweep], None],
     ) -> None:
-        """`watch` is called often, with the time reached and the error so far."""
+        """`watch` is called often, with the time reached and the error so far.
+
+        `keep` gets the sweep so far after each window that had all of its training.
+        """
         self._equation, self._method, self._start = equation, method, start
-        self._rng, self._budget, self._watch = rng, budget, watch
+        self._rng, self._budget, self._watch, self._keep = rng, budget, watch, keep
         self._first_peers = Ensemble.even(start, rng)
         self._inputs = equation.dim * (2 if isinstance(equation.domain, Periodic) else 1)
-        self._first_field = stack([method.field(rng, self._inputs) for _ in start.parts])
         self._framing = Framing(equation, method, start, tol, self._first_peers)
+        fields = [method.field(rng, self._inputs) for _ in start.parts]
+        if self._inputs == equation.dim > 1:
+            directions = self._framing.bending_directions(self._first_peers, rng)
+            fields = [field.aligned(rows) for field, rows in zip(fields, directions, strict=True)]
+        self._first_field = stack(fields)
         self.timeline = self._framing.timeline
 
-    def sweep(self, guide: Sweep | None) -> Sweep | None:
-        """`guide` is the sweep before. Returns None if the budget runs out and there is one."""
+    def sweep(self, guide: Sweep | None, begun: Sweep | None = None) -> Sweep | None:
+        """`guide` is the sweep before. Returns None if the budget runs out and there is one.
+
+        The windows of `begun` are taken as they are.
+        """
         equation, start, rng, budget = self._equation, self._start, self._rng, self._budget
+        known = (w.field for w in (guide.windows if guide else ()))
+        self._first_field = next(
+            (f.trainable() for f in known if f and _alike(f.trainable(), self._first_field)),
+            self._first_field,
+        )
         trainer = Trainer(equation, self._method, self._first_field)
         peers, pool = (
             self._first_peers,
@@ -82,34 +105,42 @@ class March:
         windows: list[Window] = []
         lengths: list[float] = []
         t, length = start.time, np.inf
+
+        def so_far() -> Sweep:
+            flow = Flow(start, list(windows))
+            return Sweep(flow, np.array(lengths), audit.error, budget.planned_steps)
+
         while t < equation.t1:
             if guide and budget.exhausted:
                 return None
             if fault := self._reason_to_give_up(len(windows), audit.error):
-                partial = Sweep(windows, np.array(lengths), audit.error) if windows else None
+                partial = so_far() if windows else None
                 raise SolveError(f"stopped at t = {t:.4g} of {equation.t1:.4g}: {fault}", partial)
             length = guide.length_at(t) if guide else length
-            window, exact = self._framing.next_window(
-                t, length, peers, windows[-1] if windows else None
-            )
-            if not exact:
-                window = self._train(trainer, window, windows, pool, peers, guide, audit.error)
+            if is_new := not begun or len(windows) >= len(begun.windows):
+                last = windows[-1] if windows else None
+                window, exact = self._framing.next_window(t, length, peers, last)
+                if not exact:
+                    window = self._train(trainer, window, windows, pool, peers, guide, audit.error)
+            elif begun:
+                window = begun.windows[len(windows)]
             span = float(window.clock.end - t)
             length = span * self._slack(window, peers)
-            if length < span / 2 and not guide and not budget.exhausted:
+            if is_new and length < span / 2 and not guide and not budget.exhausted:
                 continue
-            window = polisher.polished(window, peers) if polisher else window
+            if polisher:
+                window = polisher.polished(window, peers) if is_new else window
+                polisher.cross(window)
             audit.add(window)
             windows.append(window)
             lengths.append(min(length, span))
             t = float(window.clock.end)
             self._watch(t, audit.error)
+            if is_new and not budget.exhausted:
+                self._keep(so_far())
             if t < equation.t1:
                 pool, peers = pool.through(window, ROUGH), peers.through(window)
-        self._first_field = next(
-            (w.field.trainable() for w in windows if w.field is not None), self._first_field
-        )
-        return Sweep(windows, np.array(lengths), audit.error)
+        return so_far()
 
     def _reason_to_give_up(self, windows: int, error: Error) -> str | None:
         if error.estimate > DIVERGED_ESTIMATE:
@@ -168,3 +199,8 @@ class March:
         cloud = Cloud(z, np.zeros(z.shape[:2]), -z)
         slacks = [self._method.slack(window.branch(b), take(cloud, b)) for b in range(len(z))]
         return float(np.clip(np.nan_to_num(slacks).min(), 0.25, 2.0))
+
+
+def _alike(first: Field, second: Field) -> bool:
+    shapes = [[leaf.shape for leaf in jax.tree.leaves(field)] for field in (first, second)]
+    return type(first) is type(second) and shapes[0] == shapes[1]

@@ -1,7 +1,7 @@
 """What a method tells the one training loop."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -20,25 +20,31 @@ from driftwell.matching.soap import scale_by_soap
 from driftwell.matching.window import Window
 
 WARM_UP_STEPS = 20
+# Noise in the weights adds up over the dimensions, and would blunt the features in many.
+FULL_RATE_DIMENSION = 4
+# Many small steps suit a CPU. An accelerator takes no longer for a large one.
+HOST_PATHS, ACCELERATOR_PATHS = 128, 2_048
 # A window is as long as one fifth-order step can cross with this error, for 95% of the points.
 STRAIN = 1e-3
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Method(ABC):
     """Settings that all parametrisations share.
 
     Args:
-        paths: paths in a training step.
+        paths: paths in a training step. The default suits the device.
         times: times on each path, in each window.
-        learning_rate: the peak rate.
+        learning_rate: the peak rate, which falls as 1 / sqrt(d) past four dimensions.
         objective: "score" matches against the score carried along each path, and "by_parts"
             integrates it away.
         steps: None trains in windows and frames until `tol` is met. A number trains one field
             over the whole horizon, in the problem's own units, for that many steps.
     """
 
-    paths: int = 128
+    paths: int = dataclasses.field(
+        default_factory=lambda: HOST_PATHS if jax.default_backend() == "cpu" else ACCELERATOR_PATHS
+    )
     times: int = 2
     learning_rate: float = 5e-3
     objective: str = "score"
@@ -70,9 +76,10 @@ class Method(ABC):
         """The direction of a step; `rates` gives its length."""
         return scale_by_soap()
 
-    def rates(self, step: Floats, total: int) -> Floats:
+    def rates(self, step: Floats, total: int, dim: int) -> Floats:
         """Learning rates for the given steps of a window."""
-        return self.learning_rate * np.minimum(1, (step + 1) / WARM_UP_STEPS) * (1 - step / total)
+        peak = self.learning_rate * min(1, FULL_RATE_DIMENSION / dim) ** 0.5
+        return peak * np.minimum(1, (step + 1) / WARM_UP_STEPS) * (1 - step / total)
 
     def trace(self, window: Window, cloud: Cloud, phases: Array) -> Cloud:
         """The cloud at each of the rising `phases`, stacked, from its state at s = 0."""

@@ -9,7 +9,7 @@ from driftwell.matching.field import Field
 from driftwell.matching.gated_network import GatedNetwork
 from driftwell.matching.method import Method
 
-# The first layer needs a few units for each direction. A wider second layer did not pay for itself.
+# The first layer needs seven units for each direction. A wider second layer did not pay for itself.
 WIDEST, SECOND_WIDTH = 464, 48
 # A Gauss-Newton step costs the square of the width.
 MOST_POLISHED_WIDTH = 256
@@ -33,7 +33,7 @@ class NeuralODE(Method):
             checks.count("width", self.width, 2, 4096)
 
     def field(self, rng: np.random.Generator, dim: int) -> Field:
-        first = self.width or min(8 * round((36 + 5 * dim) / 8), WIDEST)
+        first = self.width or min(8 * round((34 + 7 * dim) / 8), WIDEST)
         return GatedNetwork.at_rest(rng, dim, first, min(first, SECOND_WIDTH))
 
     def polishes(self, dim: int) -> bool:

@@ -70,7 +70,7 @@ class Polisher:
         self._probes: Ensemble | None = stack(branches)
 
     def polished(self, window: Window, peers: Ensemble) -> Window:
-        """Call it on each window in turn."""
+        """Call it and then `cross` on each window in turn."""
         if window.field is not None:
             assert isinstance(window.field, GatedNetwork)
             branches, units, inputs = window.field.outer.shape
@@ -78,8 +78,10 @@ class Polisher:
                 window, np.zeros((branches, HEAD_TERMS, units + inputs + 1, inputs))
             )
             window = self._fitted(window, peers, self._probes) if self._probes else window
-        self._probes = self._probes and self._probes.through(window)
         return window
+
+    def cross(self, window: Window) -> None:
+        self._probes = self._probes and self._probes.through(window)
 
     def _fitted(self, plain: Window, peers: Ensemble, probes: Ensemble) -> Window:
         equation, shares = self._equation, self._branch_weights

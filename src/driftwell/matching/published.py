@@ -28,7 +28,7 @@ class PublishedMethod(Method):
     def optimiser(self) -> optax.GradientTransformation:
         return optax.scale_by_adam(b2=0.9)
 
-    def rates(self, step: Floats, total: int) -> Floats:
+    def rates(self, step: Floats, total: int, dim: int) -> Floats:
         return (
             FINAL_RATE + (self.learning_rate - FINAL_RATE) * np.cos(np.pi / 2 * step / total) ** 2
         )

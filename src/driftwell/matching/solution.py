@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -96,8 +97,7 @@ class Solution(Outcome):
         self, f: Callable[..., Any], t: float, n: int = QUADRATURE_POINTS, seed: Seed = 0
     ) -> Floats:
         """E[f(X_t)] on n quasi-random points. f takes one point, and is written in `jax.numpy`."""
-        function = compiled(jax.vmap(Traced("f", f, x=(self.dim,)).__call__))
-        return self._average(function, t, n, seed)
+        return self._average(partial(_at_each, Traced("f", f, x=(self.dim,))), t, n, seed)
 
     def entropy(self, t: float) -> float:
         """-E[log p], in nats."""
@@ -137,11 +137,33 @@ class Solution(Outcome):
         """Compares n draws with an independent simulation of the SDE, at five times."""
         return self._verify(checks.count("n", n, 100, 10**6), seed, MOST_SIMULATION_STEPS)
 
+    def refine(self, tol: float, **settings: Any) -> "Solution":
+        """Solves on to a tighter `tol`, and takes the other arguments of `solve`.
+
+        The result is a new solution, and is never worse than this one by its own error figure.
+        """
+        from driftwell.matching.solve import solve  # which makes solutions, and so imports this
+
+        settings.setdefault("names", self.names)
+        return solve(self._equation("refine"), tol=tol, improve=self, **settings)
+
+    def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> "Figure":
+        """The density of two variables, with their probability current."""
+        from driftwell.report.currents import current_figure
+
+        return current_figure(self, self._time(t), variables)
+
+    def plot_error(self) -> "Figure":
+        """The bound and the estimate over time."""
+        from driftwell.report.plots import error_figure, shown_figure
+
+        return error_figure(self, shown_figure())
+
     def plot(self, variables: Sequence[int | str] | None = None) -> "Figure":
         """Marginals over time, of the first six variables unless others are named."""
-        from driftwell.report.plots import marginals_figure
+        from driftwell.report.plots import marginals_figure, shown_figure
 
-        return marginals_figure(self, variables)
+        return marginals_figure(self, shown_figure(), variables)
 
     def animate(self, path: PathLike, variables: Sequence[int | str] | None = None) -> None:
         """Writes a GIF of one or two variables."""
@@ -174,12 +196,16 @@ class Solution(Outcome):
         own = self.trajectories(times, n, int(rng.integers(2**31)))
         return compare(times, own, simulated, self.tol, rng)
 
-    def _sde(self, purpose: str) -> DriftDiffusion:
+    def _equation(self, purpose: str) -> Equation:
         if self.problem is None:
             raise ValueError(f"{purpose} needs the equation: call dw.load(path, problem=...)")
-        if not (isinstance(self.problem, DriftDiffusion) and self.problem.is_sde):
-            raise ValueError(f"{purpose} needs an SDE, found {type(self.problem).__name__}")
         return self.problem
+
+    def _sde(self, purpose: str) -> DriftDiffusion:
+        problem = self._equation(purpose)
+        if not (isinstance(problem, DriftDiffusion) and problem.is_sde):
+            raise ValueError(f"{purpose} needs an SDE, found {type(problem).__name__}")
+        return problem
 
     def _time(self, t: Any, name: str = "t") -> float:
         t = checks.number(name, t)
@@ -243,6 +269,11 @@ class Solution(Outcome):
                 x = self.flow.trajectories(branch, points[rows], times)[0]
                 total = total + weight * np.asarray(function(x)).sum(0) / n
         return total
+
+
+@compiled
+def _at_each(function: Traced, x: Floats) -> Floats:
+    return jax.vmap(function.__call__)(x)
 
 
 def restored(archive: Archive, problem: Equation | None, initial: Any) -> Solution:

@@ -47,6 +47,10 @@ Arrays = dict[str, np.ndarray]
 
 
 def write(outcome: Outcome, path: PathLike) -> None:
+    write_archive(path, KIND, VERSION, *archived(outcome))
+
+
+def archived(outcome: Outcome) -> Archive:
     flow, error = outcome.flow, outcome.error
     fields = [window.field for window in flow.windows if window.field is not None]
     frames = stack([window.frame for window in flow.windows])
@@ -75,7 +79,7 @@ def write(outcome: Outcome, path: PathLike) -> None:
         "domain": _key(DOMAINS, flow.start.domain),
         **{name: getattr(outcome, name) for name in ("status", "tol", "steps", "seconds", "names")},
     }
-    write_archive(path, KIND, VERSION, header, arrays)
+    return Archive(header, arrays)
 
 
 def read(archive: Archive, initial: Any) -> Outcome:

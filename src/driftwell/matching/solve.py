@@ -1,42 +1,29 @@
-"""Sweeps through time with ever more training, until the error is within the tolerance."""
+"""`solve`: checks what it is given, runs the sweeps, and judges the result."""
 
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from driftwell.core import checks
 from driftwell.core.arrays import Seed, generator, precise
+from driftwell.core.devices import current_mesh, on_devices
 from driftwell.core.domains import Box
-from driftwell.core.errors import AccuracyWarning, SolveError, Status
-from driftwell.core.progress import Report, progress_bar
+from driftwell.core.errors import SolveError, warn_of_shortfall
+from driftwell.core.progress import progress_bar
+from driftwell.core.storage import PathLike
 from driftwell.equations.base import Equation
-from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.simulation import TooStiffError, simulate
-from driftwell.equations.start import start_of
-from driftwell.matching.audit import Error
+from driftwell.equations.simulation import TooStiffError
 from driftwell.matching.budget import Budget
-from driftwell.matching.flow import Flow
-from driftwell.matching.march import March, Sweep
+from driftwell.matching.checkpoint import Checkpoint
+from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.field import InvertibleField
 from driftwell.matching.method import Method
 from driftwell.matching.neural_ode import NeuralODE
-from driftwell.matching.reversal import reversal_bounds
+from driftwell.matching.refinement import CHECK_PATHS, CHECK_STEPS, SUSPECT_ESTIMATE, Refinement
 from driftwell.matching.solution import Solution
 
-# Steps a window in the first sweep: enough to place the windows and to give a usable answer.
-FIRST_STEPS = 150
-# The error falls about as steps^-CONVERGENCE_ORDER.
-CONVERGENCE_ORDER = 1.5
-LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
-# With no limit from the user, no sweep after the first takes the total past this.
-USUAL_MOST_STEPS = 60_000
-# Past this estimate, simulated paths are checked for a blow-up, and the result against them.
-SUSPECT_ESTIMATE = 0.05
-# So is a first sweep that is heading for this many steps.
-SUSPECT_STEPS = 8_000
 UNUSABLE_ESTIMATE, UNUSABLE_DISTANCE = 0.7, 0.2
-CHECK_PATHS, CHECK_STEPS = 1_000, 20_000
 
 
 @precise()
@@ -50,6 +37,9 @@ def solve(
     progress: bool = True,
     *,
     names: Sequence[str] | None = None,
+    checkpoint: PathLike | None = None,
+    improve: Solution | None = None,
+    devices: Any = None,
 ) -> Solution:
     """Solves an equation by self-consistent velocity matching.
 
@@ -62,6 +52,9 @@ def solve(
         seed: an integer or a JAX key. A run that `max_time` does not cut short is reproducible.
         progress: whether to draw a progress bar on a terminal.
         names: the variables' names, for plots and files.
+        checkpoint: a file that keeps the progress. The same call resumes from it.
+        improve: an earlier solution of this problem to go on from, as `Solution.refine` does.
+        devices: "all", JAX devices or a mesh, over which the training paths are split.
 
     Warns:
         AccuracyWarning: if the run ends short of `tol`.
@@ -73,7 +66,9 @@ def solve(
         raise ValueError(
             f"problem must be an equation such as dw.FokkerPlanck, found {problem!r:.80}"
         )
-    method = NeuralODE() if method is None else method
+    if improve is not None and not _solves(improve, problem):
+        raise ValueError(f"improve must be a solution of this problem, found {improve!r:.80}")
+    method = _usual_method(improve) if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be None or such as dw.NeuralODE(), found {method!r:.80}")
     if method.objective == "by_parts" and not problem.is_sde:
@@ -90,127 +85,30 @@ def solve(
     max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
 
     # The matrices are small, and idle BLAS threads spin on the cores that JAX needs.
-    with progress_bar(progress) as report, threadpool_limits(1, "blas"):
-        run = _Run(
-            problem, method, tol, Budget(max_time, max_steps), generator(seed), report, names
-        )
-        solution = run.finish()
+    with on_devices(devices), progress_bar(progress) as report, threadpool_limits(1, "blas"):
+        if (mesh := current_mesh()) and method.paths % mesh.size:
+            raise ValueError(
+                f"the method's paths must be a multiple of the {mesh.size} devices, "
+                f"found {method.paths}"
+            )
+        budget, store = Budget(max_time, max_steps), Checkpoint(checkpoint, problem, method)
+        run = Refinement(problem, method, tol, budget, generator(seed), report, names, store)
+        solution = run.finish(improve)
     _require_usable(solution)
     if solution.status != "converged":
-        # The level skips the wrapper that `precise` puts around this function.
-        warnings.warn(_shortfall(solution), AccuracyWarning, stacklevel=3)
+        warn_of_shortfall(_shortfall(solution))
     return solution
 
 
-class _Run:
-    def __init__(
-        self,
-        problem: Equation,
-        method: Method,
-        tol: float,
-        budget: Budget,
-        rng: np.random.Generator,
-        report: Report,
-        names: tuple[str, ...],
-    ) -> None:
-        self._problem, self._method, self._tol, self._names = problem, method, tol, names
-        self._budget, self._rng, self._report = budget, rng, report
-        self._start = start_of(problem, tol)
-        self._march = March(problem, method, self._start, tol, rng, budget, self._watch)
-        self._sweeps: list[Sweep] = []
-        self._simulated = False
+def _solves(solution: Any, problem: Equation) -> bool:
+    own = solution.problem if isinstance(solution, Solution) else None
+    return own is not None and own.fingerprint() == problem.fingerprint()
 
-    def finish(self) -> Solution:
-        try:
-            status = self._refine()
-        except KeyboardInterrupt:
-            if not self._sweeps:
-                raise
-            status = "interrupted"
-        except SolveError as error:
-            if not self._sweeps:
-                partial = error.partial and self._solution(error.partial, "stalled")
-                raise SolveError(self._blow_up() or str(error), partial) from None
-            status = "stalled"
-        # A bound that is too large to be of use is also too noisy to choose by.
-        best = min(
-            self._sweeps, key=lambda s: (min(s.error.figure, SUSPECT_ESTIMATE), s.error.estimate)
-        )
-        return self._solution(best, "converged" if best.error.figure <= self._tol else status)
 
-    def _refine(self) -> Status:
-        budget, steps, earlier = self._budget, self._method.steps or FIRST_STEPS, np.inf
-        while True:
-            budget.begin_sweep(steps)
-            sweep = self._march.sweep(self._sweeps[-1] if self._sweeps else None)
-            if sweep is not None:
-                residual = sweep.error.estimate
-                self._sweeps.append(sweep)
-                sweep = self._sweeps[-1] = self._tighten(sweep)
-            if budget.interrupted:
-                return "interrupted"
-            if sweep is None or budget.short_of_time:
-                return "time_limit"
-            windows = sweep.windows_after(self._start.time)
-            if sweep.error.figure <= self._tol or self._method.steps or not windows:
-                return "stalled"
-            if residual > earlier / 1.2:
-                return "stalled"
-            in_time, in_steps = budget.affordable(windows + 1)
-            if budget.is_open_ended:
-                in_steps = (USUAL_MOST_STEPS - budget.steps) / (windows + 1)
-            most = min(in_time, in_steps)
-            if most < 1.5 * steps:
-                return "time_limit" if in_time < in_steps else "stalled"
-            needed = steps * (2 * sweep.error.figure / self._tol) ** (1 / CONVERGENCE_ORDER)
-            wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
-            # If one more sweep is all that fits, it gets everything that is left.
-            chosen = (
-                min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
-            )
-            budget.short_of_time = chosen == in_time
-            earlier = residual if chosen >= 3 * steps else np.inf
-            steps = int(chosen)
-
-    def _tighten(self, sweep: Sweep) -> Sweep:
-        problem, budget = self._problem, self._budget
-        missed = sweep.error.figure > self._tol and not budget.interrupted
-        if not missed or sweep.error.bounds is None or not isinstance(problem, DriftDiffusion):
-            return sweep
-        flow = Flow(self._start, sweep.windows)
-        second = reversal_bounds(problem, flow, self._rng, lambda: budget.out_of_time)
-        if second is None:
-            return sweep
-        # Distances between laws add up as square roots of KL divergences.
-        bounds = (np.sqrt(second[1]) + np.sqrt(self._start.error)) ** 2
-        return sweep._replace(error=sweep.error.tightened(second[0], bounds))
-
-    def _watch(self, t: float, error: Error) -> None:
-        done = self._march.timeline.progress(t)
-        crawling = not self._sweeps and self._budget.steps > SUSPECT_STEPS * max(done, 0.2)
-        if (crawling or error.estimate > SUSPECT_ESTIMATE) and (cause := self._blow_up()):
-            raise SolveError(cause)
-        figure = min(sweep.error.figure for sweep in self._sweeps) if self._sweeps else error.figure
-        self._report(f"sweep {len(self._sweeps) + 1}", done, figure, self._budget.seconds_left())
-
-    def _blow_up(self) -> str | None:
-        """Simulates once, to tell an equation with no solution from one that is merely hard."""
-        problem = self._problem
-        if self._simulated or not (isinstance(problem, DriftDiffusion) and problem.is_sde):
-            return None
-        self._simulated = True
-        try:
-            simulate(problem, np.array([problem.t1]), CHECK_PATHS, generator(0), CHECK_STEPS)
-        except TooStiffError:
-            return None
-        except SolveError as error:
-            return str(error)
-        return None
-
-    def _solution(self, sweep: Sweep, status: Status) -> Solution:
-        flow, budget = Flow(self._start, sweep.windows), self._budget
-        run = self._tol, budget.steps, budget.elapsed
-        return Solution(flow, status, sweep.error, *run, self._names, problem=self._problem)
+def _usual_method(earlier: Solution | None) -> Method:
+    windows = earlier.flow.windows if earlier else []
+    invertible = any(isinstance(window.field, InvertibleField) for window in windows)
+    return CouplingFlow() if invertible else NeuralODE()
 
 
 def _require_usable(solution: Solution) -> None:

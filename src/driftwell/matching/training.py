@@ -1,13 +1,16 @@
 """The one training loop: freeze the law, take a gradient step on the mismatch, repeat."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 
+from driftwell.core import devices
 from driftwell.core.arrays import Array, Floats, compiled, take, to_host
 from driftwell.equations.base import Equation
 from driftwell.matching.field import Field
@@ -55,9 +58,9 @@ class Trainer:
         cloud = data.cloud if method.objective == "score" else Cloud(data.cloud.position)
         points = jax.tree.map(_single, (cloud, data.weights))
         peers = Cloud(_single(data.peers.position)) if self._equation.interacts else None
-        bare, peers, shares = jax.device_put(
-            (window._replace(field=None), peers, data.branch_weights)
-        )
+        shared = self._equation, window._replace(field=None), peers, data.branch_weights
+        shared, mesh = devices.placed(shared), devices.current_mesh()
+        field, self._memory = devices.placed((field, self._memory))
         chunk = CHUNK if method.steps is None else 1
         first_shift = rng.random()
         for done in range(0, steps, chunk):
@@ -67,12 +70,12 @@ class Trainer:
             rows = runs * method.paths + np.arange(method.paths)
             shifts = (first_shift + GOLDEN_RATIO * taken[:, None]) % 1
             phases = (np.arange(method.times) + shifts) / method.times
-            rates = np.where(taken < steps, method.rates(taken, steps), 0.0)
-            batches = take(points, (slice(None), rows)), _single(phases), _single(rates)
+            rates = np.where(taken < steps, method.rates(taken, steps, self._equation.dim), 0.0)
+            batch = devices.placed(take(points, (slice(None), rows)), axis=2)
             # Waiting here, and not after the call, prepares a batch while the last one runs.
             jax.block_until_ready(field)
             field, self._memory = _train_chunk(
-                self._equation, method, field, self._memory, bare, peers, shares, *batches
+                mesh, method, field, self._memory, *shared, batch, _single(phases), _single(rates)
             )
             self.field = field
             yield min(done + chunk, steps)
@@ -82,12 +85,13 @@ def _single(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
-@compiled
+@partial(compiled, static=("mesh",))
 def _train_chunk(
-    equation: Equation,
+    mesh: Mesh | None,
     method: Method,
     field: Field,
     memory: Any,
+    equation: Equation,
     window: Window,
     peers: Cloud | None,
     branch_weights: Array,
@@ -109,7 +113,7 @@ def _train_chunk(
 
     by_step = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), points)
     field, memory = jax.lax.scan(update, (field, memory), (by_step, phases, rates))[0]
-    return field, refresh_bases(memory)
+    return devices.whole((field, refresh_bases(memory)), mesh)
 
 
 def _gradient(

@@ -33,8 +33,11 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
 
 def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | None:
     """Matches the quantiles along the directions in which the two sets differ most, if any do."""
-    candidates = _candidates(q, p, rng)
-    statistics = anderson_darling(candidates @ q.T, candidates @ p.T)
+    blind, fitted = _candidates(q[::2], p[::2], rng)
+    # Directions that were fitted to some rows would find chance differences in those.
+    tests = (blind, q, p), (fitted, q[1::2], p[1::2])
+    candidates = np.r_[blind, fitted]
+    statistics = np.concatenate([anderson_darling(u @ a.T, u @ b.T) for u, a, b in tests])
     chosen: list[Floats] = []
     for index in np.argsort(-statistics)[: (statistics > SIGNIFICANT).sum()]:
         rest = candidates[index] - sum(u * (u @ candidates[index]) for u in chosen)
@@ -52,19 +55,20 @@ def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | 
     )
 
 
-def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> Floats:
-    """Unit rows: axes, principal axes, axes of the fourth moments' difference, and random ones."""
-    dim, live = q.shape[1], (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
-    groups = [np.eye(dim)[live]]
+def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Unit rows: axes and random ones; principal axes and those of the fourth moments' gap."""
+    live = (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
+    columns = np.eye(len(live))[live]
+    blind, fitted = [rng.permutation(columns)[: 4 * CANDIDATES_OF_A_KIND]], [columns[:0]]
     if live.sum() > 1:
         q, p = q[:, live] - p[:, live].mean(0), p[:, live] - p[:, live].mean(0)
         fourth = [(x.T * (x * x).sum(1)) @ x / len(x) for x in (q, p)]
         for matrix in (p.T @ p, fourth[0] - fourth[1]):
             sizes, axes = np.linalg.eigh(matrix)
-            groups.append(axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]] @ groups[0])
-        groups.append(rng.standard_normal((CANDIDATES_OF_A_KIND, live.sum())) @ groups[0])
-    rows = np.concatenate([rng.permutation(groups[0])[: 4 * CANDIDATES_OF_A_KIND], *groups[1:]])
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+            fitted.append(axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]] @ columns)
+        random = rng.standard_normal((CANDIDATES_OF_A_KIND, live.sum()))
+        blind.append(random / np.linalg.norm(random, axis=1, keepdims=True) @ columns)
+    return np.concatenate(blind), np.concatenate(fitted)
 
 
 def _correlations(x: Floats) -> Floats:

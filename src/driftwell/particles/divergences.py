@@ -50,6 +50,9 @@ class FDivergence:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
 
+    def __repr__(self) -> str:
+        return f"FDivergence(f(2)={self.f(2.0):.6g})"
+
     def _define(
         self,
         f: Callable[[Array], Array],

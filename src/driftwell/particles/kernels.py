@@ -43,9 +43,17 @@ def squared_distances(x: Array, y: Array) -> Array:
     return namespace(x).maximum((x * x).sum(1)[:, None] - 2 * with_ones(x) @ lifted(y), 0)
 
 
+def spaced_rows(x: Floats, most: int) -> np.ndarray:
+    """Indices of at most so many rows, spread evenly, whatever the rows' order and units."""
+    if len(x) <= most:
+        return np.arange(len(x))
+    places = (x - x[0]) @ (np.cos(np.arange(x.shape[1])) / spreads(x))
+    return np.argsort(places)[((np.arange(most) + 0.5) * len(x) / most).astype(int)]
+
+
 def median_distance(x: Floats) -> float:
     """Between distinct points, among a hundred or so. It is 1 if all are equal."""
-    few = x[:: len(x) // 128 + 1]
+    few = x[spaced_rows(x, 128)]
     squares = squared_distances(few - few[0], few - few[0])
     distinct = squares[squares > 1e-12 * squares.max()]
     return float(np.sqrt(np.median(distinct))) if len(distinct) else 1.0

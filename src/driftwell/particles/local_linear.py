@@ -17,8 +17,8 @@ from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import lifted, relative_kernel, with_ones
 
 MOST_NEWTON_STEPS, SETTLED = 40, 1e-4
-# Keeps the local Hessian invertible, even with no ridge and a single neighbour.
-LEAST_RIDGE = 1e-8
+# These keep the local Hessian invertible, even with no ridge and a single, distant neighbour.
+LEAST_RIDGE, ROUNDING = 1e-8, 1e-13
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
     bend = divergence.conjugate(level)[2]
     ridge = solver.ridge / xp.minimum(count_p, count_q) + solver.damping + LEAST_RIDGE
     penalty = (bend * ridge)[:, None] * np.r_[np.ones(dim), 0.0]
-    entries = _entries(dim + 1)
+    entries, identity = _entries(dim + 1), np.eye(dim + 1)
     basis = q.powers[:, entries[-1]]
     # With w = 0 the ratio is even, and the first step needs no further pass over the pairs.
     moments = near_q @ q.powers
@@ -119,7 +119,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
         range(1 if divergence.is_quadratic else solver.steps or MOST_NEWTON_STEPS)
     ):
         gradient = pull - push - penalty * unknowns
-        hessian = moments[:, entries] + penalty[:, :, None] * np.eye(dim + 1)
+        hessian = moments[:, entries] * (1 + ROUNDING * identity) + penalty[:, :, None] * identity
         step = xp.linalg.solve(hessian, gradient[:, :, None])[:, :, 0]
         # The step's size, as a typical change in the log ratio. A large one is shortened.
         size = xp.sqrt(xp.abs((step * gradient).sum(1, keepdims=True) * bend[:, None]) + 1e-30)

@@ -1,6 +1,5 @@
 """The one loop that every particle flow runs in."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.core.errors import AccuracyWarning, SolveError, Status
+from driftwell.core.errors import SolveError, Status, warn_of_shortfall
 from driftwell.core.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -98,10 +97,8 @@ def follow(states: Iterable[State], progress: bool, trajectory: bool = False) ->
 
 
 def warn_if_short(run: Run, advice: str) -> None:
-    """Call it straight from the function that the user called."""
     if run.status != "converged":
-        message = (
+        warn_of_shortfall(
             f"status {run.status!r}: the particles have not reached the target "
             f"(divergence {run.history[-1]:.2g} after {len(run.history) - 1} steps). {advice}"
         )
-        warnings.warn(message, AccuracyWarning, stacklevel=3)

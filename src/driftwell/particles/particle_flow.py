@@ -29,7 +29,7 @@ STEIN_TOLERANCE = 0.1
 
 
 class _Memory(NamedTuple):
-    count: int = 0
+    taken: int = 0
     scores: Any = None
     kernel: Any = None
     steps: Any = None
@@ -76,13 +76,13 @@ class ParticleFlow:
         if isinstance(method, SVGD):
             velocity = method.velocities(x, x, memory.scores, method.widths(x))
         else:
-            if memory.count % PERIOD == 0:
+            if memory.taken % PERIOD == 0:
                 memory = memory._replace(kernel=choose(method, x, self._target, self._divergence))
             widths, ridge = memory.kernel
             velocity = fit_at(x, x, self._target, widths, Solver(self._divergence, ridge)).slope
         move, steps = self._move(x, velocity, memory.steps)
         try:
-            return self._assess(x + move, memory._replace(count=memory.count + 1, steps=steps))
+            return self._assess(x + move, memory._replace(taken=memory.taken + 1, steps=steps))
         except ValueError as error:
             raise SolveError(f"the particles diverged, or left the support: {error}") from None
 
@@ -135,7 +135,7 @@ class ParticleFlow:
             divergence, reached = gap_between(x / units, self._target / units, self._divergence)
             ready = divergence == 0
         status: Status | None = "converged" if ready else None
-        if memory.count % PERIOD == 0:
+        if memory.taken % PERIOD == 0:
             change = abs(divergence - memory.milestone)
             if change <= (0.05 if reached else 1e-4) * divergence:
                 status = "converged" if reached else "stalled"

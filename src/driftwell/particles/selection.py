@@ -12,6 +12,8 @@ from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
 # Shares of the median distance, and ridges, each from the smoothest fit to the roughest.
 SHARES, RIDGES = (4, 1.5, 0.75, 0.4, 0.2, 0.1, 0.05), (10.0, 1.0)
 MOST_FITTED, MOST_HELD_OUT = 2_000, 250
+# Log ratios count up to this size. Else points where the sets do not overlap would decide alone.
+JUDGED_REACH = 2.0
 
 
 def choose(
@@ -29,10 +31,11 @@ def choose(
     size = min(MOST_HELD_OUT, len(q) // 3, len(p) // 3)
     rng = np.random.default_rng(0)
     (held_q, own), (held_p, target) = (_split(x, size, rng) for x in (q, p))
+    ends = [divergence.h(np.exp(side * JUDGED_REACH)) for side in (-1, 1)]
     options, gains = list(product(widths, ridges)), []
     for width, ridge in options:
         solver = Solver(divergence, ridge, steps=4)
-        u = fit_at(np.r_[held_p, held_q], own, target, width, solver).value
+        u = fit_at(np.r_[held_p, held_q], own, target, width, solver).value.clip(*ends)
         gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:])[0], nan=-1e30))
         # Past the peak, narrower kernels only get worse.
         if len(gains) - np.mean(gains, axis=1).argmax() > 2 * len(ridges):

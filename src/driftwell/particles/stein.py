@@ -12,6 +12,7 @@ from driftwell.particles.kernels import (
     kernel_sums,
     lifted,
     median_distance,
+    spaced_rows,
     spreads,
     squared_distances,
     with_ones,
@@ -72,7 +73,7 @@ def stein_discrepancy(x: Floats, scores: Floats) -> float:
 
 def rough_discrepancy(x: Floats, scores: Floats) -> float:
     """On few enough of the points to be watched at every step."""
-    few = slice(None, None, -(-len(x) // WATCHED_POINTS))
+    few = spaced_rows(x, WATCHED_POINTS)
     return stein_discrepancy(x[few], scores[few])
 
 

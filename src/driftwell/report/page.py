@@ -55,16 +55,20 @@ def render_page(solution: Evolution, title: str, facts: dict[str, str], source: 
 <p class="verdict {solution.status}">{VERDICTS[solution.status]}</p>
 {_table(figures | facts)}
 <h2>Marginals over time</h2>
-{shown}{_image(marginals_figure(solution, figure=Figure()), "Each variable's density over time")}
+{shown}{_image(marginals_figure(solution, blank()), "Each variable's density over time")}
 <h2>At t = {solution.t1:.6g}</h2>
 {_table(moments)}
 <h2>Error</h2>
 <p>The KL divergence from this solution to the true law, up to each time.</p>
-{_image(error_figure(solution), "The error over time")}
+{_image(error_figure(solution, blank()), "The error over time")}
 <h2>Problem</h2>
 <pre>{escape(source)}</pre>
 </html>
 """
+
+
+def blank() -> Figure:
+    return Figure(layout="constrained")
 
 
 def _table(rows: dict[str, str]) -> str:

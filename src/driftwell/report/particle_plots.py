@@ -5,14 +5,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from driftwell.core.arrays import Floats
+from driftwell.report.plots import shown_figure
 
 MOST_PATHS, MOST_DOTS = 150, 3_000
 
 
 def run_figure(particles: Floats, trajectory: Floats | None, history: Floats) -> Figure:
-    from matplotlib import pyplot  # registered there, so that `show` and notebooks display it
-
-    figure, (places, progress) = pyplot.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+    figure = shown_figure()
+    figure.set_size_inches(9, 3.6)
+    places, progress = figure.subplots(1, 2)
     draw_particles(places, particles, trajectory)
     draw_history(progress, history)
     return figure
@@ -26,7 +27,7 @@ def draw_particles(axes: Axes, particles: Floats, trajectory: Floats | None) -> 
         axes.plot(across, paths[:, :, :2][:, :, -1], color="steelblue", alpha=0.35, linewidth=0.7)
     if particles.shape[1] > 1:
         dots = particles[:: len(particles) // MOST_DOTS + 1, :2]
-        axes.scatter(*dots.T, s=5, color="navy", linewidths=0, zorder=3)
+        axes.scatter(dots[:, 0], dots[:, 1], s=5, color="navy", linewidths=0, zorder=3)
         axes.set(xlabel="x0", ylabel="x1")
     elif trajectory is None:
         axes.hist(particles[:, 0], 40, density=True, color="navy")

@@ -14,17 +14,19 @@ TIMES, PATHS, BINS = 81, 6_000, 120
 COLOURS = "Blues"
 
 
+def shown_figure() -> Figure:
+    """A figure that `pyplot.show` and notebooks display."""
+    from matplotlib import pyplot  # picks a backend, which files do not need
+
+    return pyplot.figure(layout="constrained")
+
+
 def marginals_figure(
-    solution: Evolution, variables: Sequence[int | str] | None = None, figure: Figure | None = None
+    solution: Evolution, figure: Figure, variables: Sequence[int | str] | None = None
 ) -> Figure:
     """For each variable, its density over time with quantiles, and its profile at three times."""
     columns = columns_of(solution, variables, 6)
-    if figure is None:
-        from matplotlib import pyplot  # registered there, so that `show` and notebooks display it
-
-        figure = pyplot.figure()
     figure.set_size_inches(9, 0.4 + 2.5 * len(columns))
-    figure.set_layout_engine("constrained")
     times = np.linspace(solution.t0, solution.t1, TIMES)
     paths = solution.trajectories(times, PATHS)
     rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
@@ -49,10 +51,10 @@ def marginals_figure(
     return figure
 
 
-def error_figure(solution: Evolution) -> Figure:
+def error_figure(solution: Evolution, figure: Figure) -> Figure:
     """The bound and the estimate over time, against the tolerance."""
-    figure, error = Figure(figsize=(9, 2.8), layout="constrained"), solution.error
-    axes = figure.subplots()
+    figure.set_size_inches(9, 2.8)
+    axes, error = figure.subplots(), solution.error
     if error.bounds is not None:
         axes.plot(error.times[1:], error.bounds[1:], ".-", color="navy", label="bound")
     axes.plot(error.times[1:], error.estimates[1:], ".-", color="darkorange", label="estimate")

@@ -38,7 +38,11 @@ def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
     slanted = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
     groups = [2 * z, z**2 - 1, _standard(slanted**2) / 2]
-    knots = np.sort(z[:, :MOST_RAMPED], axis=0)[(LEVELS * len(z)).astype(int)][:, None]
+    # With few quantities, swaps would pile the draws up at the ends of long ramps.
+    pieces = np.clip(MOST_RAMPED // (2 * z.shape[1] + 1), 1, 5)
+    places = np.linspace(0, len(LEVELS) - 1, (len(LEVELS) - 1) * pieces + 1)
+    levels = np.interp(places, range(len(LEVELS)), LEVELS)
+    knots = np.sort(z[:, :MOST_RAMPED], axis=0)[(levels * len(z)).astype(int)][:, None]
     ramps = ((z[:, :MOST_RAMPED] - knots[:-1]) / (np.diff(knots, axis=0) + 1e-9)).clip(0, 1)
     groups += [_standard(ramp) * 0.7 for ramp in ramps]
     return np.concatenate(groups, axis=1)

@@ -1,0 +1,28 @@
+"""Objects that compiled code is reused for, whatever numbers they hold."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+
+
+class Compilable:
+    """Compiled code sees only the attributes that are listed.
+
+    Those in `numbers` are its arguments. Other values in `structure` need other code.
+    """
+
+    numbers: ClassVar[tuple[str, ...]] = ()
+    structure: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        numbers = [getattr(self, name) for name in self.numbers]
+        return numbers, tuple(getattr(self, name) for name in self.structure)
+
+    @classmethod
+    def tree_unflatten(cls, structure: tuple[Any, ...], numbers: Any) -> Self:
+        made = object.__new__(cls)
+        vars(made).update(zip(cls.structure + cls.numbers, (*structure, *numbers), strict=True))
+        return made

@@ -1,0 +1,78 @@
+"""The progress of a solve, on disk. docs/formats.md describes the file."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import jax
+
+from driftwell.core.storage import Archive, PathLike, opened_archive, require_parent, write_archive
+from driftwell.equations.base import Equation
+from driftwell.matching import solution_file
+from driftwell.matching.march import Sweep
+from driftwell.matching.method import Method
+from driftwell.matching.outcome import Outcome
+
+KIND, VERSION = "checkpoint", 1
+# The best whole sweep, and the one under way.
+PARTS = ("finished", "begun")
+SECONDS_BETWEEN_WRITES = 5.0
+
+Part = tuple[Sweep, Outcome] | None
+
+
+class Checkpoint:
+    """With no path, it keeps nothing."""
+
+    def __init__(self, path: PathLike | None, problem: Equation, method: Method) -> None:
+        self._path, self._problem = None if path is None else Path(path), problem
+        self._unwritten: tuple[Part, Part] | None = None
+        self._written_at = time.monotonic()
+        if self._path:
+            require_parent(self._path)
+            self._owner = hashlib.sha256(f"{problem.fingerprint()}{method}".encode()).hexdigest()
+
+    def read(self) -> list[Sweep | None]:
+        """The two parts, or None for each that there is not."""
+        if not self._path or not self._path.exists():
+            return [None, None]
+        with opened_archive(self._path, {KIND: VERSION}) as archive:
+            if archive.header.get("owner") != self._owner:
+                raise ValueError(
+                    f"{self._path} is no checkpoint of this problem and method, under this "
+                    "version of JAX: delete it, or choose another path"
+                )
+            return [self._sweep(part(archive, name)) for name in PARTS]
+
+    def note(self, finished: Part, begun: Part) -> None:
+        self._unwritten = finished, begun
+        if time.monotonic() > self._written_at + SECONDS_BETWEEN_WRITES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._path or not self._unwritten or jax.process_index():
+            return
+        whole = Archive({"owner": self._owner}, {})
+        for name, noted in zip(PARTS, self._unwritten, strict=True):
+            if noted:
+                header, arrays = solution_file.archived(noted[1])
+                whole.header[name] = header | {"window_steps": noted[0].steps}
+                for key, array in (arrays | {"lengths": noted[0].lengths}).items():
+                    whole.arrays[f"{name}/{key}"] = array
+        write_archive(self._path, KIND, VERSION, *whole)
+        self._unwritten, self._written_at = None, time.monotonic()
+
+    def _sweep(self, stored: Archive | None) -> Sweep | None:
+        if stored is None:
+            return None
+        outcome = solution_file.read(stored, self._problem.initial)
+        steps = int(stored.header["window_steps"])
+        return Sweep(outcome.flow, stored.arrays["lengths"], outcome.error, steps)
+
+
+def part(archive: Archive, name: str) -> Archive | None:
+    """One of `PARTS`, as a solution file holds it."""
+    if name not in archive.header:
+        return None
+    arrays = {key.partition("/")[2]: a for key, a in archive.arrays.items() if key.startswith(name)}
+    return Archive(archive.header[name], arrays)

@@ -1,0 +1,177 @@
+"""Sweeps through time with ever more training, until the error is within the tolerance."""
+
+import numpy as np
+
+from driftwell.core.arrays import generator
+from driftwell.core.errors import SolveError, Status
+from driftwell.core.progress import Report
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.simulation import TooStiffError, simulate
+from driftwell.equations.start import start_of
+from driftwell.matching.audit import Error
+from driftwell.matching.budget import Budget
+from driftwell.matching.checkpoint import Checkpoint
+from driftwell.matching.march import March, Sweep
+from driftwell.matching.method import Method
+from driftwell.matching.reversal import reversal_bounds
+from driftwell.matching.solution import Solution
+
+# Steps a window in the first sweep: enough to place the windows and to give a usable answer.
+FIRST_STEPS = 150
+# The error falls about as steps^-CONVERGENCE_ORDER.
+CONVERGENCE_ORDER = 1.5
+LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
+# With no limit from the user, no sweep after the first takes the total past this.
+USUAL_MOST_STEPS = 60_000
+# Past this estimate, simulated paths are checked for a blow-up, and the result against them.
+SUSPECT_ESTIMATE = 0.05
+# So is a first sweep that is heading for this many steps.
+SUSPECT_STEPS = 8_000
+CHECK_PATHS, CHECK_STEPS = 1_000, 20_000
+
+
+class Refinement:
+    def __init__(
+        self,
+        problem: Equation,
+        method: Method,
+        tol: float,
+        budget: Budget,
+        rng: np.random.Generator,
+        report: Report,
+        names: tuple[str, ...],
+        checkpoint: Checkpoint,
+    ) -> None:
+        self._problem, self._method, self._tol, self._names = problem, method, tol, names
+        self._budget, self._rng, self._report, self._checkpoint = budget, rng, report, checkpoint
+        self._start = start_of(problem, tol)
+        self._march = March(problem, method, self._start, tol, rng, budget, self._watch, self._keep)
+        self._sweeps: list[Sweep] = []
+        self._simulated = False
+
+    def finish(self, earlier: Solution | None) -> Solution:
+        finished, begun = self._checkpoint.read()
+        self._sweeps = [sweep for sweep in (earlier and _as_sweep(earlier), finished) if sweep]
+        # The start's first step depends on the tolerance.
+        begun = begun if begun and begun.flow.start.time == self._start.time else None
+        try:
+            status = self._refine(begun)
+        except KeyboardInterrupt:
+            if not self._sweeps:
+                raise
+            status = "interrupted"
+        except SolveError as error:
+            if not self._sweeps:
+                partial = error.partial and self._solution(error.partial, "stalled")
+                raise SolveError(self._blow_up() or str(error), partial) from None
+            status = "stalled"
+        finally:
+            self._checkpoint.flush()
+        best = self._best()
+        return self._solution(best, "converged" if best.error.figure <= self._tol else status)
+
+    def _best(self) -> Sweep:
+        # A bound that is too large to be of use is also too noisy to choose by.
+        return min(
+            self._sweeps, key=lambda s: (min(s.error.figure, SUSPECT_ESTIMATE), s.error.estimate)
+        )
+
+    def _refine(self, begun: Sweep | None) -> Status:
+        budget, earlier = self._budget, np.inf
+        if self._sweeps and self._best().error.figure <= self._tol:
+            return "converged"
+        steps = begun.steps if begun else self._method.steps or FIRST_STEPS
+        if self._sweeps and not begun and not self._method.steps:
+            steps = max(self._next_steps(self._sweeps[-1]) or 0, self._sweeps[-1].steps)
+        while True:
+            budget.begin_sweep(steps)
+            sweep, begun = (
+                self._march.sweep(self._sweeps[-1] if self._sweeps else None, begun),
+                None,
+            )
+            if sweep is not None:
+                residual, hurried = sweep.error.estimate, budget.exhausted
+                self._sweeps.append(sweep)
+                sweep = self._sweeps[-1] = self._tighten(sweep)
+                if not hurried:
+                    self._keep(None)
+            if budget.interrupted:
+                return "interrupted"
+            if sweep is None or budget.short_of_time:
+                return "time_limit" if budget.short_of_time else "stalled"
+            if sweep.error.figure <= self._tol or self._method.steps or residual > earlier / 1.2:
+                return "stalled"
+            if (chosen := self._next_steps(sweep)) is None:
+                return "time_limit" if budget.short_of_time else "stalled"
+            earlier, steps = residual if chosen >= 3 * steps else np.inf, chosen
+
+    def _next_steps(self, sweep: Sweep) -> int | None:
+        """For each window of a further sweep. None if a better one cannot be afforded."""
+        budget, steps, windows = self._budget, sweep.steps, sweep.windows_after(self._start.time)
+        if not windows:
+            return None
+        in_time, in_steps = budget.affordable(windows + 1)
+        if budget.is_open_ended:
+            in_steps = (USUAL_MOST_STEPS - budget.steps) / (windows + 1)
+        most = min(in_time, in_steps)
+        if most < 1.5 * steps:
+            budget.short_of_time = in_time < in_steps
+            return None
+        needed = steps * (2 * sweep.error.figure / self._tol) ** (1 / CONVERGENCE_ORDER)
+        wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
+        # If one more sweep is all that fits, it gets everything that is left.
+        chosen = min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
+        budget.short_of_time = chosen == in_time
+        return int(chosen)
+
+    def _tighten(self, sweep: Sweep) -> Sweep:
+        problem, budget = self._problem, self._budget
+        missed = sweep.error.figure > self._tol and not budget.interrupted
+        if not missed or sweep.error.bounds is None or not isinstance(problem, DriftDiffusion):
+            return sweep
+        second = reversal_bounds(problem, sweep.flow, self._rng, lambda: budget.out_of_time)
+        if second is None:
+            return sweep
+        # Distances between laws add up as square roots of KL divergences.
+        bounds = (np.sqrt(second[1]) + np.sqrt(self._start.error)) ** 2
+        return sweep._replace(error=sweep.error.tightened(second[0], bounds))
+
+    def _watch(self, t: float, error: Error) -> None:
+        done = self._march.timeline.progress(t)
+        crawling = not self._sweeps and self._budget.steps > SUSPECT_STEPS * max(done, 0.2)
+        if (crawling or error.estimate > SUSPECT_ESTIMATE) and (cause := self._blow_up()):
+            raise SolveError(cause)
+        figure = min(sweep.error.figure for sweep in self._sweeps) if self._sweeps else error.figure
+        self._report(f"sweep {len(self._sweeps) + 1}", done, figure, self._budget.seconds_left())
+
+    def _keep(self, begun: Sweep | None) -> None:
+        sweeps = self._best() if self._sweeps else None, begun
+        self._checkpoint.note(*(s and (s, self._solution(s, "interrupted")) for s in sweeps))
+
+    def _blow_up(self) -> str | None:
+        """Simulates once, to tell an equation with no solution from one that is merely hard."""
+        problem = self._problem
+        if self._simulated or not (isinstance(problem, DriftDiffusion) and problem.is_sde):
+            return None
+        self._simulated = True
+        try:
+            simulate(problem, np.array([problem.t1]), CHECK_PATHS, generator(0), CHECK_STEPS)
+        except TooStiffError:
+            return None
+        except SolveError as error:
+            return str(error)
+        return None
+
+    def _solution(self, sweep: Sweep, status: Status) -> Solution:
+        run = self._tol, self._budget.steps, self._budget.elapsed
+        return Solution(sweep.flow, status, sweep.error, *run, self._names, problem=self._problem)
+
+
+def _as_sweep(solution: Solution) -> Sweep:
+    windows = solution.flow.windows
+    trained = sum(window.field is not None for window in windows)
+    lengths = np.array([window.clock.end - window.clock.start for window in windows])
+    # Its earlier sweeps had a small share of its steps.
+    steps = max(FIRST_STEPS, int(0.8 * solution.steps / (trained + 1)))
+    return Sweep(solution.flow, lengths, solution.error, steps)

@@ -1,0 +1,52 @@
+"""The density of two variables at one time, with the current that moves it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter
+
+from driftwell.report.evolution import Evolution, columns_of, visible_range
+from driftwell.report.plots import COLOURS, shown_figure
+
+CELLS, ARROW_SPACING, DRAWS = 100, 5, 40_000
+
+
+def current_figure(
+    solution: Evolution, t: float, variables: Sequence[int | str] | None = None
+) -> Figure:
+    """Exact in two dimensions. In more, a smoothed histogram sums out the other variables."""
+    columns = columns_of(solution, variables, 2)
+    if len(set(columns)) != 2:
+        raise ValueError(f"a current is drawn for two variables, found {len(set(columns))}")
+    draws = solution.sample(t, DRAWS)
+    edges = [np.linspace(*visible_range(draws[:, column]), CELLS + 1) for column in columns]
+    grid = np.stack(np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij"), -1)
+    if len(solution.names) == 2:
+        points = grid[..., np.argsort(columns)]
+        density = solution.density(t, points)
+        current = np.moveaxis(solution.velocity(t, points)[..., columns], -1, 0) * density
+    else:
+        area = np.prod([e[1] - e[0] for e in edges])
+        sums = [
+            np.histogramdd(draws[:, columns], edges, weights=weights / DRAWS / area)[0]
+            for weights in (np.ones(DRAWS), *solution.velocity(t, draws)[:, columns].T)
+        ]
+        smooth = gaussian_filter(sums, 2.0, axes=(1, 2))
+        density, current = smooth[0], smooth[1:]
+    figure = shown_figure()
+    figure.set_size_inches(6, 4.8)
+    axes, (across, up) = figure.subplots(), np.moveaxis(grid, -1, 0)
+    figure.colorbar(axes.pcolormesh(across, up, density, cmap=COLOURS), label="density")
+    few = (slice(ARROW_SPACING // 2, None, ARROW_SPACING),) * 2
+    # The longest arrow spans the spacing between two, in the picture's own proportions.
+    in_cells = np.hypot(*(j / (e[1] - e[0]) for j, e in zip(current, edges, strict=True)))
+    arrows = (np.where(in_cells > 0.03 * in_cells.max(), j, np.nan)[few] for j in current)
+    scale = in_cells.max() / (1.5 * ARROW_SPACING) or 1.0
+    style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "color": "darkorange", "pivot": "middle"}
+    axes.quiver(across[few], up[few], *arrows, scale=scale, **style)
+    axes.set_title(f"density and current at t = {t:.4g}")
+    axes.set_xlabel(solution.names[columns[0]], parse_math=False)
+    axes.set_ylabel(solution.names[columns[1]], parse_math=False)
+    return figure

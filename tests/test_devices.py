@@ -1,0 +1,75 @@
+"""Two CPU devices, and two processes on loopback, against one device."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import driftwell as dw
+
+JOB = """
+import json, sys
+import jax, numpy as np
+layout, rank, port = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+if layout == "devices":
+    jax.config.update("jax_num_cpu_devices", 2)
+if layout == "hosts":
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, rank, local_device_ids=[0], coordinator_bind_address=address
+    )
+import driftwell as dw
+assert jax.device_count() == (1 if layout == "single" else 2)
+on = {"progress": False, "devices": None if layout == "single" else "all"}
+problem = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian([0.3, 0.0], 0.25), 0.1)
+solution = dw.solve(problem, tol=1e-2, max_time=600, **on)
+x = np.linspace(-1, 1, 10).reshape(5, 2)
+draws = dw.sample(lambda x: -((x - 2) ** 2).sum() / 2, np.zeros(2), **on).draws
+source, target = np.random.default_rng(0).standard_normal((2, 301, 2))
+flow = dw.transport(source, target + 2, method=dw.LocalLinear(), **on)
+found = solution.log_density(0.1, x), np.r_[draws.mean(0), draws.std(0)], flow(x)
+print(json.dumps([values.tolist() for values in found]))
+"""
+
+
+def run(layout, processes=1):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    jobs = [
+        subprocess.Popen(
+            [sys.executable, "-c", JOB, layout, str(rank), port],
+            stdout=subprocess.PIPE,
+            env=environment | {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for rank in range(processes)
+    ]
+    try:
+        return [json.loads(job.communicate(timeout=400)[0].splitlines()[-1]) for job in jobs]
+    finally:
+        for job in jobs:
+            job.kill()
+
+
+@pytest.fixture(scope="module")
+def single():
+    return run("single")[0]
+
+
+@pytest.mark.parametrize(("layout", "processes"), [("devices", 1), ("hosts", 2)])
+def test_a_split_run_agrees_with_one_device(single, layout, processes):
+    results = run(layout, processes)
+    assert all(result == results[0] for result in results)
+    # Sums in another order round differently, and training amplifies that up to its own error.
+    for split, whole, tolerance in zip(results[0], single, (0.02, 1e-6, 1e-6), strict=True):
+        np.testing.assert_allclose(split, whole, atol=tolerance)
+
+
+def test_devices_are_checked():
+    with pytest.raises(ValueError, match="devices must be"):
+        dw.transport([1, 2], [3, 4], devices=2)
