@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -71,16 +68,3 @@ def test_units_and_the_order_of_rows_do_not_matter(seed, dim, unit):
     units = unit ** np.resize([1, -1], dim)
     scaled = dw.transport(source[::-1] * units, target[::-1] * units).particles[::-1] / units
     np.testing.assert_allclose(scaled, dw.transport(source, target).particles, atol=1e-6)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_100_000_rows_of_50_in_under_2_gib():
-    script = """
-import numpy as np, driftwell as dw
-source, target = np.random.default_rng(0).standard_normal((2, 100_000, 50))
-print(np.abs(dw.transport(source, target + 1).particles - source - 1).mean())
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-"""
-    error, peak = map(float, subprocess.check_output([sys.executable, "-c", script]).split())
-    assert error < 0.01
-    assert peak < 2 * 2**20

@@ -18,6 +18,8 @@ from .equations.gradient_flow import Interaction as Interaction
 from .equations.gradient_flow import InternalEnergy as InternalEnergy
 from .equations.gradient_flow import Potential as Potential
 from .equations.porous_medium import PorousMedium as PorousMedium
+from .estimators.adapter import FlowAdapter as FlowAdapter
+from .estimators.imputer import FlowImputer as FlowImputer
 from .loading import load as load
 from .matching.coupling_flow import CouplingFlow as CouplingFlow
 from .matching.neural_ode import NeuralODE as NeuralODE

@@ -17,7 +17,12 @@ Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the
 Tol = Annotated[float | None, typer.Option(help="The KL divergence to reach.  [default: 1e-3]")]
 MaxTime = Annotated[float | None, typer.Option(help="Seconds that the solve may take.")]
 SeedOption = Annotated[int | None, typer.Option(help="The random seed.  [default: 0]")]
-Force = Annotated[bool, typer.Option("--force", help="Replace files that driftwell did not write.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
+OutputFile = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
+Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
+Gaps = Annotated[list[str] | None, typer.Option("--gap", help="A further mark of a gap, as -999.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress bar.")]
 
 
@@ -33,7 +38,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Solve Fokker-Planck and other mass-conserving equations without a mesh."""
+    """Move probability mass along velocity fields: solve, sample, impute and adapt."""
 
 
 @app.command()
@@ -48,17 +53,89 @@ def solve(
 ) -> None:
     """Solve a problem file. Writes the solution, moments, samples and a report."""
     from driftwell.cli.problem_file import read_problem
-    from driftwell.cli.results import check_folder, write_results
+    from driftwell.cli.results import check_folder, checkpoint_in, write_results
 
     _use_compile_cache()
     check_folder(output, force)
     job = read_problem(problem)
     settings = job.settings | _given(tol=tol, max_time=max_time, seed=seed)
-    solution = driftwell.solve(job.equation, names=job.names, progress=not quiet, **settings)
-    write_results(solution, job, output)
-    print(f"{solution.summary()}\nreport: {output / 'report.html'}")
-    if solution.status == "interrupted":
+    with checkpoint_in(output, job.equation, settings) as checkpoint:
+        solution = driftwell.solve(
+            job.equation, names=job.names, progress=not quiet, checkpoint=checkpoint, **settings
+        )
+        write_results(solution, job, output)
+        print(f"{solution.summary()}\nreport: {output / 'report.html'}")
+        if solution.status == "interrupted":
+            raise typer.Exit(130)
+
+
+@app.command()
+def sample(
+    model: Annotated[Path, typer.Argument(help="A Python file with a NumPyro `model`. It is run.")],
+    data: Annotated[Path | None, typer.Option(help="The model's arguments, in JSON.")] = None,
+    output: OutputFile = Path("posterior.nc"),
+    particles: Annotated[int, typer.Option("--particles", "-n", help="How many.")] = 256,
+    seed: SeedOption = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Sample a posterior. Writes a NetCDF file that ArviZ reads."""
+    from driftwell.cli.model_file import sample_file
+
+    _use_compile_cache()
+    result = sample_file(
+        model, data, output, force, n=particles, seed=seed or 0, progress=not quiet
+    )
+    print(
+        f"{result.summary()}\n{result.status}: Stein discrepancy {result.ksd:.2g}\nwrote {output}"
+    )
+    if result.status == "interrupted":
         raise typer.Exit(130)
+
+
+@app.command()
+def impute(
+    table: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file with gaps.")],
+    output: OutputFile,
+    draws: Annotated[
+        int | None, typer.Option(help="Write so many numbered draws, and not the best guess.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(help="COLUMN=KIND: number, whole, category or other.")
+    ] = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    gap: Gaps = None,
+    seed: SeedOption = None,
+    force: Force = False,
+) -> None:
+    """Fill the gaps of a table. Every other cell keeps its text."""
+    from driftwell.cli.table_jobs import Dialect, impute_file, parsed_kinds
+
+    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()))
+    print(impute_file(table, output, draws, report, dialect, seed or 0, force))
+
+
+@app.command()
+def adapt(
+    source: Annotated[Path, typer.Argument(help="The table to move.")],
+    target: Annotated[Path, typer.Argument(help="The table that it should come to look like.")],
+    output: OutputFile,
+    label: Annotated[str | None, typer.Option(help="The source's column of classes.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="A column that must not move.")] = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    gap: Gaps = None,
+    seed: SeedOption = None,
+    force: Force = False,
+) -> None:
+    """Move the numeric columns of one table onto another's."""
+    from driftwell.cli.table_jobs import Dialect, adapt_file
+
+    dialect = Dialect(separator, decimal, gap or ())
+    print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))
 
 
 @app.command()

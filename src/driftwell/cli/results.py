@@ -1,13 +1,18 @@
 """The folder that `driftwell solve` writes."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from driftwell.cli.problem_file import Job
 from driftwell.core.arrays import Floats
+from driftwell.core.errors import SolveError
 from driftwell.core.storage import replacing, require_folder
+from driftwell.equations.base import Equation
+from driftwell.matching.checkpoint import owner_of
 from driftwell.matching.solution import Solution
 
 FILES = ("solution.safetensors", "moments.csv", "samples.csv", "report.html")
@@ -23,6 +28,23 @@ def check_folder(folder: Path, force: bool) -> None:
         raise ValueError(f"{folder / present[0]} exists: choose another folder, or pass --force")
 
 
+@contextmanager
+def checkpoint_in(folder: Path, equation: Equation, settings: dict[str, Any]) -> Iterator[Path]:
+    """The same command finds the same file. It is removed once the block has succeeded."""
+    owner = owner_of(equation, settings["method"])
+    path, is_new = folder / f"checkpoint-{owner[:12]}.safetensors", not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield path
+        path.unlink(missing_ok=True)
+    except (SolveError, ValueError):
+        path.unlink(missing_ok=True)
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
 def write_results(solution: Solution, job: Job, folder: Path) -> None:
     """No file is replaced until all four are complete."""
     from driftwell.report.page import render_page  # Matplotlib is slow to import
@@ -30,7 +52,6 @@ def write_results(solution: Solution, job: Job, folder: Path) -> None:
     times = np.unique(np.maximum(job.times, solution.t0))
     draws = solution.trajectories(times, job.samples)
     facts = {"Time to solve": f"{solution.seconds:.1f} s", "Training steps": f"{solution.steps:,}"}
-    folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as pending:
         stored, moments, samples, report = (
             pending.enter_context(replacing(folder / f)) for f in FILES

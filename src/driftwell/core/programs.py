@@ -80,4 +80,8 @@ def separated(traced: Any) -> tuple[Program, Constants]:
 
 
 def _is_real_scalar(atom: Any) -> bool:
-    return isinstance(atom, Literal) and np.ndim(atom.val) == 0 and np.asarray(atom.val).dtype.kind == "f"
+    return (
+        isinstance(atom, Literal)
+        and np.ndim(atom.val) == 0
+        and np.asarray(atom.val).dtype.kind == "f"
+    )

@@ -43,6 +43,13 @@ def require_parent(path: Path) -> None:
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
 
 
+def require_free(path: Path, force: bool) -> None:
+    """Fails, before any long work, if writing to `path` would fail or lose a file."""
+    require_parent(path)
+    if path.exists() and not force:
+        raise ValueError(f"{path} exists: choose another name, or pass --force to replace it")
+
+
 def require_folder(folder: Path) -> None:
     """Fails, before any long work, if `folder` neither is a folder nor can be made one."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())

@@ -30,7 +30,7 @@ class Checkpoint:
         self._written_at = time.monotonic()
         if self._path:
             require_parent(self._path)
-            self._owner = hashlib.sha256(f"{problem.fingerprint()}{method}".encode()).hexdigest()
+            self._owner = owner_of(problem, method)
 
     def read(self) -> list[Sweep | None]:
         """The two parts, or None for each that there is not."""
@@ -68,6 +68,10 @@ class Checkpoint:
         outcome = solution_file.read(stored, self._problem.initial)
         steps = int(stored.header["window_steps"])
         return Sweep(outcome.flow, stored.arrays["lengths"], outcome.error, steps)
+
+
+def owner_of(problem: Equation, method: Method) -> str:
+    return hashlib.sha256(f"{problem.fingerprint()}{method}".encode()).hexdigest()
 
 
 def part(archive: Archive, name: str) -> Archive | None:

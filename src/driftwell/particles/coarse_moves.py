@@ -3,9 +3,10 @@
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.moves import AffineMove, SlicedMove
-from driftwell.particles.two_sample import anderson_darling
+from driftwell.particles.two_sample import anderson_darling, correlations_differ, gap_between
 
 # Chance exceeds this Anderson-Darling statistic along one direction in ten thousand.
 SIGNIFICANT = 8.0
@@ -31,28 +32,49 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
     return AffineMove(q[0] + (q - q[0]).mean(0), matrix / own[:, None] * own * stretch, shift)
 
 
+def differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
+    """Whether two sets, in random order, can be told apart by correlations, directions or cells."""
+    units = spreads(q, p)
+    q, p = (q - p[0]) / units, (p - p[0]) / units
+    # This sees a constant column, which no direction does, and many small shifts together.
+    squares = (q.mean(0) - p.mean(0)) ** 2 / (q.var(0) / len(q) + p.var(0) / len(p) + 1e-200)
+    return bool(
+        squares.mean() > SIGNIFICANT
+        or correlations_differ(q, p, rng)
+        or (_statistics(q, p, rng)[1] > SIGNIFICANT).any()
+        or not gap_between(q, p, REVERSE_KL).is_closed
+    )
+
+
 def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | None:
     """Matches the quantiles along the directions in which the two sets differ most, if any do."""
-    blind, fitted = _candidates(q[::2], p[::2], rng)
-    # Directions that were fitted to some rows would find chance differences in those.
-    tests = (blind, q, p), (fitted, q[1::2], p[1::2])
-    candidates = np.r_[blind, fitted]
-    statistics = np.concatenate([anderson_darling(u @ a.T, u @ b.T) for u, a, b in tests])
+    candidates, statistics = _statistics(q, p, rng)
     chosen: list[Floats] = []
     for index in np.argsort(-statistics)[: (statistics > SIGNIFICANT).sum()]:
         rest = candidates[index] - sum(u * (u @ candidates[index]) for u in chosen)
         if rest @ rest > 0.9 and len(chosen) < MOST_DIRECTIONS:
             chosen.append(rest / np.linalg.norm(rest))
-    if not chosen:
-        return None
+    return quantile_move(np.array(chosen), q, p) if chosen else None
+
+
+def quantile_move(directions: Floats, q: Floats, p: Floats) -> SlicedMove:
+    """Where the flow along each of the orthonormal directions ends."""
     fewer = min(len(q), len(p))
     # Levels crowd towards the ends, where quantiles change fastest.
     levels = np.sin(np.linspace(0, np.pi / 2, min(fewer // 10 + 4, MOST_KNOTS))) ** 2
     levels = levels.clip(1 / fewer, 1 - 1 / fewer)
-    directions = np.array(chosen)
     return SlicedMove(
         directions, *(np.quantile(directions @ x.T, levels, axis=1).T for x in (q, p))
     )
+
+
+def _statistics(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Directions, and how much the two sets differ along each."""
+    blind, fitted = _candidates(q[::2], p[::2], rng)
+    # Directions that were fitted to some rows would find chance differences in those.
+    tests = (blind, q, p), (fitted, q[1::2], p[1::2])
+    found = [anderson_darling(u @ a.T, u @ b.T) for u, a, b in tests]
+    return np.r_[blind, fitted], np.concatenate(found)
 
 
 def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -43,12 +43,17 @@ def squared_distances(x: Array, y: Array) -> Array:
     return namespace(x).maximum((x * x).sum(1)[:, None] - 2 * with_ones(x) @ lifted(y), 0)
 
 
+def ranked_rows(x: Floats) -> np.ndarray:
+    """Indices that put the rows in one order, whatever their own order and their units."""
+    places = (x - x.min(0)) @ (np.cos(np.arange(x.shape[1])) / spreads(x))
+    return np.argsort(places, kind="stable")
+
+
 def spaced_rows(x: Floats, most: int) -> np.ndarray:
-    """Indices of at most so many rows, spread evenly, whatever the rows' order and units."""
+    """Indices of at most so many rows, spread evenly."""
     if len(x) <= most:
         return np.arange(len(x))
-    places = (x - x[0]) @ (np.cos(np.arange(x.shape[1])) / spreads(x))
-    return np.argsort(places)[((np.arange(most) + 0.5) * len(x) / most).astype(int)]
+    return ranked_rows(x)[((np.arange(most) + 0.5) * len(x) / most).astype(int)]
 
 
 def median_distance(x: Floats) -> float:

@@ -22,6 +22,13 @@ class AffineMove(NamedTuple):
         return moved
 
 
+class ShiftMove(NamedTuple):
+    shift: Floats
+
+    def __call__(self, x: Floats) -> Floats:
+        return x + self.shift
+
+
 class SlicedMove(NamedTuple):
     """Along each of k orthonormal `directions`, a rising map that takes `knots` to `images`.
 
@@ -54,4 +61,10 @@ class KernelMove(NamedTuple):
         return x + sums[:, :-1] / sums[:, -1:]
 
 
-Move = AffineMove | SlicedMove | KernelMove
+Move = AffineMove | ShiftMove | SlicedMove | KernelMove
+
+
+def applied(moves: tuple[Move, ...], x: Floats) -> Floats:
+    for move in moves:
+        x = move(x)
+    return x

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import FDivergence
-from driftwell.particles.kernels import median_distance, spreads
+from driftwell.particles.kernels import median_distance, ranked_rows, spreads
 from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
 
 # Shares of the median distance, and ridges, each from the smoothest fit to the roughest.
@@ -49,6 +49,5 @@ def choose(
 
 
 def _split(x: Floats, size: int, rng: np.random.Generator) -> list[Floats]:
-    # Sorted first, so that the order of the rows does not matter.
-    order = rng.permutation(np.lexsort(x.T))[: size + MOST_FITTED]
+    order = rng.permutation(ranked_rows(x))[: size + MOST_FITTED]
     return np.split(x[order], [size])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from driftwell.particles.coarse_moves import affine_move, sliced_move
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.fields import at_points, paired
 from driftwell.particles.kernel_moves import KernelStepper
-from driftwell.particles.kernels import spreads
+from driftwell.particles.kernels import ranked_rows, spreads
 from driftwell.particles.local_linear import LocalLinear
 from driftwell.particles.loop import Run, State, follow, warn_if_short
-from driftwell.particles.moves import AffineMove, Move
+from driftwell.particles.moves import AffineMove, Move, applied
 from driftwell.particles.two_sample import gap_between
 
 MOST_COLUMNS = 4_096
@@ -34,16 +35,11 @@ class Transport(Run):
     moves: tuple[Move, ...]
 
     def __call__(self, x: Any) -> Floats:
-        return at_points(self._apply, x, self.particles.shape[1])
+        return at_points(partial(applied, self.moves), x, self.particles.shape[1])
 
     def save(self, path: PathLike) -> None:
         """Writes numbers and names only. The file replaces `path` whole or not at all."""
         transport_file.write(self, self.moves, path)
-
-    def _apply(self, x: Floats) -> Floats:
-        for move in self.moves:
-            x = move(x)
-        return x
 
 
 def transport(
@@ -119,7 +115,7 @@ def _states(
     )
     q, p = into(source), into(target)
     # Draws go by rank, so that the order of the rows does not matter.
-    ranks = [np.argsort(x @ np.cos(np.arange(len(units))), kind="stable") for x in (q, p)]
+    ranks = ranked_rows(q), ranked_rows(p)
 
     def draw(size: int, rng: np.random.Generator = rng) -> tuple[Floats, Floats]:
         own, other = (rng.permutation(rank)[:size] for rank in ranks)

@@ -14,6 +14,7 @@ MOST_CELLS, ROWS_IN_CELL = 128, 30
 SIGNIFICANCE = 4.0
 # A reverse KL divergence that is too small to matter, however many samples show it.
 NEGLIGIBLE = 0.005
+SHUFFLED_ROWS, SHUFFLES = 800, 100
 
 
 class Gap(NamedTuple):
@@ -45,15 +46,34 @@ def _nearest(x: Array, centres: Array) -> Array:
     return (with_ones(x) @ centres).argmax(1)
 
 
+def correlations_differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
+    """Whether rows are more aligned within each set than they are after shuffling the sets.
+
+    In many dimensions it adds up differences that no single direction shows.
+    """
+    pooled = np.r_[q[:SHUFFLED_ROWS], p[:SHUFFLED_ROWS]]
+    x = (pooled - pooled.mean(0)).astype(np.float32)
+    x /= np.linalg.norm(x, axis=1, keepdims=True) + 1e-30
+    kernel = (x @ x.T) ** 2
+    np.fill_diagonal(kernel, kernel.mean(1) - np.diag(kernel) / len(x))
+    sides = np.arange(len(x)) < min(len(q), SHUFFLED_ROWS)
+    signs = np.r_[[sides], rng.permuted(np.tile(sides, (SHUFFLES, 1)), axis=1)] - sides.mean()
+    found, *chance = (signs.astype(np.float32) @ kernel * signs).sum(1)
+    # In few dimensions the statistic is like a chi-squared of few degrees, with a long tail.
+    limit = SIGNIFICANCE * (1 + 2 / x.shape[1])
+    return bool(found > np.mean(chance) + limit * np.std(chance) + 1e-4 * len(x))
+
+
 def anderson_darling(q: Floats, p: Floats) -> Floats:
     """The two-sample statistic for each row of q (k, n) and p (k, m). Chance gives about 1."""
     n, m = q.shape[1], p.shape[1]
-    q, p, found = np.sort(q), np.sort(p), []
+    q, p = np.sort(q), np.sort(p)
     levels = np.sin(np.linspace(0, np.pi / 2, 42)[1:-1]) ** 2
-    for own, target in zip(q, p, strict=True):
-        cuts = np.sort(np.r_[own[(levels * n).astype(int)], target[(levels * m).astype(int)]])
-        below, other = own.searchsorted(cuts, "right"), target.searchsorted(cuts, "right")
-        pooled = (below + other) / (n + m)
-        terms = (below / n - other / m) ** 2 / (pooled * (1 - pooled) + 1e-12)
-        found.append(terms @ np.diff(pooled, prepend=0))
-    return np.array(found) * n * m / (n + m)
+    cuts = np.sort(np.c_[q[:, (levels * n).astype(int)], p[:, (levels * m).astype(int)]])
+    below, other = (
+        np.reshape([r.searchsorted(c, "right") for r, c in zip(x, cuts, strict=True)], cuts.shape)
+        for x in (q, p)
+    )
+    pooled = (below + other) / (n + m)
+    terms = (below / n - other / m) ** 2 / (pooled * (1 - pooled) + 1e-12)
+    return (terms * np.diff(pooled, prepend=0)).sum(1) * n * m / (n + m)

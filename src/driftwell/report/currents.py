@@ -44,7 +44,12 @@ def current_figure(
     in_cells = np.hypot(*(j / (e[1] - e[0]) for j, e in zip(current, edges, strict=True)))
     arrows = (np.where(in_cells > 0.03 * in_cells.max(), j, np.nan)[few] for j in current)
     scale = in_cells.max() / (1.5 * ARROW_SPACING) or 1.0
-    style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "color": "darkorange", "pivot": "middle"}
+    style: dict[str, Any] = {
+        "angles": "xy",
+        "scale_units": "xy",
+        "color": "darkorange",
+        "pivot": "middle",
+    }
     axes.quiver(across[few], up[few], *arrows, scale=scale, **style)
     axes.set_title(f"density and current at t = {t:.4g}")
     axes.set_xlabel(solution.names[columns[0]], parse_math=False)

@@ -1,0 +1,82 @@
+"""`driftwell sample`."""
+
+import inspect
+import json
+import runpy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from driftwell.core.errors import SolveError
+from driftwell.core.storage import replacing, require_free
+from driftwell.sampling.numpyro_model import sample_numpyro
+from driftwell.sampling.posterior import Posterior
+from driftwell.sampling.sample import sample
+
+LARGEST_DATA = 2**28
+
+
+def sample_file(
+    path: Path, data_path: Path | None, output: Path, force: bool, **settings: Any
+) -> Posterior:
+    """Runs the user's Python file, which defines `model`, or `log_density` and `init`."""
+    require_free(output, force)
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no model file {path}")
+    data = {} if data_path is None else _read_data(data_path)
+    try:
+        result = _sampled(runpy.run_path(str(path)), data, settings)
+    except (ValueError, SolveError) as error:
+        raise ValueError(f"{path}: {error}") from error
+    except Exception as error:
+        raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
+    with replacing(output) as scratch:
+        result.to_datatree().to_netcdf(scratch, engine="h5netcdf")
+    return result
+
+
+def _sampled(defined: dict[str, Any], data: dict[str, Any], settings: dict[str, Any]) -> Posterior:
+    if "model" in defined:
+        return sample_numpyro(
+            defined["model"], (), _arguments(defined["model"], data, 0), **settings
+        )
+    if "log_density" not in defined or "init" not in defined:
+        raise ValueError("it must define a NumPyro `model`, or `log_density` and `init`")
+    arguments = _arguments(defined["log_density"], data, 1)
+    return sample(lambda x: defined["log_density"](x, **arguments), defined["init"], **settings)
+
+
+def _arguments(function: Any, data: dict[str, Any], skipped: int) -> dict[str, Any]:
+    """Each parameter takes the entry of its name. One that is called `data` takes them all."""
+    arguments: dict[str, Any] = {}
+    for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return data | arguments
+        if name in data or name == "data":
+            arguments[name] = data.get(name, data)
+        # With `y=None` and data under "Y", the prior would be sampled without a word.
+        elif parameter.default is parameter.empty or name.lower() in map(str.lower, data):
+            raise ValueError(f"{name!r} is not in --data, which has {list(data)!s:.200}")
+    return arguments
+
+
+def _read_data(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > LARGEST_DATA:
+        raise ValueError(f"{path} is over the limit of {LARGEST_DATA // 2**20} MiB for data")
+    try:
+        content = json.loads(path.read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError('it must hold an object, such as {"y": [1, 2]}')
+        return {name: _array(name, value) for name, value in content.items()}
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not usable JSON data: {error}") from None
+
+
+def _array(name: str, value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    array = np.array(value)
+    if array.dtype.kind == "O" or (array.dtype.kind == "f" and np.isnan(array).any()):
+        raise ValueError(f"{name!r} has a gap (null or NaN)")
+    return array

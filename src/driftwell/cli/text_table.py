@@ -1,0 +1,136 @@
+"""A CSV or TSV file, held as its own text so that only the changed cells change."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import duckdb
+
+SNIFFED_CHARACTERS = 2**18
+
+
+class TextTable:
+    """`names` are the columns' names, and `column` gives one's cells without their quotes.
+
+    Lines above the header, empty lines and notes below the table are kept, and are not rows.
+    """
+
+    def __init__(self, path: Path, separator: str | None) -> None:
+        # Bytes that are not UTF-8 pass through as they are.
+        text = path.read_bytes().decode("utf-8", "surrogateescape")
+        if "\0" in text:
+            raise ValueError(f"{path} is not a text table in UTF-8: save it as CSV (UTF-8)")
+        self._mark = "\N{BYTE ORDER MARK}" * text.startswith("\N{BYTE ORDER MARK}")
+        text = text.removeprefix(self._mark)
+        self.separator = separator or _sniffed_separator(text, path)
+        self._records, self._endings = _split(text, self.separator)
+        filled = [i for i, cells in enumerate(self._records) if any(map(_plain, cells))]
+        if len(filled) < 2:
+            raise ValueError(f"{path} holds no table: it needs a header and a row")
+        header, self._rows = self._located(filled, path)
+        self._width = len(self._records[header])
+        names = [_plain(cell) for cell in self._records[header]]
+        if all(re.fullmatch(r"[-+\d.,eE]*\d|NA|", name) for name in names) and any(
+            re.search(r"[.,]|^$|^NA$|^\d{1,3}$", name) for name in names[1:]
+        ):
+            names, self._rows = [""] * len(names), [header, *self._rows]
+        counts = Counter(names)
+        self.names = [
+            name if name and counts[name] == 1 else f"{name or 'column'} {index + 1}"
+            for index, name in enumerate(names)
+        ]
+
+    def column(self, index: int) -> list[str]:
+        records = (self._records[row] for row in self._rows)
+        return [_plain(cells[index]) if index < len(cells) else "" for cells in records]
+
+    def line(self, row: int) -> int:
+        return self._rows[row] + 1
+
+    def raw(self, row: int, index: int) -> str:
+        return self._records[self._rows[row]][index]
+
+    def quoted(self, text: str) -> str:
+        return f'"{text}"' if self.separator in text else text
+
+    def write(self, path: Path, changes: Mapping[int, Mapping[int, str]]) -> None:
+        """`changes` gives, by column and then by row, cells as they are to stand in the file."""
+        records = [list(cells) for cells in self._records]
+        for index, column in changes.items():
+            for row, text in column.items():
+                cells = records[self._rows[row]]
+                cells += [""] * (index + 1 - len(cells))
+                cells[index] = text
+        lines = (
+            self.separator.join(c) + end for c, end in zip(records, self._endings, strict=True)
+        )
+        path.write_bytes((self._mark + "".join(lines)).encode("utf-8", "surrogateescape"))
+
+    def _located(self, filled: list[int], path: Path) -> tuple[int, list[int]]:
+        """The header is the first line that names most of the table's columns."""
+        records = self._records
+        ends = {i: max(k + 1 for k, c in enumerate(records[i]) if _plain(c)) for i in filled}
+        usual = sorted(ends.values())[len(ends) * 3 // 4]
+        names = {i: sum(bool(_plain(cell)) for cell in records[i]) for i in filled[:200]}
+        least = 1 if usual == 1 else max(2, usual // 2 + 1)
+        wide = (i for i in names if len(records[i]) >= usual and names[i] >= least)
+        header = next(wide, filled[0])
+        rows, width = [i for i in filled if i > header], len(records[header])
+        # A note stands alone in its line, after an empty line or with no separator at all.
+        while len(rows) > 1 and width > 1 and (note := self._trailing_note(rows, ends)):
+            del rows[-note:]
+        for row in (row for row in rows if ends[row] > width):
+            raise ValueError(
+                f"{path}: line {row + 1} has {ends[row]} cells, and the header in line "
+                f"{header + 1} has {width}, with the separator {self.separator!r} (see --separator)"
+            )
+        if not rows or (width == 1 and re.search(r"[;\t|]| .* ", records[rows[0]][0])):
+            raise ValueError(f"{path} holds no rows of several columns: name its --separator")
+        return header, rows
+
+    def _trailing_note(self, rows: list[int], ends: Mapping[int, int]) -> int:
+        for count in range(1, min(len(rows), 20)):
+            row = rows[-count]
+            if ends[row] > 1:
+                break
+            if len(self._records[row]) == 1 or rows[-count - 1] < row - 1:
+                return count
+        return 0
+
+
+def _sniffed_separator(text: str, path: Path) -> str:
+    head = text if len(text) < SNIFFED_CHARACTERS else text[:SNIFFED_CHARACTERS].rpartition("\n")[0]
+    query = """select Delimiter from sniff_csv(?, all_varchar = true, quote = '"',
+        null_padding = true, strict_mode = false, parallel = false)"""
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as engine:
+        sample = Path(folder) / "sample.csv"
+        sample.write_text("\n".join(head.splitlines()) + "\n", "utf-8", "replace")
+        try:
+            return engine.execute(query, [str(sample)]).fetchall()[0][0]
+        except duckdb.Error:
+            raise ValueError(f"cannot tell how {path} is laid out: name its --separator") from None
+
+
+def _split(text: str, separator: str) -> tuple[list[list[str]], list[str]]:
+    """Each record's cells, quotes and all, and its line ending."""
+    mark = re.escape(separator)
+    cell = re.compile(rf'((?: *+"(?:[^"]++|"")*+")?[^{mark}\r\n]*+)({mark}|\r\n?|\n|\Z)')
+    records: list[list[str]] = [[]]
+    endings = []
+    for content, ending in cell.findall(text):
+        records[-1].append(content)
+        if ending != separator:
+            records.append([])
+            endings.append(ending)
+    return records[:-1], endings
+
+
+def _plain(cell: str) -> str:
+    cell = cell.strip()
+    return (
+        cell[1:-1].replace('""', '"').strip()
+        if len(cell) > 1 and cell[0] == cell[-1] == '"'
+        else cell
+    )

@@ -1,0 +1,36 @@
+"""What the two scikit-learn transformers share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from driftwell.core.arrays import generator
+from driftwell.estimators.frames import Frame
+
+
+class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """A table goes in, and one of the same kind and with the same columns comes out."""
+
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _frame(self, X: Any) -> Frame:
+        check_is_fitted(self)
+        frame = Frame(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return frame
+
+    def _generator(self) -> np.random.Generator:
+        state = self.random_state
+        if state is None or isinstance(state, np.random.Generator):
+            return np.random.default_rng(state)
+        return generator(
+            state.randint(2**31) if isinstance(state, np.random.RandomState) else state
+        )

@@ -1,0 +1,114 @@
+"""Gaussian mixtures of many sizes, which together give the law of a row's gaps."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.estimators.columns import chances
+from driftwell.estimators.mixture import Gapped, Mixture, estimated
+from driftwell.particles.coarse_moves import quantile_move
+from driftwell.particles.kernels import lifted, ranked_rows, with_ones
+from driftwell.particles.moves import SlicedMove
+
+# Their plain average was within 2% of the best weighting on twelve tables, so none is chosen.
+SIZES = (3, 5, 8, 12, 18, 27, 40, 60)
+ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = 6, 9_000
+# Stopping early keeps the members different, and their components wide.
+ROUNDS, MOST_GAUSSIAN_ROUNDS, BOOTSTRAP_ROUNDS = 10, 200, 4
+MOST_ROWS, FEWEST_SEEN = 6_144, 256
+# Numbers in one block of the algebra.
+BLOCK_VALUES = 2**22
+
+
+class Ensemble(NamedTuple):
+    """`categories` are the indicators' columns. `rows` are those that it was fitted to."""
+
+    members: list[Mixture]
+    categories: list[slice]
+    rows: Floats
+
+    def moments(self, x: Floats) -> tuple[Floats, Floats]:
+        """Each cell's mean and variance."""
+        means, squares = np.zeros((2, *x.shape))
+        for rows in self.blocks(x):
+            data = Gapped(x[rows])
+            means[rows], squares[rows] = np.mean([m.given(data).moments() for m in self.members], 0)
+        return means, np.maximum(squares - means**2, 0)
+
+    def drawn(self, x: Floats, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """As `Conditional.drawn`, each row from a random member."""
+        x, reach = x.copy(), np.empty((len(x), *axes.shape))
+        picks = rng.integers(len(self.members), size=len(x))
+        for index, member in enumerate(self.members):
+            picked = np.flatnonzero(picks == index)
+            for rows in (picked[block] for block in self.blocks(x[picked])):
+                data = Gapped(self._with_levels(member, x[rows], rng))
+                x[rows], reach[rows] = member.given(data).drawn(axes, rng)
+        return x, reach
+
+    def bootstrapped(self, rng: np.random.Generator) -> "Ensemble":
+        """As it might have been fitted to another sample (Rubin's Bayesian bootstrap)."""
+        data, members = Gapped(self.rows), self.members
+        weights = len(self.rows) * rng.dirichlet(np.ones(len(self.rows)))[:, None]
+        for _ in range(BOOTSTRAP_ROUNDS):
+            members = [member.improved(data, weights) for member in members]
+        return self._replace(members=members)
+
+    def straightening(self, columns: np.ndarray, rng: np.random.Generator) -> SlicedMove:
+        """Takes these columns' laws in the model to those in the table, which has piles in them."""
+        none, shape = np.empty((self.rows.shape[1], 0)), (MOST_ROWS // 2, self.rows.shape[1])
+        model, table = (self.drawn(x, none, rng)[0] for x in (np.full(shape, np.nan), self.rows))
+        table = table.clip(np.nanmin(self.rows, 0), np.nanmax(self.rows, 0))
+        return quantile_move(np.eye(shape[1])[columns], model, table)
+
+    def blocks(self, x: Floats) -> Iterator[slice]:
+        size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
+        return (slice(first, first + size) for first in range(0, len(x), size))
+
+    def _with_levels(self, member: Mixture, x: Floats, rng: np.random.Generator) -> Floats:
+        """Categories are drawn first, so that the numbers then agree with them."""
+        for columns in self.categories:
+            if len(rows := np.flatnonzero(np.isnan(x[:, columns.start]))):
+                found = member.given(Gapped(x[rows]))
+                odds = chances(found.means[np.arange(len(rows)), columns, found.chosen(rng)])
+                x[rows, columns] = rng.multinomial(1, odds)
+        return x
+
+
+def fitted_ensemble(
+    x: Floats, floors: Floats, categories: list[slice], rng: np.random.Generator
+) -> Ensemble:
+    x = _training_rows(x, rng)
+    data, (n, dim) = Gapped(x), x.shape
+    gaussian = estimated(np.where(data.gaps, np.nanmean(x, 0), x)[None], np.ones((n, 1)), floors)
+    for _ in range(max(2 * ROUNDS, min(MOST_GAUSSIAN_ROUNDS, BLOCK_VALUES // (n * _cost(x))))):
+        gaussian, before = gaussian.improved(data), gaussian
+        if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
+            break
+    filled, members = gaussian.given(data).means[:, :, 0], [gaussian]
+    largest = min(n // ROWS_IN_COMPONENT, max(MOST_COVARIANCE_ENTRIES // dim**2, 300 // dim))
+    for size in SIZES if largest > 1 else ():
+        while size > largest:
+            size = max(2, size * 2 // 3)
+        nearest = (with_ones(filled) @ lifted(rng.choice(filled, size, replace=False))).argmax(1)
+        member = estimated(filled[None], nearest[:, None] == np.unique(nearest), floors)
+        for _ in range(ROUNDS):
+            member = member.improved(data)
+        members.append(member)
+    return Ensemble(members, categories, x)
+
+
+def _cost(x: Floats) -> int:
+    """The numbers that one component needs for a row."""
+    return x.shape[1] + int((np.isnan(x).sum(1) ** 2).mean()) if len(x) else 1
+
+
+def _training_rows(x: Floats, rng: np.random.Generator) -> Floats:
+    """A random choice, in an order of its own, with enough values of every column."""
+    x = x[rng.permutation(ranked_rows(np.nan_to_num(x, nan=-9.0)))]
+    seen = ~np.isnan(x)
+    most = min(MOST_ROWS, max(2 * x.shape[1], BLOCK_VALUES // _cost(x)))
+    wanted = (seen & (seen.cumsum(0) <= FEWEST_SEEN)).any(1)
+    return x[seen.any(1) & (wanted | (np.arange(len(x)) < most))]

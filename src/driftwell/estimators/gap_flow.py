@@ -1,0 +1,83 @@
+"""Draws of a table's gaps, moved by the local-linear flow until they lose their sampling noise.
+
+The particles are the completed rows of all the tables that are asked for, and the target is a
+larger set of draws for the same rows. Both share their observed cells, so no pattern of gaps can
+bias the field. One map moves all of the tables, which leaves the spread between them as it was.
+A column that piles up at an end, as many zeros do, then flows onto its own observed law.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.estimators.ensemble import Ensemble
+from driftwell.particles.divergences import NAMED
+from driftwell.particles.kernels import median_distance
+from driftwell.particles.local_linear import Solver, fit_at
+from driftwell.particles.moves import KernelMove
+
+STEPS, TARGET_FACTOR, ANCHORS = 6, 6, 192
+FEWEST_PARTICLES, MOST_PARTICLES = 40, 2_048
+MOST_AXES = 12
+# Of the median distance. Sampling noise at finer scales matters to no statistic.
+BANDWIDTH = 0.6
+# Each refit costs about a third of a fit, and tables take them in turn.
+MOST_BOOTSTRAPS = 10
+_SOLVER = Solver(NAMED["forward_kl"], ridge=1.0, damping=0.1)
+
+
+def completed(
+    ensemble: Ensemble,
+    x: Floats,
+    count: int,
+    piled: np.ndarray,
+    flows: bool,
+    rng: np.random.Generator,
+) -> Floats:
+    """So many draws of the rows x, shape (count, n, d). `piled` columns pile up at an end."""
+    # A lone table has no spread between tables to get right.
+    models = [ensemble.bootstrapped(rng) for _ in range(min(count, MOST_BOOTSTRAPS) * (count > 1))]
+    models = models or [ensemble]
+    axes = np.linalg.eigh(ensemble.members[0].covs[0])[1][:, -MOST_AXES:]
+    tables, dim = np.repeat(x[None], count, 0), x.shape[1]
+    straightened = ensemble.straightening(piled, rng) if flows and len(piled) else None
+    for rows in _blocks(np.flatnonzero(np.isnan(x).any(1)), count):
+        q, reach = np.empty((count, len(rows), dim)), np.empty((count, len(rows), *axes.shape))
+        for first, model in enumerate(models):
+            turns = slice(first, None, len(models))
+            drawn, reaches = model.drawn(np.tile(x[rows], (len(q[turns]), 1)), axes, rng)
+            q[turns], reach[turns] = (
+                drawn.reshape(q[turns].shape),
+                reaches.reshape(reach[turns].shape),
+            )
+        if flows and FEWEST_PARTICLES <= count * len(rows) <= MOST_PARTICLES:
+            p = ensemble.drawn(np.tile(x[rows], (TARGET_FACTOR * count, 1)), axes[:, :0], rng)[0]
+            moved = _flowed(q.reshape(-1, dim), p, reach.reshape(-1, *axes.shape), axes, rng)
+            q = moved.reshape(q.shape)
+        tables[:, rows] = straightened(q.reshape(-1, dim)).reshape(q.shape) if straightened else q
+    return tables
+
+
+def _blocks(rows: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    if len(rows):
+        yield from np.array_split(rows, -(-len(rows) // max(1, MOST_PARTICLES // count)))
+
+
+def _flowed(q: Floats, p: Floats, reach: Floats, axes: Floats, rng: np.random.Generator) -> Floats:
+    """Each row moves by its own covariance times the field, and so only in its gaps."""
+    width = BANDWIDTH * median_distance(q @ axes)
+    axes, reach, target = axes / width, reach / width, p @ axes / width
+    identity = np.eye(axes.shape[1])
+    stiffness = identity + np.linalg.inv(
+        np.atleast_2d(np.cov(target.T)) + _SOLVER.damping * identity
+    )
+    # The longest step with which the stiffest mode still decays.
+    step = min(2.0, 1 / (np.linalg.norm(axes.T @ reach.mean(0) @ stiffness, 2) + 1e-9))
+    for _ in range(STEPS):
+        seen = q @ axes
+        anchors = rng.choice(seen, min(ANCHORS, len(seen)), replace=False)
+        slopes = fit_at(anchors, seen, target, 1.0, _SOLVER).slope
+        field = KernelMove(2 * identity, 2 * anchors, slopes)(seen) - seen
+        q = q + step * (reach @ field[:, :, None])[:, :, 0]
+    return q

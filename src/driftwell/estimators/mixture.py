@@ -1,0 +1,144 @@
+"""A Gaussian mixture that is fitted to rows with gaps, and gives the law of each row's gaps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.particles.kernels import FAINTEST
+
+# A component's covariance is drawn towards the pooled one by this many rows, and so many a column.
+PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5
+# The ridge is this many times each column's unexplained variance, times columns over rows. It
+# leaves an exact relation between columns exact.
+RIDGE = 4.0
+# With more columns a row than this, such relations arise by chance, and a plain ridge sets in.
+CROWDED = 0.4
+# Past this size, LAPACK's speed outweighs the cost of calling it for each matrix.
+LARGEST_SWEPT = 12
+
+
+class Group(NamedTuple):
+    """The rows that lack m cells. `lacks` (m, patterns) holds each pattern's columns."""
+
+    rows: np.ndarray
+    patterns: np.ndarray
+    lacks: np.ndarray
+
+
+class Gapped:
+    """Rows (n, d) with NaN for gaps, sorted so that equal patterns share their algebra."""
+
+    def __init__(self, x: Floats) -> None:
+        self.gaps, self.groups = np.isnan(x), []
+        self.values, counts = np.where(self.gaps, 0.0, x), self.gaps.sum(1)
+        for count in np.unique(counts[counts > 0]):
+            rows = np.flatnonzero(counts == count)
+            columns = np.nonzero(self.gaps[rows])[1].reshape(len(rows), count)
+            lacks, patterns = np.unique(columns, axis=0, return_inverse=True)
+            self.groups.append(Group(rows, patterns.ravel(), lacks.T))
+
+
+class Conditional(NamedTuple):
+    """Each component's share of each row, and the row's law under it given what was seen."""
+
+    shares: Floats  # (n, k)
+    means: Floats  # (n, d, k)
+    covs: list[Floats]  # for each group, (m, m, patterns, k)
+    groups: list[Group]
+
+    def moments(self) -> Floats:
+        """Each cell's mean and mean square, stacked."""
+        squares = self.means**2
+        for (rows, patterns, lacks), cov in zip(self.groups, self.covs, strict=True):
+            squares[rows, lacks[:, patterns]] += np.einsum("aapk->apk", cov)[:, patterns]
+        return np.array([np.einsum("ndk,nk->nd", v, self.shares) for v in (self.means, squares)])
+
+    def chosen(self, rng: np.random.Generator) -> np.ndarray:
+        """A component for each row."""
+        return (self.shares.cumsum(1)[:, :-1] < rng.random((len(self.shares), 1))).sum(1)
+
+    def drawn(self, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Completed rows, and the covariance of the Gaussian that each came from, times `axes`."""
+        chosen = self.chosen(rng)
+        x, reach = (
+            self.means[np.arange(len(chosen)), :, chosen],
+            np.zeros((len(chosen), *axes.shape)),
+        )
+        for (rows, patterns, lacks), covs in zip(self.groups, self.covs, strict=True):
+            cov, columns = covs[:, :, patterns, chosen[rows]].transpose(2, 0, 1), lacks.T[patterns]
+            noise = rng.standard_normal((*columns.shape, 1))
+            x[rows[:, None], columns] += (np.linalg.cholesky(cov) @ noise)[:, :, 0]
+            reach[rows[:, None], columns] = cov @ axes[columns]
+        return x, reach
+
+
+class Mixture(NamedTuple):
+    weights: Floats  # (k,)
+    means: Floats  # (k, d)
+    covs: Floats  # (k, d, d)
+    floors: Floats  # (d,): added to every variance
+
+    def given(self, data: Gapped) -> Conditional:
+        precisions = np.linalg.inv(self.covs)
+        offsets = (data.values - self.means[:, None]) * ~data.gaps
+        pulls = offsets @ precisions
+        logs = -np.einsum("knd,knd->nk", offsets, pulls) / 2
+        logs += np.log(self.weights) - np.linalg.slogdet(self.covs)[1] / 2
+        means, covs = data.values[:, :, None].repeat(len(self.weights), 2), []
+        by_entry = np.ascontiguousarray(precisions.transpose(1, 2, 0))
+        for rows, patterns, lacks in data.groups:
+            cov, log_determinant = _inverted(by_entry[lacks[:, None], lacks])
+            columns = lacks[:, patterns]
+            pull = pulls.transpose(1, 2, 0)[rows, columns]
+            shift = np.einsum("abnk,bnk->ank", cov[:, :, patterns], pull)
+            logs[rows] += (np.einsum("ank,ank->nk", shift, pull) - log_determinant[patterns]) / 2
+            means[rows, columns] = self.means.T[columns] - shift
+            covs.append(cov)
+        shares = np.exp(np.maximum(logs - logs.max(1, keepdims=True), FAINTEST))
+        return Conditional(shares / shares.sum(1, keepdims=True), means, covs, data.groups)
+
+    def improved(self, data: Gapped, weights: Floats | float = 1.0) -> "Mixture":
+        """One step of expectation maximisation. `weights` has shape (n, 1)."""
+        found, (count, dim) = self.given(data), self.means.shape
+        shares, unseen = found.shares * weights, np.zeros(dim * dim * count)
+        for (rows, patterns, lacks), cov in zip(data.groups, found.covs, strict=True):
+            cells = patterns[:, None] * count + np.arange(count)
+            masses = np.bincount(cells.ravel(), shares[rows].ravel()).reshape(-1, count)
+            entries = (lacks[:, None] * dim + lacks)[..., None] * count + np.arange(count)
+            unseen += np.bincount(entries.ravel(), (cov * masses).ravel(), len(unseen))
+        rows = np.ascontiguousarray(found.means.transpose(2, 0, 1))
+        scatters = unseen.reshape(dim, dim, count).transpose(2, 0, 1)
+        return estimated(rows, shares, self.floors, scatters)
+
+
+def estimated(
+    rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float = 0.0
+) -> Mixture:
+    """From completed rows (k or 1, n, d), their shares (n, k) and the gaps' own scatter."""
+    masses, dim = shares.sum(0) + 1e-9, rows.shape[2]
+    means = (shares.T[:, None] @ rows)[:, 0] / masses[:, None]
+    offsets = (rows - means[:, None]) * np.sqrt(shares.T)[:, :, None]
+    scatters = transposed(offsets) @ offsets + unseen
+    pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
+    pooled, crowding = pooled + np.diag(floors), dim / len(shares)
+    ridge = RIDGE * crowding / np.diag(np.linalg.inv(pooled))
+    pooled += np.diag(ridge + max(0, crowding - CROWDED) * np.diag(pooled))
+    prior = PRIOR_ROWS + PRIOR_ROWS_A_COLUMN * dim
+    covs = (scatters + prior * pooled) / (masses + prior)[:, None, None]
+    return Mixture(masses / masses.sum(), means, covs + np.diag(floors), floors)
+
+
+def _inverted(matrices: Array) -> tuple[Array, Array]:
+    """The inverses and log determinants of definite matrices (m, m, ...), which it overwrites."""
+    if len(matrices) > LARGEST_SWEPT:
+        stacked = np.moveaxis(matrices, (0, 1), (-2, -1))
+        return np.moveaxis(np.linalg.inv(stacked), (-2, -1), (0, 1)), np.linalg.slogdet(stacked)[1]
+    log_determinant = np.zeros(matrices.shape[2:])
+    for index in range(len(matrices)):
+        pivot, row = matrices[index, index].copy(), matrices[index].copy()
+        log_determinant += np.log(pivot)
+        scaled = row / pivot
+        matrices -= row[:, None] * scaled
+        matrices[index], matrices[:, index], matrices[index, index] = scaled, scaled, -1 / pivot
+    return np.negative(matrices, out=matrices), log_determinant

@@ -1,0 +1,132 @@
+"""Guesses which of the source's clusters each target row belongs to."""
+
+import numpy as np
+from scipy import optimize, sparse, special
+from sklearn.neighbors import NearestNeighbors
+
+from driftwell.core.arrays import Array, Floats
+from driftwell.estimators.prototypes import (
+    RELEVANCE_POWERS,
+    Prototypes,
+    cluster_means,
+    fitted_prototypes,
+    shrunk,
+)
+
+# The constants below were chosen together on image features, and none is sharply tuned.
+ROUNDS, NEIGHBOURS, SMOOTHING = 10, 7, 0.6
+# A cluster's mean in the target is held back by its source mean, with this weight.
+LOYALTY = 1.0
+# Logits are scaled to this spread, since the source's own confidence does not carry over.
+SHARPNESS = 2.5
+# Rows of embeddings differ in length by chance, so angles tell more than distances.
+FEWEST_FOR_ANGLES = 16
+# Clusters stand clearly apart if they leave less than this share of the variance unexplained.
+CLEAR = 0.4
+MOST_STARTS, SHARE_ROUNDS = 12, 25
+
+
+def unshifted_shares(model: Prototypes, source: Floats, members: Floats, target: Floats) -> Floats:
+    """The clusters' shares of the target, if no cluster has moved, whatever their shapes."""
+    confusion = cluster_means(model.memberships(source), members)
+    shares = optimize.nnls(confusion.T, model.memberships(target).mean(0))[0]
+    return shares / shares.sum()
+
+
+def shifted_shares(model: Prototypes, target: Floats) -> tuple[Floats, bool]:
+    """The likeliest shares if all clusters moved alike, and whether they stand clearly apart."""
+    seen, count = model.seen(target), len(model.shares)
+    pulls = np.linalg.solve(model.cov, model.means.T)
+    gram, along = model.means @ pulls, (seen - seen.mean(0)) @ pulls
+    starts = [model.memberships(target).mean(0), model.shares]
+    starts += [(model.shares + np.eye(count)[k]) / 2 for k in np.argsort(-model.shares)]
+    best = -np.inf, model.shares, along
+    for shares in starts[:MOST_STARTS]:
+        for _ in range(SHARE_ROUNDS):
+            # The shift is what makes the means agree, and so follows from the shares.
+            middle = gram @ shares
+            logits = along + (middle - np.diag(gram) / 2 + np.log(shares + 1e-9))
+            logits -= (along @ shares + shares @ middle / 2)[:, None]
+            top = logits.max(1, keepdims=True)
+            odds = np.exp(logits - top)
+            totals = odds.sum(1, keepdims=True)
+            shares, before = (odds / totals).mean(0), shares
+            if np.abs(shares - before).max() < 1e-3:
+                break
+        # A later start must do clearly better, since the first needs the smallest shift.
+        if (likelihood := (top + np.log(totals)).sum()) > best[0] + 3:
+            best = likelihood, shares, logits
+    # In coordinates of unit spread that span the clusters' means.
+    sizes, axes = np.linalg.eigh(gram)
+    kept = sizes > 1e-9 * sizes.max()
+    places, centres = (m @ axes[:, kept] / np.sqrt(sizes[kept]) for m in (along, gram))
+    unexplained = (places - centres[best[2].argmax(1)]).var(0).sum()
+    return best[1], bool(unexplained < CLEAR * places.var(0).sum())
+
+
+def target_clusters(
+    source: Floats, clusters: np.ndarray, target: Floats, shares: Floats
+) -> np.ndarray:
+    """`shares` are those that the target is expected to have."""
+    models = (fitted_prototypes(source, clusters, clusters, power) for power in RELEVANCE_POWERS)
+    return np.sum([_self_trained(m, source, clusters, target, shares) for m in models], 0).argmax(1)
+
+
+def _self_trained(
+    model: Prototypes, source: Floats, clusters: np.ndarray, target: Floats, shares: Floats
+) -> Floats:
+    """Learns from ever more of its own guesses, which it smooths over nearest neighbours."""
+    own, seen = model.seen(source), model.seen(target)
+    seen += shares @ model.means - seen.mean(0)
+    by_angle = _angles_serve(model, own, clusters)
+    if by_angle:
+        own, seen = _directions(own), _directions(seen)
+    anchors = cluster_means(own, np.eye(len(shares))[clusters])
+    offsets = own - anchors[clusters]
+    cov, graph = offsets.T @ offsets / len(own), _neighbour_graph(seen)
+    precision, loyalty = np.linalg.inv(shrunk(cov)), LOYALTY * (shares * len(seen) + 1)[:, None]
+    heeded = np.zeros((len(seen), len(shares)))
+    for done in range(1, ROUNDS + 1):
+        means = (heeded.T @ seen + loyalty * anchors) / (heeded.sum(0)[:, None] + loyalty)
+        logits = _logits(seen, means, precision, by_angle)
+        guesses = smooth = special.softmax(SHARPNESS * logits / (logits.std(1).mean() + 1e-300), 1)
+        for _ in range(3):
+            smooth = (1 - SMOOTHING) * guesses + SMOOTHING * (graph @ smooth)
+        heeded = smooth**2 / (smooth**2).sum(1, keepdims=True)
+        heeded *= _surest(smooth, done / ROUNDS)[:, None]
+    return smooth
+
+
+def _directions(x: Floats) -> Floats:
+    return x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-300)
+
+
+def _logits(x: Floats, means: Floats, precision: Array, by_angle: bool) -> Floats:
+    pulls = precision @ means.T
+    squares = (means.T * pulls).sum(0) + 1e-300
+    return x @ pulls / np.sqrt(squares) if by_angle else x @ pulls - squares / 2
+
+
+def _angles_serve(model: Prototypes, seen: Floats, clusters: np.ndarray) -> bool:
+    precision = np.linalg.inv(model.cov)
+    by_distance, by_angle = (
+        (_logits(seen, model.means, precision, angles).argmax(1) == clusters).mean()
+        for angles in (False, True)
+    )
+    return seen.shape[1] >= FEWEST_FOR_ANGLES and by_angle > by_distance - 0.05
+
+
+def _surest(guesses: Floats, share: float) -> np.ndarray:
+    """That share of each cluster's rows."""
+    labels = guesses.argmax(1)
+    order, counts = np.lexsort((-guesses.max(1), labels)), np.bincount(labels)
+    ranks = np.argsort(order) - (np.cumsum(counts) - counts)[labels]
+    return ranks < share * counts[labels]
+
+
+def _neighbour_graph(x: Floats) -> sparse.csr_array:
+    """Averages over the rows that are among each other's nearest, either way round."""
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(x) - 1)).fit(x)
+    links = sparse.csr_array(search.kneighbors_graph())
+    links = links + links.T
+    return sparse.diags_array(1 / links.sum(1)) @ links

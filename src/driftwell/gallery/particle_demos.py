@@ -1,0 +1,129 @@
+"""The experiments of Liu et al. (2024), and the two that join their field to the solver."""
+
+from itertools import islice
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from matplotlib.figure import Figure
+from scipy import stats
+from sklearn.datasets import make_moons, make_s_curve
+
+from driftwell import metrics
+from driftwell.core.arrays import Floats, Seed, generator
+from driftwell.core.distributions import Gaussian
+from driftwell.equations.gradient_flow import Divergence, Energy, GradientFlow
+from driftwell.estimators.adapter import FlowAdapter
+from driftwell.estimators.imputer import FlowImputer
+from driftwell.gallery.showing import Showing
+from driftwell.matching.solve import solve
+from driftwell.particles.local_linear import LocalLinear
+from driftwell.particles.particle_flow import ParticleFlow
+from driftwell.particles.stein import SVGD, NadarayaWatson
+from driftwell.report.particle_plots import draw_particles
+from driftwell.report.snapshots import snapshots_figure
+
+DRAWS = 2_000
+
+
+def estimators(seed: Seed = 0, progress: bool = False) -> Showing:
+    """SVGD, SVGD with AdaGrad, Nadaraya-Watson and local linear, on one problem."""
+    start, target = generator(seed).standard_normal((2, 500, 1))
+
+    def log_density(x: Floats) -> Floats:
+        return -x @ x / 2
+
+    flows = {
+        "SVGD": ParticleFlow(log_density, method=SVGD(), step_size=0.1),
+        "SVGD with AdaGrad": ParticleFlow(log_density, method=SVGD(), step_size=optax.adagrad(0.1)),
+        "Nadaraya-Watson": ParticleFlow(log_density, method=NadarayaWatson(), step_size=0.1),
+        "local linear": ParticleFlow(target, method=LocalLinear(), step_size=0.1),
+    }
+    figure, lines = Figure(figsize=(14, 3), layout="constrained"), []
+    *panels, summary = figure.subplots(1, len(flows) + 1)
+    for axes, (name, flow) in zip(panels, flows.items(), strict=True):
+        paths = np.array([s.particles for s in islice(flow.states(start / 4 - 1), 51)])
+        x = paths[..., 0]
+        kl = -stats.norm.logpdf(x).mean(1) - stats.differential_entropy(
+            x, axis=1, method="ebrahimi"
+        )
+        draw_particles(axes, paths[-1], paths)
+        axes.set(title=name, ylim=(-3.2, 3.2))
+        summary.plot(kl, label=name)
+        lines.append(f"{name}: KL from the target {kl[0]:.2f} at first, {kl[-1]:.3f} at step 50")
+    summary.set(xlabel="step", ylabel="KL from the target")
+    summary.legend(fontsize="small")
+    return Showing(lines, figure)
+
+
+def samples(**settings: Any) -> Showing:
+    """A flow with a density, towards two moons that are known only by samples."""
+    moons = make_moons(DRAWS, noise=0.1, random_state=0)[0]
+    return _through([moons], Divergence(moons), Gaussian([0.5, 0.25], 0.5), 0.6, settings)
+
+
+def clouds(**settings: Any) -> Showing:
+    """Interpolation through point clouds, each of which attracts in its own time window."""
+    rng = generator(0)
+    angles, noise = rng.uniform(0, 2 * np.pi, DRAWS), 0.25 * rng.standard_normal((3, DRAWS, 2))
+    ring = 1.3 * np.c_[np.cos(angles), np.sin(angles)]
+    shapes = list(noise + np.array([ring * [1, 0], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]]))
+    energy = Energy()
+    for turn, shape in enumerate(shapes):
+        energy += Divergence(shape, weight=lambda t, turn=turn: jnp.floor(t).clip(0, 2) == turn)
+    return _through(shapes, energy, Gaussian([0, 0], 0.6), 3.0, settings)
+
+
+def _through(
+    shapes: list[Floats], energy: Energy, start: Gaussian, t1: float, settings: dict[str, Any]
+) -> Showing:
+    settings.setdefault("tol", 0.05)
+    solution = solve(GradientFlow(energy, start, t1), **settings)
+    times = np.linspace(0, t1, len(shapes) + 1)
+    own, lines = solution.trajectories(times, DRAWS), [solution.summary()]
+    for t, before, after, shape in zip(times[1:], own, own[1:], shapes, strict=False):
+        gaps = (metrics.energy_distance(x, shape) for x in (before, after))
+        lines.append("t = {:g}: energy distance from the samples {:.4f} -> {:.4f}".format(t, *gaps))
+    sets = {"samples": [shapes[0], *shapes], "driftwell": own}
+    picture = snapshots_figure([f"t = {t:g}" for t in times], sets)
+    return Showing(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
+
+
+def s_curve(seed: Seed = 0, progress: bool = False) -> Showing:
+    """Imputation on an S-curve, where a gap often has three possible values."""
+    truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
+    x = np.where(generator(seed).random(truth.shape) < 0.3, np.nan, truth)
+    gapped, imputer = np.isnan(x).any(1), FlowImputer(random_state=seed).fit(x)
+    tables = {
+        "column means": np.where(np.isnan(x), np.nanmean(x, 0), x),
+        "best guesses": imputer.transform(x),
+        "one draw": imputer.sample(x, 1)[0],
+    }
+    lines = [
+        f"{name}: RMSE {np.sqrt(((table - truth)[np.isnan(x)] ** 2).mean()):.2f}, "
+        f"sliced Wasserstein distance from the truth {metrics.sliced_wasserstein(table, truth):.3f}"
+        for name, table in tables.items()
+    ]
+    sets = {"complete rows": [truth[~gapped]] * 3, "filled": [t[gapped] for t in tables.values()]}
+    return Showing(lines, snapshots_figure(list(tables), sets))
+
+
+def adaptation(seed: Seed = 0, progress: bool = False) -> Showing:
+    """Three labelled classes move onto a target that is turned, stretched and unlabelled."""
+    rng, centres = generator(seed), np.array([[-2.0, 0.0], [1.0, 1.8], [1.0, -1.8]])
+    labels, hidden = rng.integers(3, size=(2, 900))
+    source, target = centres[[labels, hidden]] + 0.45 * rng.standard_normal((2, 900, 2))
+    target = target @ np.array([[1.1, 0.7], [-0.5, 0.8]]) + [2.0, 0.5]
+    moved = FlowAdapter(random_state=seed).fit_transform(source, labels, X_target=target)
+    figure, lines = Figure(figsize=(8, 3.8), layout="constrained"), []
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    for axes, title, x in zip(panels, ("before", "after"), (source, moved), strict=True):
+        means = np.array([x[labels == label].mean(0) for label in range(3)])
+        right = (((target[:, None] - means) ** 2).sum(2).argmin(1) == hidden).mean()
+        lines.append(f"{title}: the nearest class mean labels {right:.1%} of the target rightly")
+        axes.scatter(target[:, 0], target[:, 1], s=14, color="0.75", linewidths=0, label="target")
+        axes.scatter(x[:, 0], x[:, 1], s=5, c=labels, cmap="brg", linewidths=0, label="source")
+        axes.set_title(title)
+    panels[0].legend(fontsize="small", markerscale=2)
+    return Showing(lines, figure)

@@ -1,0 +1,50 @@
+"""The report on a table: for each column, some groups of its values side by side."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from driftwell.report import html
+from driftwell.report.evolution import visible_range
+from driftwell.report.snapshots import COLOURS
+
+MOST_COLUMNS, ACROSS, MOST_LEVELS = 18, 3, 8
+Groups = Mapping[str, np.ndarray]
+
+
+def render_table_page(title: str, summary: str, columns: Mapping[str, Groups]) -> str:
+    body, shown = html.listing(summary), list(columns.items())[:MOST_COLUMNS]
+    if shown:
+        figure, rows = html.blank(), -(-len(shown) // ACROSS)
+        figure.set_size_inches(9, 2.4 * rows)
+        for index, (name, groups) in enumerate(shown, 1):
+            axes = figure.add_subplot(rows, ACROSS, index)
+            is_numeric = all(values.dtype.kind in "iuf" for values in groups.values())
+            (_draw_numbers if is_numeric else _draw_levels)(axes, groups)
+            axes.set_title(f"{name:.36}", parse_math=False, fontsize="medium")
+        figure.axes[0].legend(fontsize="small")
+        body += f"<h2>Columns ({len(shown)} of {len(columns)})</h2>"
+        body += html.image(figure, "The values of each column")
+    return html.page(title, body)
+
+
+def _draw_numbers(axes: Axes, groups: Groups) -> None:
+    edges = np.histogram_bin_edges([], 24, visible_range(np.concatenate(list(groups.values()))))
+    for (label, values), colour in zip(groups.items(), COLOURS, strict=False):
+        shares = np.histogram(values, edges)[0] / len(values)
+        axes.stairs(shares, edges, color=colour, label=label, linewidth=1.5)
+    axes.set_ylabel("share")
+    axes.locator_params(nbins=5)
+
+
+def _draw_levels(axes: Axes, groups: Groups) -> None:
+    counts = {label: Counter(values.tolist()) for label, values in groups.items()}
+    levels = [level for level, _ in sum(counts.values(), Counter()).most_common(MOST_LEVELS)]
+    for index, ((label, count), colour) in enumerate(zip(counts.items(), COLOURS, strict=False)):
+        shares = [count[level] / count.total() for level in levels]
+        axes.barh(np.arange(len(levels)) + 0.4 * index, shares, 0.4, color=colour, label=label)
+    labels = [f"{level!s:.14}" for level in levels]
+    axes.set_yticks(np.arange(len(levels)) + 0.2, labels, parse_math=False)
+    axes.set_xlabel("share")

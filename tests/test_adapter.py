@@ -1,0 +1,131 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_moons
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import driftwell as dw
+
+TRIANGLE = np.array([[-2.0, 0.0], [1.0, 1.8], [1.0, -1.8]])
+
+
+def adapter(**options):
+    return dw.FlowAdapter(random_state=0, **options)
+
+
+def clusters(centres, shares, seed, n=1_000, spread=0.5):
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(len(shares), n, p=shares)
+    return np.array(centres)[labels] + spread * rng.standard_normal((n, len(centres[0]))), labels
+
+
+def turned():
+    (source, y), (target, hidden) = (clusters(TRIANGLE, [1 / 3] * 3, seed) for seed in (0, 1))
+    return source, y, target @ [[1.1, 0.7], [-0.5, 0.8]] + [2.0, 0.5], hidden
+
+
+@parametrize_with_checks([adapter()])
+@pytest.mark.filterwarnings("ignore:no X_target")
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 30])
+@pytest.mark.parametrize("shift", [0, 1, 40])
+def test_other_class_shares_move_no_row_to_another_cluster(dim, shift):
+    centres = np.outer([-5, 5], np.ones(dim))
+    (source, y), (target, _) = clusters(centres, [0.5, 0.5], 0), clusters(centres, [0.9, 0.1], 1)
+    fitted = adapter()
+    moved = fitted.fit_transform(source, y, X_target=target + shift)
+    np.testing.assert_allclose(moved, source + shift, atol=0.1)
+    np.testing.assert_allclose(fitted.target_shares_, [0.9, 0.1], atol=0.03)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize(
+    "data", [make_moons(800, noise=0.15, random_state=0), load_digits(return_X_y=True)]
+)
+def test_no_shift_means_no_change(data, labelled):
+    x, y = data
+    own = np.random.default_rng(0).random(len(x)) < 0.5
+    moved = adapter().fit_transform(x[own], y[own] if labelled else None, X_target=x[~own])
+    np.testing.assert_array_equal(moved, x[own])
+
+
+def test_each_class_follows_its_own_part_of_the_target():
+    source, y, target, hidden = turned()
+    fitted = adapter()
+    moved = fitted.fit_transform(source, y, X_target=target)
+    assert LogisticRegression().fit(source, y).score(target, hidden) < 0.8
+    assert LogisticRegression().fit(moved, y).score(target, hidden) > 0.99
+    for label in range(3):
+        own, other = moved[y == label], target[hidden == label]
+        np.testing.assert_allclose(own.mean(0), other.mean(0), atol=0.05)
+        np.testing.assert_allclose(np.cov(own.T), np.cov(other.T), atol=0.08)
+    np.testing.assert_array_equal(fitted.transform(source, y), moved)
+    np.testing.assert_allclose([fitted.transform([row])[0] for row in source[:9]], moved[:9])
+    assert fitted.divergences_[1] < fitted.divergences_[0] / 20
+
+
+def test_classes_that_are_not_round():
+    (source, y), (target, hidden) = (make_moons(1_000, noise=0.08, random_state=s) for s in (0, 1))
+    target = target @ [[0.94, 0.34], [-0.34, 0.94]] * 3 + [1, 2]
+    moved = adapter().fit_transform(source, y, X_target=target)
+    assert KNeighborsClassifier().fit(moved, y).score(target, hidden) > 0.95
+
+
+@pytest.mark.parametrize("y", [None, np.linspace(0, 1, 1_000)])
+def test_without_classes_it_is_a_transport(y):
+    source, target = np.random.default_rng(0).standard_normal((2, 1_000, 2))
+    fitted = adapter().fit(source, y, X_target=3 + 2 * target)
+    np.testing.assert_allclose(fitted.transform([[-1, 1]]), [[1, 5]], atol=0.25)
+
+
+def test_units_and_the_order_of_rows_do_not_matter():
+    source, y, target, _ = turned()
+    units = np.array([2.0**20, 2.0**-20])
+    scaled = adapter().fit_transform(source[::-1] * units, y[::-1], X_target=target[::-1] * units)
+    plain = adapter().fit_transform(source, y, X_target=target)
+    np.testing.assert_allclose(scaled[::-1] / units, plain, atol=1e-6)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_frames_keep_their_other_columns_and_match_by_name(library):
+    source, y, target, _ = turned()
+    table = library.DataFrame(
+        {"a": source[:, 0], "note": ["x"] * 1_000, "b": source[:, 1], "zero": 0}
+    )
+    other = library.DataFrame({"b": target[:, 1], "zero": 0, "a": target[:, 0]})
+    moved = adapter().fit_transform(table, np.array(["u", "v", "w"])[y], X_target=other)
+    assert (type(moved), list(moved.dtypes)) == (type(table), list(table.dtypes))
+    assert not moved["zero"].to_numpy().any()
+    plain = adapter().fit_transform(source, y, X_target=target)
+    assert np.abs(moved[["a", "b"]].to_numpy() - plain).mean() < 0.05
+
+
+def test_a_pipeline_predicts_on_the_target():
+    source, y, target, hidden = turned()
+    pipeline = clone(make_pipeline(adapter(new_rows="target"), LogisticRegression()))
+    pipeline.set_output(transform="pandas").fit(source, y, flowadapter__X_target=target)
+    assert pickle.loads(pickle.dumps(pipeline)).score(target, hidden) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("y", "target", "message"),
+    [
+        (None, np.ones((9, 3)), "must have 2 columns"),
+        (None, np.full((9, 2), np.nan), "has gaps"),
+        ([0, 1], np.ones((9, 2)), "must have 9 labels"),
+        ([np.nan, *range(8)], np.ones((9, 2)), "y has gaps"),
+    ],
+)
+def test_mistakes_are_named(y, target, message):
+    with pytest.raises(ValueError, match=message):
+        adapter().fit(np.arange(18.0).reshape(9, 2), y, X_target=target)

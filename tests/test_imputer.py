@@ -1,0 +1,226 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.datasets import load_iris, make_s_curve
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import driftwell as dw
+
+GAP = np.nan
+
+
+def imputer(**options):
+    return dw.FlowImputer(random_state=0, **options)
+
+
+def correlated(n, seed=0):
+    x, noise = np.random.default_rng(seed).standard_normal((2, n))
+    return np.c_[x, 0.8 * x + 0.6 * noise]
+
+
+def hide(x, chances, seed=1):
+    return np.where(np.random.default_rng(seed).random(x.shape) < chances, GAP, x)
+
+
+def animals(n=240):
+    rng = np.random.default_rng(0)
+    big = rng.random(n) < 0.5
+    truth = pd.DataFrame(
+        {
+            "id": pd.array(np.arange(n), "Int64"),
+            "mass": (np.where(big, 9, 3) + 0.4 * rng.standard_normal(n)).astype("float32"),
+            "legs": pd.array(np.where(big, 20, 8) + rng.integers(3, size=n), "Int64"),
+            "wild": pd.array(big, "boolean"),
+            "kind": pd.Categorical(np.where(big, "ox", "cat")),
+            "home": np.where(big, "field", "house"),
+            "name": [f"animal {i}" for i in range(n)],
+            "born": pd.date_range("2020-01-01", periods=n),
+            "seen": np.where(big, "2021-03-04", "2021-05-06"),
+        },
+        index=np.arange(n)[::-1] * 3,
+    )
+    return truth, truth.mask(np.arange(n)[:, None] % 12 == np.arange(9))
+
+
+@parametrize_with_checks([imputer()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_one_new_row_with_a_gap_in_a_column_that_was_complete():
+    x = np.linspace(0, 10, 200)
+    fitted = imputer().fit(np.c_[x, 2 * x + 1])
+    assert fitted.transform([[3, GAP]])[0] == pytest.approx([3, 7], rel=0.01)
+    assert fitted.transform([[GAP, 9]])[0] == pytest.approx([4, 9], rel=0.01)
+
+
+@pytest.mark.parametrize("unit", [1, 0.37])
+def test_five_rows(unit):
+    table = unit * np.array([[1, 2, 3, GAP, 5], [10, GAP, 30, 40, 50], [7, 7, GAP, 7, 7]]).T
+    filled = imputer().fit_transform(table)
+    assert (filled[3, 0], filled[1, 1]) == pytest.approx((4 * unit, 20 * unit), rel=0.01)
+    assert filled[2, 2] == 7 * unit
+
+
+def test_draws_have_the_conditional_law():
+    truth = correlated(5_000)
+    table = hide(truth, [0, 0.3])
+    fitted, hidden = imputer().fit(table), np.isnan(table[:, 1])
+    draws = fitted.sample(np.tile([1, GAP], (2_000, 1)), 1)[0][:, 1]
+    assert (draws.mean(), draws.std()) == pytest.approx((0.8, 0.6), abs=0.03)
+    low, high = np.quantile(
+        np.array(fitted.sample(table[hidden], 60))[:, :, 1], [0.05, 0.95], 0, method="weibull"
+    )
+    assert ((low < truth[hidden, 1]) & (truth[hidden, 1] < high)).mean() == pytest.approx(
+        0.9, abs=0.025
+    )
+
+
+def test_rubins_rules_cover_the_mean():
+    covered = []
+    for seed in range(60):
+        table = hide(np.random.default_rng(seed).standard_normal((80, 2)), [0, 0.5], seed + 100)
+        y = np.array(dw.FlowImputer(random_state=seed).fit(table).sample(table, 6))[:, :, 1]
+        variance = y.var(1, ddof=1).mean() / 80 + 7 / 6 * y.mean(1).var(ddof=1)
+        covered.append(y.mean() / np.sqrt(variance))
+    assert np.std(covered) == pytest.approx(1.05, abs=0.22)
+
+
+def test_gaps_that_depend_on_another_column():
+    truth = correlated(4_000)
+    table = hide(truth, np.c_[np.zeros(4_000), 0.9 / (1 + np.exp(-2 * truth[:, 0]))])
+    fitted = imputer().fit(table)
+    assert np.nanmean(table[:, 1]) < -0.35
+    for filled in (fitted.transform(table), *fitted.sample(table, 1)):
+        assert filled[:, 1].mean() == pytest.approx(truth[:, 1].mean(), abs=0.04)
+
+
+def test_draws_keep_to_a_curve_and_the_flow_brings_them_closer():
+    truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
+    table = hide(truth, 0.3)
+    fitted, gaps = imputer().fit(table), {}
+    best = fitted.transform(table)
+    for flow in (False, True):
+        runs = (fitted.set_params(flow=flow, random_state=seed) for seed in range(8))
+        draws = [run.sample(table, 1)[0] for run in runs]
+        gaps[flow] = np.std([draw.mean(0) - best.mean(0) for draw in draws])
+    assert gaps[True] < 0.7 * gaps[False]
+    nearest = np.linalg.norm(draws[0][:, None] - truth, axis=2).min(1)
+    assert np.quantile(nearest[np.isnan(table).any(1)], 0.8) < 0.1
+
+
+def test_a_sum_of_columns_is_kept_and_nothing_turns_negative():
+    a, b = np.random.default_rng(0).gamma([[6], [1.5]], 1, (2, 62))
+    table = hide(np.c_[a, b, a + b], [0.25, 0.25, 0.05])
+    fitted = imputer().fit(table)
+    for filled in (fitted.transform(table), *fitted.sample(table, 3)):
+        assert filled.min() >= 0
+        assert np.abs(filled @ [1, 1, -1])[filled.min(1) > 0].max() < 0.05
+
+
+def test_many_zeros_stay_as_many():
+    truth = np.maximum(correlated(1_500), [-np.inf, 0])
+    table = hide(truth, [0, 0.4])
+    draw = imputer().fit(table).sample(table, 1)[0][np.isnan(table[:, 1]), 1]
+    assert ((draw == 0).mean(), draw.mean()) == pytest.approx((0.5, 0.4), abs=0.06)
+
+
+def test_an_empty_column_stays_and_is_named():
+    table = pd.DataFrame({"a": [1.5, GAP, 2.5, 4.0], "void": GAP})
+    with pytest.warns(UserWarning, match="void"):
+        filled = imputer().fit_transform(table)
+    assert filled.isna().sum().tolist() == [0, 4]
+
+
+@pytest.mark.parametrize("gaps", [(0, slice(0)), (5, 1), (5, slice(None))])
+def test_only_the_gaps_change(gaps):
+    truth = correlated(60)
+    table = truth.copy()
+    table[gaps] = GAP
+    filled = imputer().fit_transform(table)
+    assert np.isfinite(filled).all()
+    np.testing.assert_array_equal(filled != truth, np.isnan(table))
+
+
+def test_a_pandas_frame_comes_back_as_it_went_in():
+    truth, table = animals()
+    kept, fitted = table.copy(), imputer().fit(table)
+    exact, untouched = ["wild", "kind", "home"], ["id", "name", "born", "seen"]
+    for filled in (fitted.transform(table), fitted.sample(table, 2)[1]):
+        pd.testing.assert_series_equal(filled.dtypes, table.dtypes)
+        pd.testing.assert_frame_equal(filled.mask(table.isna()), kept)
+        pd.testing.assert_frame_equal(filled[untouched], table[untouched])
+        assert (filled[exact] == truth[exact]).mean().min() > 0.99
+        assert (filled["legs"] - truth["legs"]).abs().max() <= 3
+    pd.testing.assert_frame_equal(table, kept)
+    assert "kind  category (2 levels): 20 filled" in fitted.summary()
+
+
+def test_polars_and_object_arrays_agree_with_pandas():
+    table = animals()[1]
+    expected = imputer().fit_transform(table)
+    polars = pl.from_pandas(table)
+    filled = imputer().fit_transform(polars)
+    assert filled.schema == polars.schema
+    assert filled.equals(pl.from_pandas(expected))
+    columns = ["mass", "legs", "wild", "kind", "home"]
+    plain = imputer().fit_transform(table[columns].to_numpy(object))
+    assert plain[:, 1:].tolist() == expected[columns[1:]].to_numpy(object).tolist()
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_lone_row_whose_gaps_have_no_type(library):
+    fitted = imputer().fit(animals()[1][["mass", "legs", "kind", "wild"]])
+    row = library.DataFrame({"mass": [9.1], "legs": [None], "kind": [None], "wild": [None]})
+    assert fitted.transform(row).to_numpy().tolist() == [[9.1, 21, "ox", True]]
+
+
+def test_in_a_pipeline_cloned_and_pickled():
+    x, y = load_iris(return_X_y=True)
+    table = hide(x, 0.15)
+    pipeline = clone(make_pipeline(imputer(), LogisticRegression(max_iter=500)))
+    pipeline = pickle.loads(pickle.dumps(pipeline.set_output(transform="polars").fit(table, y)))
+    assert pipeline.score(table, y) > 0.9
+    assert pipeline[0].transform(table).columns == ["x0", "x1", "x2", "x3"]
+
+
+def test_kinds_and_bounds_override_the_reading():
+    table = pd.DataFrame(hide((10 * correlated(200)).round(), 0.2), columns=["a", "b"])
+    filled = imputer(kinds={"a": "number"}, bounds={1: (None, 2)}).fit_transform(table)
+    assert (filled["a"] % 1).any()
+    assert filled["b"][table["b"].isna()].max() == 2
+    assert imputer(kinds={"a": "other"}).fit_transform(table)["a"].equals(table["a"])
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        ([[1.0, np.inf], [2, 3]], {}, "column 1 of X contains infinity"),
+        ([[1.0, 2], [2, 3]], {"kinds": {"z": "other"}}, "names the column 'z'"),
+        ([[1.0, 2], [2, 3]], {"kinds": {0: "text"}}, "must be one of"),
+        ([["a", 2], ["b", 3]], {"kinds": {0: "number"}}, "must hold numbers"),
+        (correlated(903).reshape(6, -1), {}, "at most 300"),
+    ],
+)
+def test_mistakes_are_named(table, options, message):
+    with pytest.raises(ValueError, match=message):
+        imputer(**options).fit(table)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.integers(12, 90), st.sampled_from([1e-6, 1e6]))
+def test_units_and_the_order_of_rows_do_not_matter(seed, n, unit):
+    table = hide(np.c_[correlated(n, seed), correlated(n, seed + 1)[:, 0] ** 3], 0.2, seed)
+    units, seen = np.array([unit, 1 / unit, 1]), ~np.isnan(table)
+    filled = imputer().fit_transform(table)
+    np.testing.assert_array_equal(filled[seen], table[seen])
+    scaled = imputer().fit_transform(table[::-1] * units)[::-1] / units
+    np.testing.assert_allclose(scaled, filled, atol=1e-5)

@@ -1,0 +1,44 @@
+"""Large inputs, each in a process of its own whose peak memory is read."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def figure_and_peak_gib(script):
+    start = "import numpy as np, driftwell as dw\nrng = np.random.default_rng(0)\n"
+    end = '\nprint(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])'
+    figure, peak = subprocess.check_output([sys.executable, "-c", start + script + end]).split()
+    return float(figure), float(peak) / 2**20
+
+
+def test_transport_of_100_000_rows_of_50():
+    error, peak = figure_and_peak_gib("""
+source, target = rng.standard_normal((2, 100_000, 50))
+print(np.abs(dw.transport(source, target + 1).particles - source - 1).mean())""")
+    assert error < 0.01
+    assert peak < 2
+
+
+def test_imputation_of_150_000_rows_of_10():
+    error, peak = figure_and_peak_gib("""
+truth = rng.standard_normal((150_000, 1)) + rng.standard_normal((150_000, 10))
+hidden = rng.random(truth.shape) < 0.2
+filled = dw.FlowImputer(random_state=0).fit_transform(np.where(hidden, np.nan, truth))
+print(np.sqrt(((filled - truth)[hidden] ** 2).mean()))""")
+    # With k cells seen, the best possible variance is 1 + 1 / (k + 1).
+    assert error == pytest.approx(1.0606, rel=0.01)
+    assert peak < 2
+
+
+def test_a_million_queries():
+    error, peak = figure_and_peak_gib(f"""
+solution = dw.load({str(Path(__file__).parent / "stored/solution-1.safetensors")!r})
+x = np.linspace(-5, 5, 1_000_000)
+print(abs(np.trapezoid(solution.density(0.3, x[:, None]), x) - 1))""")
+    assert error < 1e-4
+    assert peak < 1

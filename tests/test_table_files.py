@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from driftwell.cli.table_files import Dialect, opened_table
+from driftwell.cli.table_jobs import adapt_file, impute_file
+
+# y = 2x + 1 exactly, and the size follows x.
+ROWS = [
+    [f"00{i}", f"{i + 0.5:.2f}", f"{2 * i + 2}", "small" if i < 20 else "large"] for i in range(40)
+]
+HOLES = [(3, 1), (30, 2), (36, 3)]
+
+
+def text(gap=None, separator=",", decimal=".", above="", below="", ending="\n", quote=""):
+    rows = [["code", "x", "y", "size"], *([c.replace(".", decimal) for c in row] for row in ROWS)]
+    rows = [[quote + cell + quote for cell in row] for row in rows]
+    for row, column in HOLES if gap is not None else ():
+        rows[row + 1][column] = gap
+    return (above + "".join(separator.join(row) + "\n" for row in rows) + below).replace(
+        "\n", ending
+    )
+
+
+def impute(folder, content, draws=None, report=None, force=False, output="out.csv", **dialect):
+    (folder / "in.csv").write_bytes(content.encode("utf-8", "surrogateescape"))
+    return impute_file(
+        folder / "in.csv", folder / output, draws, report, Dialect(**dialect), 0, force
+    )
+
+
+@pytest.mark.parametrize(
+    "dialect",
+    [
+        {},
+        {"separator": "\t"},
+        {"separator": "|", "ending": "\r"},
+        {"separator": ";", "decimal": ",", "ending": "\r\n", "above": "\N{BYTE ORDER MARK}"},
+        {"above": "Survey, 2024\n\n", "below": "\nSource: made up\n"},
+        {"separator": ";", "above": "Survey;;;\n;;;\n", "below": ";;;\n\n"},
+        {"separator": ";", "decimal": ",", "above": "sep=;\n"},
+        {"above": "Z\udcfcrich\n"},
+    ],
+)
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_the_output_is_the_input_with_its_gaps_filled(tmp_path, dialect, gap):
+    assert "filled 3 cells in 40 rows" in impute(tmp_path, text(gap, **dialect))
+    assert (tmp_path / "out.csv").read_bytes() == text(**dialect).encode("utf-8", "surrogateescape")
+
+
+@pytest.mark.parametrize("gap", ["n/a", "NaN", "#N/A", "?", " NULL ", '""', "-999"])
+def test_spellings_of_a_gap(tmp_path, gap):
+    impute(tmp_path, text(gap), gaps=["-999"])
+    assert (tmp_path / "out.csv").read_text() == text()
+
+
+def test_quoted_decimal_commas(tmp_path):
+    impute(tmp_path, text("", decimal=",", quote='"'))
+    assert (tmp_path / "out.csv").read_text() == text(decimal=",", quote='"').replace('"62"', "62")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (['"1,234.5"', "-", "2e3"], [1234.5, None, 2000]),
+        (["1.234,5", "\N{MINUS SIGN}3", "1 000"], [1234.5, -3, 1000]),
+        (["12 %", "7,5 %", "None"], [12, 7.5, None]),
+        (["None", "mild", "Mild"], ["None", "mild", "mild"]),
+        (["01234", "12345", "54321"], ["01234", "12345", "54321"]),
+        (["NA", "ZA", "BW", "AO", "ZM", "ZW"], ["NA", "ZA", "BW", "AO", "ZM", "ZW"]),
+    ],
+)
+def test_how_cells_are_read(tmp_path, cells, expected):
+    (tmp_path / "t").write_text("n;v\n" + "".join(f"1;{cell}\n" for cell in cells), "utf-8")
+    assert opened_table(tmp_path / "t", Dialect()).table["v"].to_pylist() == expected
+
+
+def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
+    (tmp_path / "t").write_text("1.5,2\n3.5,\n4.5,7\n")
+    assert opened_table(tmp_path / "t", Dialect()).table.shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b\n1.234;1\n2.500;\n", "'1.234' in line 2, column 'a', could be read two ways"),
+        (text("").replace("7.50", "7.5 kg", 1), "'7.5 kg' in line 9, column 'x', is not a number"),
+        (text("").replace("large", "large,7", 1), "line 22 has 5 cells"),
+        (text("").encode("utf-16").decode("utf-8", "surrogateescape"), "save it as CSV"),
+        ("a,b\n", "needs a header and a row"),
+    ],
+)
+def test_an_unclear_file_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        impute(tmp_path, content)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
+
+
+def test_no_file_is_replaced_unasked(tmp_path):
+    with pytest.raises(ValueError, match="--force"):
+        impute(tmp_path, text(""), output="in.csv")
+    assert (tmp_path / "in.csv").read_text() == text("")
+    impute(tmp_path, text(""), output="in.csv", force=True)
+    assert (tmp_path / "in.csv").read_text() == text()
+
+
+def test_draws_are_numbered_and_a_report_keeps_text_as_text(tmp_path):
+    content = text("").replace("size", "<script>$\\oops$").replace("large", "<b>$\\x$")
+    impute(tmp_path, content, draws=2, report=tmp_path / "r.html")
+    assert pd.read_csv(tmp_path / "out-2.csv").notna().all(axis=None)
+    page = (tmp_path / "r.html").read_text()
+    assert ("<script" in page, "&lt;script" in page, page.count("<img")) == (False, True, 1)
+
+
+def test_parquet_keeps_its_types_and_index(tmp_path):
+    whole = pd.DataFrame(ROWS, columns=["code", "x", "y", "size"]).set_index("code")
+    whole = whole.astype({"x": "float32", "y": "Int16", "size": "category"})
+    table = whole.copy()
+    for row, column in HOLES:
+        table.iloc[row, column - 1] = None
+    table.to_parquet(tmp_path / "in.parquet")
+    impute_file(tmp_path / "in.parquet", tmp_path / "out.parquet", None, None, Dialect(), 0, False)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), whole, atol=1e-3)
+
+
+def test_adapt_moves_the_measurements_alone(tmp_path):
+    rng = np.random.default_rng(0)
+    labels, noise = np.arange(300) % 3, rng.standard_normal((2, 300))
+    source = pd.DataFrame({"id": range(300), "Class": labels, "x": 6 * labels + noise[0]}).round(1)
+    source.to_csv(tmp_path / "s.csv", sep=";", decimal=",", index=False)
+    pd.DataFrame({"X": 6 * labels + noise[1] + 2, "z": 0}).to_csv(tmp_path / "t.csv", index=False)
+    paths = (tmp_path / name for name in ("s.csv", "t.csv", "o.csv"))
+    summary = adapt_file(*paths, "class", [], tmp_path / "r.html", Dialect(), 0, False)
+    moved = pd.read_csv(tmp_path / "o.csv", sep=";", decimal=",")
+    assert "columns moved: x\ncolumns kept: id, Class" in summary
+    assert moved[["id", "Class"]].equals(source[["id", "Class"]])
+    np.testing.assert_allclose(moved["x"], source["x"] + 2, atol=0.2)
