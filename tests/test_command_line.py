@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray
 
 import driftwell as dw
 from driftwell.cli.problem_file import read_problem
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 FORCED = """
 title = "<script>alert(1)</script>"
 variables = ["x"]
@@ -75,6 +78,26 @@ def test_other_peoples_files_are_kept(tmp_path):
     assert (tmp_path / "samples.csv").read_text() == "mine"
 
 
+def test_sample_writes_a_posterior(tmp_path):
+    model, data = (EXAMPLES / f"regression.{ending}" for ending in ("py", "json"))
+    assert "converged" in run(tmp_path, "sample", model, "--data", data).stdout
+    slope = xarray.load_datatree(tmp_path / "posterior.nc")["posterior"]["slope"]
+    points = json.loads(data.read_text())
+    assert slope.mean() == pytest.approx(np.polyfit(points["x"], points["y"], 1)[0], abs=0.005)
+    assert "--force" in run(tmp_path, "sample", model, "--data", data).stderr
+    assert "'x' is not in --data" in run(tmp_path, "sample", model, "--force").stderr
+
+
+def test_impute_and_adapt_take_their_options(tmp_path):
+    (tmp_path / "a").write_text("x:y\n" + "".join(f"{i},5:{2 * i}\n" for i in range(9)) + "9,5:-1\n")
+    options = "--separator", ":", "--decimal", ","
+    run(tmp_path, "impute", "a", "-o", "b", "--gap=-1", "--kind", "Y=number", *options)
+    assert (tmp_path / "b").read_text().endswith("9,5:18\n")
+    result = run(tmp_path, "adapt", "b", "b", "-o", "c", "--keep", "y", *options)
+    assert "columns kept: y" in result.stdout
+    assert (tmp_path / "c").read_text() == (tmp_path / "b").read_text()
+
+
 def test_help_does_not_load_jax():
     check = "import sys, driftwell.cli.main; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
@@ -122,7 +145,7 @@ def test_mistakes_are_named(tmp_path, old, new, message):
 
 
 @pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[1] / "examples").glob("*.toml")), ids=str
+    "path", sorted(EXAMPLES.glob("*.toml")), ids=str
 )
 def test_the_examples_are_read(path):
     job = read_problem(path)

@@ -130,7 +130,10 @@ def test_many_zeros_stay_as_many():
     truth = np.maximum(correlated(1_500), [-np.inf, 0])
     table = hide(truth, [0, 0.4])
     draw = imputer().fit(table).sample(table, 1)[0][np.isnan(table[:, 1]), 1]
-    assert ((draw == 0).mean(), draw.mean()) == pytest.approx((0.5, 0.4), abs=0.06)
+    hidden = truth[np.isnan(table[:, 1]), 1]
+    assert ((draw == 0).mean(), draw.mean()) == pytest.approx(
+        ((hidden == 0).mean(), hidden.mean()), abs=0.05
+    )
 
 
 def test_an_empty_column_stays_and_is_named():

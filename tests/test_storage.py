@@ -20,6 +20,21 @@ def test_format_1_of_a_solution_opens_whole():
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
 
+def test_format_1_of_a_transport_opens_whole():
+    """It carries 200 standard normal points onto two moons, with every kind of move."""
+    flow = dw.load(STORED / "transport-1.safetensors")
+    assert {type(move).__name__ for move in flow.moves} == {"AffineMove", "SlicedMove", "KernelMove"}
+    source = np.random.default_rng(0).standard_normal((200, 2))
+    np.testing.assert_allclose(flow(source), flow.particles, atol=1e-9)
+    np.testing.assert_allclose(flow.particles.mean(0), [0.5, 0.25], atol=0.05)
+
+
+def test_format_1_of_a_checkpoint_opens_whole():
+    """It solves b = -x, D = 1, from N(2, 1) to t = 1."""
+    means, _ = dw.load(STORED / "checkpoint-1.safetensors").moments(1)
+    assert means.item() == pytest.approx(2 / np.e, abs=1e-4)
+
+
 @pytest.mark.parametrize("kept", [0, 7, 300, -1])
 def test_a_truncated_file_is_refused(tmp_path, kept):
     (tmp_path / "cut").write_bytes(SOLUTION.read_bytes()[:kept])

@@ -39,6 +39,8 @@ def impute(folder, content, draws=None, report=None, force=False, output="out.cs
         {"above": "Survey, 2024\n\n", "below": "\nSource: made up\n"},
         {"separator": ";", "above": "Survey;;;\n;;;\n", "below": ";;;\n\n"},
         {"separator": ";", "decimal": ",", "above": "sep=;\n"},
+        {"below": "Total,800,1640,\n"},
+        {"ending": ",\n"},
         {"above": "Z\udcfcrich\n"},
     ],
 )
@@ -52,6 +54,11 @@ def test_the_output_is_the_input_with_its_gaps_filled(tmp_path, dialect, gap):
 def test_spellings_of_a_gap(tmp_path, gap):
     impute(tmp_path, text(gap), gaps=["-999"])
     assert (tmp_path / "out.csv").read_text() == text()
+
+
+def test_a_line_of_units_is_no_row(tmp_path):
+    impute(tmp_path, text("").replace("size\n", "size\n,cm,(kg),\n"))
+    assert (tmp_path / "out.csv").read_text() == text().replace("size\n", "size\n,cm,(kg),\n")
 
 
 def test_quoted_decimal_commas(tmp_path):

@@ -1,5 +1,6 @@
 """The command line. Commands import JAX themselves, so that `--help` is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -173,6 +174,8 @@ def main() -> None:
     """A failure is one line on standard error, and exit status 1."""
     # XLA logs a false alarm about the processor for each program that it loads from the cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     warnings.simplefilter("ignore")
     warnings.simplefilter("always", AccuracyWarning)
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

@@ -163,9 +163,10 @@ def _decides(readings: dict[str, Reading]) -> bool:
 
 
 def _words(cells: list[str], seen: list[str]) -> pa.Array:
-    """Spellings that differ in letter case alone are one level."""
-    usual = {cell.casefold(): cell for cell in reversed(seen)}
-    words = {cell: _printable(usual[cell.casefold()]) for cell in seen}
+    """Spellings that differ in letter case or spacing alone are one level."""
+    keys = {cell: " ".join(cell.casefold().split()) for cell in seen}
+    usual = {keys[cell]: cell for cell in reversed(seen)}
+    words = {cell: _printable(usual[keys[cell]]) for cell in seen}
     return pa.array([words.get(cell) for cell in cells], pa.string())
 
 

@@ -8,13 +8,17 @@ from pathlib import Path
 
 import duckdb
 
+from driftwell.cli.cell_text import is_gap
+
 SNIFFED_CHARACTERS = 2**18
+_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[.,]?\d[-+\d.,eE]*")
 
 
 class TextTable:
     """`names` are the columns' names, and `column` gives one's cells without their quotes.
 
-    Lines above the header, empty lines and notes below the table are kept, and are not rows.
+    Lines above the header, empty lines, units, a total and notes below are kept, and are not rows.
     """
 
     def __init__(self, path: Path, separator: str | None) -> None:
@@ -30,8 +34,9 @@ class TextTable:
         if len(filled) < 2:
             raise ValueError(f"{path} holds no table: it needs a header and a row")
         header, self._rows = self._located(filled, path)
-        self._width = len(self._records[header])
         names = [_plain(cell) for cell in self._records[header]]
+        while not names[-1] and not any(self.column(len(names) - 1)):
+            names.pop()
         if all(re.fullmatch(r"[-+\d.,eE]*\d|NA|", name) for name in names) and any(
             re.search(r"[.,]|^$|^NA$|^\d{1,3}$", name) for name in names[1:]
         ):
@@ -81,6 +86,10 @@ class TextTable:
         # A note stands alone in its line, after an empty line or with no separator at all.
         while len(rows) > 1 and width > 1 and (note := self._trailing_note(rows, ends)):
             del rows[-note:]
+        if len(rows) > 2 and _TOTAL.fullmatch(_plain(records[rows[-1]][0])):
+            rows.pop()
+        if len(rows) > 2 and _gives_units(*(records[row] for row in rows[:2])):
+            del rows[0]
         for row in (row for row in rows if ends[row] > width):
             raise ValueError(
                 f"{path}: line {row + 1} has {ends[row]} cells, and the header in line "
@@ -98,6 +107,13 @@ class TextTable:
             if len(self._records[row]) == 1 or rows[-count - 1] < row - 1:
                 return count
         return 0
+
+
+def _gives_units(first: list[str], second: list[str]) -> bool:
+    """Whether a line has words and no number, where the next has numbers."""
+    cells = [_plain(a) for a, b in zip(first, second, strict=False) if _NUMBER.fullmatch(_plain(b))]
+    has_words = not all(is_gap(cell, ()) for cell in cells)
+    return has_words and not any(_NUMBER.fullmatch(_plain(cell)) for cell in first)
 
 
 def _sniffed_separator(text: str, path: Path) -> str:

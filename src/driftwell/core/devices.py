@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, take, to_host
 
 # Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
-HOST_PAIRS, DEVICE_PAIRS = 2**17, 2**25
+HOST_PAIRS, DEVICE_PAIRS = 2**18, 2**25
 # Less work than this is over before an accelerator has compiled it.
 DEVICE_WORTHY_PAIRS = 2**24
 
@@ -108,10 +108,13 @@ class OnDevices:
 _on_devices = cache(OnDevices)
 
 
-def pairwise(function: Callable[..., Tree], rows: Any, *shared: Any, partners: int) -> Tree:
+def pairwise(
+    function: Callable[..., Tree], rows: Any, *shared: Any, partners: int, tile: int | None = None
+) -> Tree:
     """`function(rows, *shared)`, where each row meets so many partners, in bounded memory.
 
-    The function must run on NumPy and JAX arrays alike.
+    The function must run on NumPy and JAX arrays alike. On the host it may take its partners a
+    `tile` at a time.
     """
     leaves = jax.tree.leaves((rows, shared))
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
@@ -120,6 +123,6 @@ def pairwise(function: Callable[..., Tree], rows: Any, *shared: Any, partners: i
     accelerated = n * partners >= DEVICE_WORTHY_PAIRS and jax.default_backend() != "cpu"
     if accelerated or current_mesh() is not None:
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
-    size = max(HOST_PAIRS // partners, 64)
+    size = max(HOST_PAIRS // min(partners, tile or partners), 64)
     blocks = (take(rows, slice(first, first + size)) for first in range(0, n, size))
     return concatenate([function(block, *shared) for block in blocks])

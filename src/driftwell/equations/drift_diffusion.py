@@ -59,7 +59,7 @@ class DriftDiffusion(Equation):
         return jnp.where((x == y).all() & ~jnp.isfinite(force), 0.0, force)
 
     def velocity(self, t: Array, x: Array, law: Law) -> Array:
-        spreading = multiply(self.diffusivity(t, x, law), law.score)
+        spreading = multiply(DriftDiffusion.diffusivity(self, t, x, law), law.score)
         velocity = self.drift(t, x) - self.diffusion.divergence(t, x) - spreading
         if self._interaction is None:
             return velocity

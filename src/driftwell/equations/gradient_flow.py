@@ -131,6 +131,10 @@ class GradientFlow(DriftDiffusion):
     def velocity(self, t: Array, x: Array, law: Law) -> Array:
         return sum((c * pull(t, x, law) for c, pull in self._pulls), super().velocity(t, x, law))
 
+    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+        own = super().diffusivity(t, x, law)
+        return own + sum(c * pull.diffusivity(t) for c, pull in self._pulls)
+
 
 def _force(name: str, terms: Weighted, dim: int) -> Callable[[Array], Array]:
     traced = [(c, Traced(name, function, x=(dim,)).expect(())) for c, function in terms]

@@ -7,18 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array
 from driftwell.core.pytrees import Compilable
 from driftwell.core.quadrature import evenly_chosen
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Law
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.kernels import spreads
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
-from driftwell.particles.selection import choose
+from driftwell.particles.local_linear import Solver, fit_at
 
-# The law stands as 512 points, so more of the target than this would add cost and no accuracy.
-MOST_SAMPLES = 1_024
+# The law stands as 512 points, so more of the target would add cost and little accuracy.
+MOST_SAMPLES = 512
+# Of the usual rate in n. A narrower kernel gives a field too noisy for the network to follow.
+NARROWING = 0.8
 # A local problem costs the square of the dimension, and its neighbourhood empties.
 MOST_DIMENSIONS = 10
 # Keeps the field smooth where the law has few points, at a bias of about this share.
@@ -46,20 +47,17 @@ class SamplePull(Compilable):
         self._weight = Traced("weight", weight or (lambda t: 1.0), t=()).expect(())
         self.driven = self._weight.reads("t")
         self._widths = (
-            _widths(self._target, divergence, rng)
+            NARROWING * spreads(target) * len(self._target) ** (-1 / (self.dim + 6))
             if bandwidth is None
             else np.full(self.dim, checks.positive("bandwidth", bandwidth))
         )
 
     def __call__(self, t: Array, x: Array, law: Law) -> Array:
-        samples = jnp.asarray(law.samples), jnp.asarray(self._target)
-        fit = fit_at(x, *samples, self._widths, self._solver, law.weights)
-        return self._weight(t) * fit.slope
+        centre = self._target.mean(0)
+        sets = ((points - centre) / self._widths for points in (x, law.samples, self._target))
+        x, q, p, shares = (jnp.asarray(values, jnp.float32) for values in (*sets, law.weights))
+        return self._weight(t) * fit_at(x, q, p, 1.0, self._solver, shares).slope / self._widths
 
-
-def _widths(target: Floats, divergence: FDivergence, rng: np.random.Generator) -> Floats:
-    """The scale at which the target differs from a Gaussian, or else the usual rate in n."""
-    units = spreads(target)
-    blur = target.mean(0) + units * rng.standard_normal(target.shape)
-    usual = units * min(len(target), 512) ** (-1 / (len(units) + 6))
-    return np.minimum(usual, choose(LocalLinear(), blur, target, divergence)[0])
+    def diffusivity(self, t: Array) -> Array:
+        """Near the target the field is this times the difference of the two scores."""
+        return self._weight(t) / self._solver.divergence.conjugate(np.zeros(()))[2]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from driftwell.core.arrays import Floats
 from driftwell.estimators.columns import chances
@@ -12,11 +13,12 @@ from driftwell.particles.coarse_moves import quantile_move
 from driftwell.particles.kernels import lifted, ranked_rows, with_ones
 from driftwell.particles.moves import SlicedMove
 
-# Their plain average was within 2% of the best weighting on twelve tables, so none is chosen.
+# Their plain average was within 2% of the best weighting on twelve tables, for best guesses.
 SIZES = (3, 5, 8, 12, 18, 27, 40, 60)
 ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = 6, 9_000
 # Stopping early keeps the members different, and their components wide.
-ROUNDS, MOST_GAUSSIAN_ROUNDS, BOOTSTRAP_ROUNDS = 10, 200, 4
+ROUNDS, LAST_ROUNDS, STACKING_ROUNDS = 7, 3, 5
+MOST_GAUSSIAN_ROUNDS, BOOTSTRAP_ROUNDS, HELD_OUT_EVERY = 200, 4, 10
 MOST_ROWS, FEWEST_SEEN = 6_144, 256
 # Numbers in one block of the algebra.
 BLOCK_VALUES = 2**22
@@ -26,6 +28,7 @@ class Ensemble(NamedTuple):
     """`categories` are the indicators' columns. `rows` are those that it was fitted to."""
 
     members: list[Mixture]
+    odds: Floats  # of each member, in draws
     categories: list[slice]
     rows: Floats
 
@@ -40,7 +43,7 @@ class Ensemble(NamedTuple):
     def drawn(self, x: Floats, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """As `Conditional.drawn`, each row from a random member."""
         x, reach = x.copy(), np.empty((len(x), *axes.shape))
-        picks = rng.integers(len(self.members), size=len(x))
+        picks = rng.choice(len(self.members), len(x), p=self.odds)
         for index, member in enumerate(self.members):
             picked = np.flatnonzero(picks == index)
             for rows in (picked[block] for block in self.blocks(x[picked])):
@@ -58,10 +61,15 @@ class Ensemble(NamedTuple):
 
     def straightening(self, columns: np.ndarray, rng: np.random.Generator) -> SlicedMove:
         """Takes these columns' laws in the model to those in the table, which has piles in them."""
-        none, shape = np.empty((self.rows.shape[1], 0)), (MOST_ROWS // 2, self.rows.shape[1])
-        model, table = (self.drawn(x, none, rng)[0] for x in (np.full(shape, np.nan), self.rows))
-        table = table.clip(np.nanmin(self.rows, 0), np.nanmax(self.rows, 0))
-        return quantile_move(np.eye(shape[1])[columns], model, table)
+        dim = self.rows.shape[1]
+        none, shape = np.empty((dim, 0)), (max(MOST_ROWS // 3, 8 * MOST_ROWS // dim), dim)
+        model, drawn = (self.drawn(x, none, rng)[0] for x in (np.full(shape, np.nan), self.rows))
+        table = drawn.clip(np.nanmin(self.rows, 0), np.nanmax(self.rows, 0))
+        # The table's law includes its gaps, which the move itself changes.
+        for _ in range(BOOTSTRAP_ROUNDS):
+            move = quantile_move(np.eye(dim)[columns], model, table)
+            table = np.where(np.isnan(self.rows), move(drawn), self.rows)
+        return move
 
     def blocks(self, x: Floats) -> Iterator[slice]:
         size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
@@ -83,21 +91,36 @@ def fitted_ensemble(
     x = _training_rows(x, rng)
     data, (n, dim) = Gapped(x), x.shape
     gaussian = estimated(np.where(data.gaps, np.nanmean(x, 0), x)[None], np.ones((n, 1)), floors)
-    for _ in range(max(2 * ROUNDS, min(MOST_GAUSSIAN_ROUNDS, BLOCK_VALUES // (n * _cost(x))))):
+    for _ in range(max(3 * ROUNDS, min(MOST_GAUSSIAN_ROUNDS, BLOCK_VALUES // (n * _cost(x))))):
         gaussian, before = gaussian.improved(data), gaussian
         if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
             break
     filled, members = gaussian.given(data).means[:, :, 0], [gaussian]
     largest = min(n // ROWS_IN_COMPONENT, max(MOST_COVARIANCE_ENTRIES // dim**2, 300 // dim))
+    unseen = np.arange(n) % HELD_OUT_EVERY == 0
+    heights = [gaussian.given(held := Gapped(x[unseen])).log_density]
+    kept = Gapped(x[~unseen])
     for size in SIZES if largest > 1 else ():
         while size > largest:
             size = max(2, size * 2 // 3)
         nearest = (with_ones(filled) @ lifted(rng.choice(filled, size, replace=False))).argmax(1)
         member = estimated(filled[None], nearest[:, None] == np.unique(nearest), floors)
         for _ in range(ROUNDS):
+            member = member.improved(kept)
+        heights.append(member.given(held).log_density)
+        for _ in range(LAST_ROUNDS):
             member = member.improved(data)
         members.append(member)
-    return Ensemble(members, categories, x)
+    return Ensemble(members, _stacked(np.array(heights)), categories, x)
+
+
+def _stacked(heights: Floats) -> Floats:
+    """Weights under which held-out rows are likely. A crude member would draw off the data."""
+    odds = np.full(len(heights), 1 / len(heights))
+    for _ in range(STACKING_ROUNDS):
+        odds = special.softmax(heights + np.log(odds)[:, None], axis=0).sum(1) + 1 / len(odds)
+        odds /= odds.sum()
+    return odds
 
 
 def _cost(x: Floats) -> int:

@@ -11,7 +11,7 @@ from driftwell.particles.kernels import FAINTEST
 PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5
 # The ridge is this many times each column's unexplained variance, times columns over rows. It
 # leaves an exact relation between columns exact.
-RIDGE = 4.0
+RIDGE, MOST_RIDGE = 4.0, 0.4
 # With more columns a row than this, such relations arise by chance, and a plain ridge sets in.
 CROWDED = 0.4
 # Past this size, LAPACK's speed outweighs the cost of calling it for each matrix.
@@ -46,6 +46,7 @@ class Conditional(NamedTuple):
     means: Floats  # (n, d, k)
     covs: list[Floats]  # for each group, (m, m, patterns, k)
     groups: list[Group]
+    log_density: Floats  # (n,), up to a constant for each pattern
 
     def moments(self) -> Floats:
         """Each cell's mean and mean square, stacked."""
@@ -95,8 +96,10 @@ class Mixture(NamedTuple):
             logs[rows] += (np.einsum("ank,ank->nk", shift, pull) - log_determinant[patterns]) / 2
             means[rows, columns] = self.means.T[columns] - shift
             covs.append(cov)
-        shares = np.exp(np.maximum(logs - logs.max(1, keepdims=True), FAINTEST))
-        return Conditional(shares / shares.sum(1, keepdims=True), means, covs, data.groups)
+        top = logs.max(1, keepdims=True)
+        shares = np.exp(np.maximum(logs - top, FAINTEST))
+        total = shares.sum(1, keepdims=True)
+        return Conditional(shares / total, means, covs, data.groups, (top + np.log(total))[:, 0])
 
     def improved(self, data: Gapped, weights: Floats | float = 1.0) -> "Mixture":
         """One step of expectation maximisation. `weights` has shape (n, 1)."""
@@ -122,7 +125,7 @@ def estimated(
     scatters = transposed(offsets) @ offsets + unseen
     pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
     pooled, crowding = pooled + np.diag(floors), dim / len(shares)
-    ridge = RIDGE * crowding / np.diag(np.linalg.inv(pooled))
+    ridge = min(RIDGE * crowding, MOST_RIDGE) / np.diag(np.linalg.inv(pooled))
     pooled += np.diag(ridge + max(0, crowding - CROWDED) * np.diag(pooled))
     prior = PRIOR_ROWS + PRIOR_ROWS_A_COLUMN * dim
     covs = (scatters + prior * pooled) / (masses + prior)[:, None, None]

@@ -3,9 +3,12 @@
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.core.devices import pairwise
 
-# Slower arithmetic on denormal numbers begins below this exponent, in float32.
-FAINTEST = -80.0
+# Not far below this exponent, float32 products turn denormal and slow.
+FAINTEST = -60.0
+# On the host, a tile of so many partners stays in the cache between its passes.
+TILE = 1_024
 
 
 def lifted(y: Array) -> Array:
@@ -33,10 +36,25 @@ def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
     return exponentiated(logits), top - (x * x).sum(1) / 2
 
 
-def kernel_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
+def kernel_sums(x: Floats, columns: Floats, values: Floats) -> tuple[Floats, Floats]:
     """The sums over y of k(x, y) values(y), as a mantissa (m, k) and a log factor (m,)."""
-    weights, log_factor = relative_kernel(x, columns)
-    return weights @ values, log_factor
+    return pairwise(_tiled_sums, x, columns, values, partners=len(values), tile=TILE)
+
+
+def _tiled_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
+    xp = namespace(x)
+    width = TILE if xp is np else len(values)
+    for first in range(0, len(values), width):
+        weights, top = relative_kernel(x, columns[:, first : first + width])
+        part = weights @ values[first : first + width]
+        if not first:
+            sums, log_factor = part, top
+            continue
+        larger = xp.maximum(top, log_factor)
+        sums *= exponentiated(log_factor - larger)[:, None]
+        part *= exponentiated(top - larger)[:, None]
+        sums, log_factor = xp.add(sums, part), larger
+    return sums, log_factor
 
 
 def squared_distances(x: Array, y: Array) -> Array:
@@ -57,8 +75,8 @@ def spaced_rows(x: Floats, most: int) -> np.ndarray:
 
 
 def median_distance(x: Floats) -> float:
-    """Between distinct points, among a hundred or so. It is 1 if all are equal."""
-    few = x[spaced_rows(x, 128)]
+    """Between distinct points, among eighty of them. It is 1 if all are equal."""
+    few = x[spaced_rows(x, 80)]
     squares = squared_distances(few - few[0], few - few[0])
     distinct = squares[squares > 1e-12 * squares.max()]
     return float(np.sqrt(np.median(distinct))) if len(distinct) else 1.0

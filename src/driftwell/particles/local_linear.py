@@ -78,7 +78,7 @@ def fit_at(
     centre = p.mean(0)
     x, q, p = ((points - centre) / widths for points in (x, q, p))
     rows, columns = np.triu_indices(q.shape[1] + 1)
-    even_q, even_p = (np.full(len(points), 1 / len(points)) for points in (q, p))
+    even_q, even_p = (np.full(len(points), 1 / len(points), x.dtype) for points in (q, p))
     products = with_ones(q)[:, rows] * with_ones(q)[:, columns]
     own = _Samples(lifted(q), products, even_q if q_shares is None else q_shares)
     target = _Samples(lifted(p), with_ones(p), even_p)
@@ -98,9 +98,10 @@ def _neighbours(x: Array, samples: _Samples) -> tuple[Array, Array, Array]:
 
 
 def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
+    """The sums over pairs are in the precision of x, and the local algebra in float64."""
     xp, dim, divergence = namespace(x), x.shape[1], solver.divergence
     (near_q, log_q, count_q), (near_p, log_p, count_p) = _neighbours(x, q), _neighbours(x, p)
-    log_ratio = (log_p - log_q).clip(-solver.reach, solver.reach)
+    log_ratio = (log_p - log_q).astype(float).clip(-solver.reach, solver.reach)
     ratio = xp.exp(log_ratio.clip(*np.log(divergence.ratios)))
     pull = ratio[:, None] * (near_p @ p.powers)
 
@@ -127,7 +128,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
         unknowns = unknowns + (step if divergence.is_quadratic else step / xp.sqrt(1 + size**2))
         if not left or (xp is np and size.max() < SETTLED):
             break
-        _, ratios, bends = divergence.conjugate(unknowns @ basis.T)
+        _, ratios, bends = divergence.conjugate(unknowns.astype(x.dtype) @ basis.T)
         push, moments = (near_q * ratios) @ basis, (near_q * bends) @ q.powers
     return Fit((unknowns * with_ones(x)).sum(1), unknowns[:, :-1])
 

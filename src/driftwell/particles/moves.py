@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.core.devices import pairwise
 from driftwell.particles.kernels import kernel_sums, lifted, with_ones
 
 
@@ -57,7 +56,7 @@ class KernelMove(NamedTuple):
 
     def __call__(self, x: Floats) -> Floats:
         known = lifted(self.anchors), with_ones(self.shifts)
-        sums = pairwise(kernel_sums, x @ self.basis, *known, partners=len(self.anchors))[0]
+        sums = kernel_sums(x @ self.basis, *known)[0]
         return x + sums[:, :-1] / sums[:, -1:]
 
 

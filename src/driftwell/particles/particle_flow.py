@@ -127,7 +127,8 @@ class ParticleFlow:
     def _assess(self, x: Floats, memory: _Memory) -> State:
         if isinstance(self._method, SVGD):
             scores = self._target.scores(x)
-            memory, divergence = memory._replace(scores=scores), rough_discrepancy(x, scores)
+            memory = memory._replace(scores=scores)
+            divergence = rough_discrepancy(x, scores, int(np.clip(len(x) // 4, 64, 256)))
             identities = np.r_[scores.mean(0) * x.std(0), 1 + (scores * (x - x.mean(0))).mean(0)]
             reached, ready = np.abs(identities).max() < STEIN_TOLERANCE, False
         else:

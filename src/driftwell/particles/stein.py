@@ -20,7 +20,6 @@ from driftwell.particles.kernels import (
 
 # Within this many bandwidths of the centre, float32 gives the kernel to five digits.
 SINGLE_PRECISION_REACH = 12.0
-WATCHED_POINTS = 256
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,7 @@ class SVGD:
         x, y = (x - centre) / widths, (particles - centre) / widths
         near = max((points * points).sum(1).max() for points in (x, y)) < SINGLE_PRECISION_REACH**2
         arrays = x, lifted(y), with_ones(scores * widths - y)
-        sums, log_factor = pairwise(
-            kernel_sums, *(a.astype(np.float32) if near else a for a in arrays), partners=len(y)
-        )
+        sums, log_factor = kernel_sums(*(a.astype(np.float32) if near else a for a in arrays))
         factor = 1 / sums[:, -1:] if self.normalised else np.exp(log_factor)[:, None] / len(y)
         return (sums[:, :-1] + sums[:, -1:] * x) * factor / widths
 
@@ -71,9 +68,9 @@ def stein_discrepancy(x: Floats, scores: Floats) -> float:
     return float(np.sqrt(max(total, 0) / x.shape[1]) / len(x))
 
 
-def rough_discrepancy(x: Floats, scores: Floats) -> float:
+def rough_discrepancy(x: Floats, scores: Floats, most: int = 256) -> float:
     """On few enough of the points to be watched at every step."""
-    few = spaced_rows(x, WATCHED_POINTS)
+    few = spaced_rows(x, most)
     return stein_discrepancy(x[few], scores[few])
 
 

@@ -27,7 +27,7 @@ class Posterior(Run):
 
     @property
     def ksd(self) -> float:
-        """The kernel Stein discrepancy of the particles, or of 256 of them."""
+        """The kernel Stein discrepancy of the particles, or of at most 256 of them."""
         return float(self.history[-1])
 
     def to_datatree(self) -> "DataTree":

@@ -1,0 +1,89 @@
+"""Fokker-Planck equations: driftwell, py-pde's grids, and Diffrax with a density estimate."""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import timed
+
+CELLS = {1: (200, 800), 2: (100, 200), 3: (40, 80)}
+
+
+def jobs(options):
+    for dim in (1, 2, 3, 10):
+        problem = f"wells in {dim}-D"
+        for tol in (1e-2, 1e-3):
+            yield problem, f"driftwell, tol {tol:g}", flow, dim, tol
+        for cells in CELLS.get(dim, ()):
+            yield problem, f"py-pde, {cells} cells a side", grid, dim, cells
+        for paths in (10_000, 100_000):
+            yield problem, f"Diffrax and KDE, {paths:,} paths", simulation, dim, paths
+
+
+def flow(dim, tol, method=None):
+    import driftwell as dw
+    from benchmarks.wells import T1, Wells
+
+    solve, wells = partial(dw.solve, method=method, tol=tol, progress=False), Wells(dim)
+    solution, seconds = timed(lambda: solve(wells.problem()))
+    figures = {"seconds": seconds, "error": wells.error(partial(solution.density, T1))}
+    # Other coefficients, as in a sweep over parameters.
+    return figures | {"warm": timed(lambda: solve(Wells(dim, 1).problem()))[1]}
+
+
+def grid(dim, cells):
+    import pde
+    from scipy.interpolate import RegularGridInterpolator
+
+    from benchmarks.wells import REACH, START_SD, T1, Wells
+
+    wells = Wells(dim)
+
+    def solve():
+        box = pde.CartesianGrid([(-REACH, REACH)] * dim, cells)
+        x = box.cell_coords
+        drift = pde.VectorField(box, np.moveaxis(wells.drift(0, x), -1, 0))
+        start = pde.ScalarField(box, np.exp(-(x**2).sum(-1) / (2 * START_SD**2)))
+        equation = pde.PDE(
+            {"p": "laplace(p) - divergence(b * p)"}, {"value": 0}, consts={"b": drift}
+        )
+        # Just inside Euler's limits for the diffusion, and for the drift in the corners.
+        width = 2 * REACH / cells
+        dt = min(0.4 * width**2 / dim, 0.5 * width / np.abs(drift.data).sum(0).max())
+        return equation.solve(start / start.integral, T1, dt, tracker=None, adaptive=False)
+
+    (result, seconds), warm = timed(solve), timed(solve)[1]
+    logs = np.log(np.maximum(result.data, 1e-30))
+    between = RegularGridInterpolator(result.grid.axes_coords, logs, bounds_error=False)
+    return {"seconds": seconds, "error": wells.error(lambda x: np.exp(between(x))), "warm": warm}
+
+
+def simulation(dim, paths):
+    import diffrax
+    import jax
+    import lineax
+    from scipy.stats import gaussian_kde
+
+    from benchmarks.wells import START_SD, T1, Wells
+
+    wells = Wells(dim)
+
+    @jax.jit
+    def simulate(key):
+        first, second = jax.random.split(key)
+        start = START_SD * jax.random.normal(first, (paths * dim,))
+        noise = lineax.DiagonalLinearOperator(jax.numpy.full(start.shape, 2**0.5))
+        terms = diffrax.MultiTerm(
+            diffrax.ODETerm(lambda t, x, _: wells.drift(t, x.reshape(paths, dim)).ravel()),
+            diffrax.ControlTerm(lambda *_: noise, diffrax.UnsafeBrownianPath(start.shape, second)),
+        )
+        run = diffrax.diffeqsolve(
+            terms, diffrax.Heun(), 0, T1, 0.01, start, adjoint=diffrax.ForwardMode()
+        )
+        return run.ys.reshape(paths, dim)
+
+    def estimate(seed):
+        return gaussian_kde(np.asarray(simulate(jax.random.key(seed))).T)
+
+    (kde, seconds), warm = timed(estimate, 0), timed(estimate, 1)[1]
+    return {"seconds": seconds, "error": wells.error(lambda x: kde(x.T), 1_000), "warm": warm}
