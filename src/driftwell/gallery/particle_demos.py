@@ -24,7 +24,7 @@ from driftwell.particles.stein import SVGD, NadarayaWatson
 from driftwell.report.particle_plots import draw_particles
 from driftwell.report.snapshots import snapshots_figure
 
-DRAWS = 2_000
+DRAWS, TURN = 2_000, 0.7
 
 
 def estimators(seed: Seed = 0, progress: bool = False) -> Showing:
@@ -68,11 +68,11 @@ def clouds(**settings: Any) -> Showing:
     rng = generator(0)
     angles, noise = rng.uniform(0, 2 * np.pi, DRAWS), 0.25 * rng.standard_normal((3, DRAWS, 2))
     ring = 1.3 * np.c_[np.cos(angles), np.sin(angles)]
-    shapes = list(noise + np.array([ring * [1, 0], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]]))
+    shapes = list(noise + np.array([ring * [1, 0.3], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]]))
     energy = Energy()
     for turn, shape in enumerate(shapes):
-        energy += Divergence(shape, weight=lambda t, turn=turn: jnp.floor(t).clip(0, 2) == turn)
-    return _through(shapes, energy, Gaussian([0, 0], 0.6), 3.0, settings)
+        energy += Divergence(shape, weight=lambda t, turn=turn: jnp.floor(t / TURN).clip(0, 2) == turn)
+    return _through(shapes, energy, Gaussian([0, 0], 0.6), 3 * TURN, settings)
 
 
 def _through(
