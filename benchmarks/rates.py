@@ -52,7 +52,6 @@ def _products(jaxpr):
 
 
 def training(dim, paths):
-    import jax
 
     import driftwell as dw
     from benchmarks.wells import Wells

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import driftwell as dw
 from driftwell.cli.problem_file import read_problem
@@ -89,7 +91,9 @@ def test_sample_writes_a_posterior(tmp_path):
 
 
 def test_impute_and_adapt_take_their_options(tmp_path):
-    (tmp_path / "a").write_text("x:y\n" + "".join(f"{i},5:{2 * i}\n" for i in range(9)) + "9,5:-1\n")
+    (tmp_path / "a").write_text(
+        "x:y\n" + "".join(f"{i},5:{2 * i}\n" for i in range(9)) + "9,5:-1\n"
+    )
     options = "--separator", ":", "--decimal", ","
     run(tmp_path, "impute", "a", "-o", "b", "--gap=-1", "--kind", "Y=number", *options)
     assert (tmp_path / "b").read_text().endswith("9,5:18\n")
@@ -144,9 +148,36 @@ def test_mistakes_are_named(tmp_path, old, new, message):
         read(tmp_path, FORCED.replace(old, new))
 
 
-@pytest.mark.parametrize(
-    "path", sorted(EXAMPLES.glob("*.toml")), ids=str
+KEYS = st.from_regex(
+    "variables|t1|diffusion|noise|parameters|drift|initial|domain|solver|output|equation",
+    fullmatch=True,
 )
+INNER_KEYS = st.from_regex("x|mean|sd|kind|low|high|times|samples|tol|seed|parts", fullmatch=True)
+VALUES = st.recursive(
+    st.sampled_from(["1", "-1", "0.5", "nan", "1e999", "true", '"x"', '"1/0"', '""', "1979-05-27"]),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=2).map(lambda items: f"[{', '.join(items)}]"),
+        st.dictionaries(INNER_KEYS, inner, max_size=3).map(
+            lambda table: "{" + ", ".join(map(" = ".join, table.items())) + "}"
+        ),
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(st.dictionaries(KEYS, VALUES, min_size=1, max_size=2))
+def test_any_file_is_read_or_refused_with_its_name(tmp_path_factory, changes):
+    sound = {"variables": '["x"]', "t1": "1", "diffusion": "1", "drift": '"-x"'}
+    entries = sound | {"initial": "{mean = 0, sd = 1}"} | changes
+    text = "\n".join(f"{key} = {value}" for key, value in entries.items())
+    try:
+        assert read(tmp_path_factory.getbasetemp(), text).equation.dim == 1
+    except ValueError as error:
+        assert "problem.toml" in str(error)
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=str)
 def test_the_examples_are_read(path):
     job = read_problem(path)
     assert job.equation.dim == len(job.names)

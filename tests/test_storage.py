@@ -23,7 +23,11 @@ def test_format_1_of_a_solution_opens_whole():
 def test_format_1_of_a_transport_opens_whole():
     """It carries 400 standard normal points onto two moons, with every kind of move."""
     flow = dw.load(STORED / "transport-1.safetensors")
-    assert {type(move).__name__ for move in flow.moves} == {"AffineMove", "SlicedMove", "KernelMove"}
+    assert {type(move).__name__ for move in flow.moves} == {
+        "AffineMove",
+        "SlicedMove",
+        "KernelMove",
+    }
     source = np.random.default_rng(0).standard_normal((400, 2))
     np.testing.assert_allclose(flow(source), flow.particles, atol=1e-9)
     np.testing.assert_allclose(flow.particles.mean(0), [0.5, 0.25], atol=0.05)

@@ -68,10 +68,14 @@ def clouds(**settings: Any) -> Showing:
     rng = generator(0)
     angles, noise = rng.uniform(0, 2 * np.pi, DRAWS), 0.25 * rng.standard_normal((3, DRAWS, 2))
     ring = 1.3 * np.c_[np.cos(angles), np.sin(angles)]
-    shapes = list(noise + np.array([ring * [1, 0.3], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]]))
+    shapes = list(
+        noise + np.array([ring * [1, 0.3], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]])
+    )
     energy = Energy()
     for turn, shape in enumerate(shapes):
-        energy += Divergence(shape, weight=lambda t, turn=turn: jnp.floor(t / TURN).clip(0, 2) == turn)
+        energy += Divergence(
+            shape, weight=lambda t, turn=turn: jnp.floor(t / TURN).clip(0, 2) == turn
+        )
     return _through(shapes, energy, Gaussian([0, 0], 0.6), 3 * TURN, settings)
 
 
