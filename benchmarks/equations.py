@@ -45,7 +45,7 @@ def grid(dim, cells):
         drift = pde.VectorField(box, np.moveaxis(wells.drift(0, x), -1, 0))
         start = pde.ScalarField(box, np.exp(-(x**2).sum(-1) / (2 * START_SD**2)))
         equation = pde.PDE(
-            {"p": "laplace(p) - divergence(b * p)"}, {"value": 0}, consts={"b": drift}
+            {"p": "laplace(p) - divergence(b * p)"}, bc={"value": 0}, consts={"b": drift}
         )
         # Just inside Euler's limits for the diffusion, and for the drift in the corners.
         width = 2 * REACH / cells

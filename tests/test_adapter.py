@@ -129,3 +129,29 @@ def test_a_pipeline_predicts_on_the_target():
 def test_mistakes_are_named(y, target, message):
     with pytest.raises(ValueError, match=message):
         adapter().fit(np.arange(18.0).reshape(9, 2), y, X_target=target)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_labels_that_say_nothing_neither_hide_a_shift_nor_become_separable(seed):
+    source, target = np.random.default_rng(seed).standard_normal((2, 200, 1))
+    moved = adapter().fit_transform(3 * source, np.arange(200) % 2, X_target=target + 1)
+    assert (moved.mean(), moved.std()) == pytest.approx((1, 1), abs=0.2)
+    assert abs(moved[::2].mean() - moved[1::2].mean()) < 0.45
+
+
+def test_a_target_of_another_scale_with_blank_columns():
+    x, y = load_digits(return_X_y=True)
+    target = 0.3 * x[1::2] + 3 + np.random.default_rng(0).normal(0, 0.3, x[1::2].shape)
+    moved = adapter().fit_transform(x[::2], y[::2], X_target=target)
+    assert KNeighborsClassifier().fit(moved, y[::2]).score(target, y[1::2]) > 0.9
+
+
+def test_identifiers_and_flags_stay():
+    source, target = (
+        pd.DataFrame(
+            {"patient_id": np.arange(n) + n, "Unnamed: 0": range(n), "x": np.arange(n) % 7}
+        )
+        for n in (70, 700)
+    )
+    source["flag"], target["flag"] = np.arange(70) % 2, 1
+    assert adapter().fit_transform(source, X_target=target).equals(source)

@@ -88,6 +88,8 @@ def test_sample_writes_a_posterior(tmp_path):
     assert slope.mean() == pytest.approx(np.polyfit(points["x"], points["y"], 1)[0], abs=0.005)
     assert "--force" in run(tmp_path, "sample", model, "--data", data).stderr
     assert "'x' is not in --data" in run(tmp_path, "sample", model, "--force").stderr
+    (tmp_path / "m.py").write_text("def model(z=None): pass")
+    assert "no argument takes" in run(tmp_path, "sample", "m.py", "--data", data, "--force").stderr
 
 
 def test_impute_and_adapt_take_their_options(tmp_path):

@@ -103,18 +103,22 @@ def test_gaps_that_depend_on_another_column():
         assert filled[:, 1].mean() == pytest.approx(truth[:, 1].mean(), abs=0.04)
 
 
-def test_draws_keep_to_a_curve_and_the_flow_brings_them_closer():
+def test_draws_keep_to_a_curve():
     truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
     table = hide(truth, 0.3)
-    fitted, gaps = imputer().fit(table), {}
+    draw = imputer().fit(table).sample(table, 1)[0]
+    nearest = np.linalg.norm(draw[:, None] - truth, axis=2).min(1)
+    assert np.quantile(nearest[np.isnan(table).any(1)], 0.9) < 0.1
+
+
+def test_the_flow_takes_sampling_noise_out_of_a_draw():
+    table = hide(correlated(500), 0.3)
+    fitted, noise = imputer().fit(table), {}
     best = fitted.transform(table)
     for flow in (False, True):
-        runs = (fitted.set_params(flow=flow, random_state=seed) for seed in range(8))
-        draws = [run.sample(table, 1)[0] for run in runs]
-        gaps[flow] = np.std([draw.mean(0) - best.mean(0) for draw in draws])
-    assert gaps[True] < 0.7 * gaps[False]
-    nearest = np.linalg.norm(draws[0][:, None] - truth, axis=2).min(1)
-    assert np.quantile(nearest[np.isnan(table).any(1)], 0.8) < 0.1
+        runs = (fitted.set_params(flow=flow, random_state=seed) for seed in range(24))
+        noise[flow] = np.std([run.sample(table, 1)[0].mean(0) - best.mean(0) for run in runs])
+    assert noise[True] < 0.7 * noise[False]
 
 
 def test_a_sum_of_columns_is_kept_and_nothing_turns_negative():
@@ -227,3 +231,45 @@ def test_units_and_the_order_of_rows_do_not_matter(seed, n, unit):
     np.testing.assert_array_equal(filled[seen], table[seen])
     scaled = imputer().fit_transform(table[::-1] * units)[::-1] / units
     np.testing.assert_allclose(scaled, filled, atol=1e-5)
+
+
+@pytest.mark.parametrize("x", [np.arange(1, 11.0).repeat(10), np.linspace(6, 13, 100)])
+def test_a_guessed_end_gives_way_to_what_is_predicted(x):
+    table = np.c_[x, np.where(x > 0.76 * x.max(), GAP, 10 * x)]
+    for fitted in (imputer().fit(table), imputer().fit(table[~np.isnan(table[:, 1])])):
+        np.testing.assert_allclose(fitted.transform(table)[:, 1], 10 * x, rtol=0.01)
+        np.testing.assert_allclose(fitted.sample(table, 1)[0][:, 1], 10 * x, rtol=0.06)
+
+
+def test_a_rating_keeps_to_its_scale():
+    table = hide((3 + 1.3 * correlated(600)).round().clip(1, 5), 0.3)
+    assert set(np.ravel(imputer().fit(table).sample(table, 2))) == {1, 2, 3, 4, 5}
+
+
+def test_a_skewed_column_with_one_negative_value():
+    truth = correlated(2_000)
+    truth[:, 1] = np.exp(1.7 * truth[:, 1])
+    table = hide(truth, [0, 0.3])
+    table[0, 1] = -0.01
+    draws = imputer().fit(table).sample(table, 1)[0][np.isnan(table[:, 1]), 1]
+    assert np.quantile(draws, 0.1) == pytest.approx(np.quantile(truth[:, 1], 0.1), abs=0.05)
+
+
+def test_draws_of_a_table_that_is_wider_than_long():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 100)) + rng.normal(0, 0.1, (30, 100))
+    table = hide(truth, 0.1)
+    assert (imputer().fit(table).sample(table, 1)[0] - truth)[np.isnan(table)].std() < 0.4
+
+
+def test_unusual_types():
+    x = np.r_[np.arange(200), 400]
+    small = pl.DataFrame({"a": x, "b": [*range(200), None]})
+    for stored, expected in (pl.UInt8, pl.Int64), (pl.Decimal(10, 2), pl.Decimal(10, 2)):
+        filled = imputer().fit_transform(small.cast({"b": stored}))["b"]
+        assert (filled.dtype, filled[-1]) == (expected, 400)
+    masked = np.ma.masked_equal(np.c_[x, np.r_[x[:-1], -999]], -999)
+    assert imputer().fit_transform(masked)[-1, 1] == 400
+    table = pd.DataFrame({"x": x, "bin": pd.cut(x, [-1, 99, 400]), "day": 20231201 + x % 28})
+    filled = imputer().fit_transform(table.mask(np.outer(x == 7, [False, True, True])))
+    assert (filled["bin"][7], filled["day"].isna()[7]) == (table["bin"][7], True)

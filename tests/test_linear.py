@@ -1,5 +1,7 @@
 """Linear equations have Gaussian solutions, which the frame finds without training."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -160,4 +162,4 @@ def test_a_changed_global_gives_a_changed_answer():
 
 def test_global_settings_are_left_alone(solution):
     solution.sample(1.0, 3)
-    assert jnp.ones(1).dtype == jnp.float32
+    assert jax.config.jax_enable_x64 == (os.environ.get("JAX_ENABLE_X64") == "1")

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -110,3 +111,12 @@ def test_the_stein_discrepancy_tells_a_wrong_law_from_the_right_one():
     x = np.random.default_rng(0).standard_normal((1_000, 2))
     right, shifted, narrow = (dw.metrics.ksd(y, standard_normal) for y in (x, x + 0.5, x / 2))
     assert right < min(shifted, narrow) / 4
+
+
+def test_a_series_as_data_and_a_support_far_from_the_usual_start():
+    def model(y):
+        top = numpyro.sample("top", dist.Pareto(1.0, 2.0))
+        numpyro.factor("y", jnp.where(top > jnp.max(y), -len(y) * jnp.log(top), -jnp.inf))
+
+    top = dw.sample_numpyro(model, (pd.Series([3.0, 19, 5, 7, 2]),)).draws["top"]
+    assert top.mean() == pytest.approx(19 * 7 / 6, rel=0.01)

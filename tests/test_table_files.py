@@ -142,3 +142,26 @@ def test_adapt_moves_the_measurements_alone(tmp_path):
     assert "columns moved: x\ncolumns kept: id, Class" in summary
     assert moved[["id", "Class"]].equals(source[["id", "Class"]])
     np.testing.assert_allclose(moved["x"], source["x"] + 2, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("content", "rows", "skipped"),
+    [
+        ("k,x\naverage,1\ngood,2\npoor,3\naverage,\n", 4, ""),
+        ("k,x\na,1\nb,2\nc,3\nTotal,6\nMean,2\n", 3, "5, 6"),
+        ("sex,age,pay\nF,-,-\nM,3,4\nF,5,6\n", 3, ""),
+        ("x,y\n1,2\n3,4\n5,6\n18\n19\n", 5, ""),
+        (",0,1\n0,1.5,2\n1,2.5,\n", 2, ""),
+    ],
+)
+def test_rows_are_told_from_other_lines_which_are_named(tmp_path, content, rows, skipped):
+    (tmp_path / "t").write_text(content)
+    file = opened_table(tmp_path / "t", Dialect())
+    assert (len(file.table), file.remark.rpartition(": ")[2].strip()) == (rows, skipped)
+
+
+def test_long_numbers_codes_and_a_gap_mark_with_decimals(tmp_path):
+    lines = [f"{i},{1.7e9 + 1.25 * i:.9f},{'AA' if i < 15 else 'Aa'}\n" for i in range(30)]
+    impute(tmp_path, "".join(["i,t,g\n", *lines[:25], "25,-999.0,\n", *lines[26:]]), gaps=["-999"])
+    row = pd.read_csv(tmp_path / "out.csv").iloc[25]
+    assert (row["t"] - 1.7e9, row["g"]) == (pytest.approx(31.25, abs=0.01), "Aa")

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -68,3 +69,10 @@ def test_units_and_the_order_of_rows_do_not_matter(seed, dim, unit):
     units = unit ** np.resize([1, -1], dim)
     scaled = dw.transport(source[::-1] * units, target[::-1] * units).particles[::-1] / units
     np.testing.assert_allclose(scaled, dw.transport(source, target).particles, atol=1e-6)
+
+
+def test_data_frames_are_matched_by_name():
+    source = pd.DataFrame(normals(300, 2, 0) + np.array([0, 100]), columns=["a", "b"])
+    np.testing.assert_allclose(
+        dw.transport(source, source[["b", "a"]]).particles, source, atol=1e-6
+    )

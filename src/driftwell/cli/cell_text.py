@@ -41,7 +41,9 @@ class Spelling(NamedTuple):
     def written(self, value: float, finest: float = np.inf) -> str:
         """With more places than the column has, if they are needed to show a step of `finest`."""
         needed = int(max(0, np.ceil(-np.log10(finest)))) if np.isfinite(finest) else 0
-        digits = f"{value:.8g}" if self.places is None else f"{value:z.{max(self.places, needed)}f}"
+        digits = (
+            f"{value:.15g}" if self.places is None else f"{value:z.{max(self.places, needed)}f}"
+        )
         sign, size = "-" * digits.startswith("-"), digits.removeprefix("-")
         return sign + self.prefix + size.replace(".", self.decimal) + self.suffix
 
@@ -58,7 +60,8 @@ class Reading(NamedTuple):
 
 
 def is_gap(cell: str, extra: Collection[str]) -> bool:
-    return cell.lower() in GAPS or cell in extra
+    """`extra` marks are the user's. One that is a whole number may also end in zeros, as -999.0."""
+    return cell.lower() in GAPS or bool(extra and {cell, re.sub(r"[.,]0*$", "", cell)} & {*extra})
 
 
 def reading_of(distinct: Collection[str], decimal: str) -> Reading:
@@ -76,4 +79,4 @@ def reading_of(distinct: Collection[str], decimal: str) -> Reading:
             strays.append(cell)
     unit = Counter(units.values()).most_common(1)[0][0] if units else ("", "")
     strays += [cell for cell in units if units[cell] != unit]
-    return Reading(values, strays, Spelling(decimal, None if places > 8 else int(places), *unit))
+    return Reading(values, strays, Spelling(decimal, None if places > 20 else int(places), *unit))

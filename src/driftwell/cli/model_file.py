@@ -50,14 +50,20 @@ def _sampled(defined: dict[str, Any], data: dict[str, Any], settings: dict[str, 
 def _arguments(function: Any, data: dict[str, Any], skipped: int) -> dict[str, Any]:
     """Each parameter takes the entry of its name. One that is called `data` takes them all."""
     arguments: dict[str, Any] = {}
-    for name, parameter in list(inspect.signature(function).parameters.items())[skipped:]:
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    for parameter in parameters:
+        name = parameter.name
         if parameter.kind is parameter.VAR_KEYWORD:
             return data | arguments
         if name in data or name == "data":
             arguments[name] = data.get(name, data)
-        # With `y=None` and data under "Y", the prior would be sampled without a word.
-        elif parameter.default is parameter.empty or name.lower() in map(str.lower, data):
+        elif parameter.default is parameter.empty:
             raise ValueError(f"{name!r} is not in --data, which has {list(data)!s:.200}")
+    unset = [p.name for p in parameters if p.default is None and p.name not in arguments]
+    unused = [name for name in data if name not in arguments and "data" not in arguments]
+    # With `y=None` and the data under another name, the prior would be sampled without a word.
+    if unused and (unset or not arguments):
+        raise ValueError(f"no argument takes {unused!s:.200} of --data, and {unset} get nothing")
     return arguments
 
 
@@ -77,6 +83,8 @@ def _array(name: str, value: Any) -> Any:
     if not isinstance(value, list):
         return value
     array = np.array(value)
-    if array.dtype.kind == "O" or (array.dtype.kind == "f" and np.isnan(array).any()):
-        raise ValueError(f"{name!r} has a gap (null or NaN)")
+    if array.dtype.kind == "O" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+        raise ValueError(f"{name!r} has a gap (null or NaN) or an infinity")
+    if array.dtype.kind == "U" and np.char.isdigit(np.char.replace(array, ".", "")).any():
+        raise ValueError(f"{name!r} has numbers in quotes, or text among numbers")
     return array

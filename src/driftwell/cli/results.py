@@ -51,7 +51,10 @@ def write_results(solution: Solution, job: Job, folder: Path) -> None:
 
     times = np.unique(np.maximum(job.times, solution.t0))
     draws = solution.trajectories(times, job.samples)
-    facts = {"Time to solve": f"{solution.seconds:.1f} s", "Training steps": f"{solution.steps:,}"}
+    facts = {
+        "Time of this run": f"{solution.seconds:.1f} s",
+        "Its training steps": f"{solution.steps:,}",
+    }
     with ExitStack() as pending:
         stored, moments, samples, report = (
             pending.enter_context(replacing(folder / f)) for f in FILES

@@ -30,6 +30,8 @@ class Dialect(NamedTuple):
 
 
 class ParquetFile:
+    remark = ""
+
     def __init__(self, path: Path) -> None:
         try:
             with pq.ParquetFile(path) as file:
@@ -48,7 +50,10 @@ class TextFile:
         separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator or "", dialect.separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise ValueError(f"--separator must be one character or 'tab', found {separator!r}")
-        self._path, self._text = path, TextTable(path, separator)
+        self._path, self._text = path, TextTable(path, separator, dialect.gaps)
+        lines = self._text.skipped_lines
+        listed = ", ".join(map(str, lines[:20]))
+        self.remark = f"lines kept as they are, and not read as rows: {listed}\n" * bool(lines)
         names = self._text.names
         kinds = {named(name, names): kind for name, kind in dialect.kinds.items()}
         self._cells = [self._text.column(index) for index in range(len(names))]
@@ -125,6 +130,8 @@ def opened_table(path: Path, dialect: Dialect) -> TextFile | ParquetFile:
         raise FileNotFoundError(f"there is no table {path}")
     if path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a table")
+    if is_parquet(path) and dialect.gaps:
+        raise ValueError("--gap is for text files: in Parquet a gap must be null or NaN")
     return ParquetFile(path) if is_parquet(path) else TextFile(path, dialect)
 
 
@@ -163,8 +170,8 @@ def _decides(readings: dict[str, Reading]) -> bool:
 
 
 def _words(cells: list[str], seen: list[str]) -> pa.Array:
-    """Spellings that differ in letter case or spacing alone are one level."""
-    keys = {cell: " ".join(cell.casefold().split()) for cell in seen}
+    """Spellings that differ in letter case or spacing alone are one level, except in codes: Aa."""
+    keys = {cell: " ".join(cell.casefold().split()) if len(cell) > 2 else cell for cell in seen}
     usual = {keys[cell]: cell for cell in reversed(seen)}
     words = {cell: _printable(usual[keys[cell]]) for cell in seen}
     return pa.array([words.get(cell) for cell in cells], pa.string())

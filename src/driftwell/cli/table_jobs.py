@@ -11,8 +11,7 @@ import pyarrow as pa
 from driftwell.cli.table_files import Dialect, is_parquet, named, opened_table
 from driftwell.core import checks
 from driftwell.core.storage import replacing, require_free
-from driftwell.estimators.adapter import FlowAdapter
-from driftwell.estimators.columns import is_measured
+from driftwell.estimators.adapter import FlowAdapter, movable
 from driftwell.estimators.frames import Frame, gaps_in
 from driftwell.estimators.imputer import FlowImputer
 
@@ -57,7 +56,7 @@ def impute_file(
                 if rows.any()
             }
             _write_report(pending.enter_context(replacing(report)), path, summary, columns)
-    return f"{summary}\n{_wrote(outputs, report)}"
+    return f"{file.remark}{summary}\n{_wrote(outputs, report)}"
 
 
 def adapt_file(
@@ -78,11 +77,7 @@ def adapt_file(
     source, target = file.table, opened_table(target_path, dialect).table
     kept = [named(name, source.column_names) for name in kept]
     frame = Frame(source)
-    moved = [
-        name
-        for name, cells in zip(frame.names, frame.columns, strict=True)
-        if name not in kept and is_measured(name, cells)
-    ]
+    moved = [frame.names[index] for index in movable(frame) if frame.names[index] not in kept]
     if not moved:
         raise ValueError(f"{path} has no numeric column to move")
     try:
@@ -103,7 +98,7 @@ def adapt_file(
             sets = {"target": target, "after": result, "before": source}
             shown = {c: {k: table[c].to_numpy() for k, table in sets.items()} for c in moved}
             _write_report(pending.enter_context(replacing(report)), path, summary, shown)
-    return f"{summary}\n{_wrote([output], report)}"
+    return f"{file.remark}{summary}\n{_wrote([output], report)}"
 
 
 def _check_outputs(path: Path, outputs: list[Path], report: Path | None, force: bool) -> None:

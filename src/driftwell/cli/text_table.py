@@ -3,12 +3,12 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import duckdb
 
-from driftwell.cli.cell_text import is_gap
+from driftwell.cli.cell_text import GAPS_AMONG_NUMBERS, is_gap
 
 SNIFFED_CHARACTERS = 2**18
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
@@ -21,7 +21,8 @@ class TextTable:
     Lines above the header, empty lines, units, a total and notes below are kept, and are not rows.
     """
 
-    def __init__(self, path: Path, separator: str | None) -> None:
+    def __init__(self, path: Path, separator: str | None, gaps: Collection[str]) -> None:
+        self._gaps = gaps
         # Bytes that are not UTF-8 pass through as they are.
         text = path.read_bytes().decode("utf-8", "surrogateescape")
         if "\0" in text:
@@ -37,10 +38,9 @@ class TextTable:
         names = [_plain(cell) for cell in self._records[header]]
         while not names[-1] and not any(self.column(len(names) - 1)):
             names.pop()
-        if all(re.fullmatch(r"[-+\d.,eE]*\d|NA|", name) for name in names) and any(
-            re.search(r"[.,]|^$|^NA$|^\d{1,3}$", name) for name in names[1:]
-        ):
+        if _is_data(names):
             names, self._rows = [""] * len(names), [header, *self._rows]
+        self.skipped_lines = sorted(line + 1 for line in {*filled} - {header, *self._rows})
         counts = Counter(names)
         self.names = [
             name if name and counts[name] == 1 else f"{name or 'column'} {index + 1}"
@@ -83,12 +83,14 @@ class TextTable:
         wide = (i for i in names if len(records[i]) >= usual and names[i] >= least)
         header = next(wide, filled[0])
         rows, width = [i for i in filled if i > header], len(records[header])
-        # A note stands alone in its line, after an empty line or with no separator at all.
-        while len(rows) > 1 and width > 1 and (note := self._trailing_note(rows, ends)):
-            del rows[-note:]
-        if len(rows) > 2 and _TOTAL.fullmatch(_plain(records[rows[-1]][0])):
+        firsts = Counter(_plain(records[row][0]) for row in rows)
+        if len(rows) > 2 and width > 1:
+            del rows[len(rows) - self._trailing_notes(rows, ends, firsts) :]
+        while len(rows) > 2 and _TOTAL.fullmatch(word := _plain(records[rows[-1]][0])):
+            if firsts[word] > 1:
+                break
             rows.pop()
-        if len(rows) > 2 and _gives_units(*(records[row] for row in rows[:2])):
+        if len(rows) > 2 and _gives_units(records[rows[0]], records[rows[1]], self._gaps):
             del rows[0]
         for row in (row for row in rows if ends[row] > width):
             raise ValueError(
@@ -99,21 +101,35 @@ class TextTable:
             raise ValueError(f"{path} holds no rows of several columns: name its --separator")
         return header, rows
 
-    def _trailing_note(self, rows: list[int], ends: Mapping[int, int]) -> int:
+    def _trailing_notes(
+        self, rows: list[int], ends: Mapping[int, int], firsts: Counter[str]
+    ) -> int:
+        """Notes are lone words, after an empty line or with no separator at all."""
+        found = 0
         for count in range(1, min(len(rows), 20)):
-            row = rows[-count]
-            if ends[row] > 1:
+            row, word = rows[-count], _plain(self._records[rows[-count]][0])
+            if ends[row] > 1 or firsts[word] > 1 or _NUMBER.fullmatch(word):
                 break
             if len(self._records[row]) == 1 or rows[-count - 1] < row - 1:
-                return count
-        return 0
+                found = count
+        return found
 
 
-def _gives_units(first: list[str], second: list[str]) -> bool:
-    """Whether a line has words and no number, where the next has numbers."""
-    cells = [_plain(a) for a, b in zip(first, second, strict=False) if _NUMBER.fullmatch(_plain(b))]
-    has_words = not all(is_gap(cell, ()) for cell in cells)
-    return has_words and not any(_NUMBER.fullmatch(_plain(cell)) for cell in first)
+def _gives_units(first: list[str], second: list[str], gaps: Collection[str]) -> bool:
+    """Whether a line has words or only dashes, and no number, where the next has numbers."""
+    own = [_plain(cell) for cell in first]
+    cells = [a for a, b in zip(own, second, strict=False) if _NUMBER.fullmatch(_plain(b))]
+    has_words = not all(is_gap(c, gaps) or c.lower() in GAPS_AMONG_NUMBERS for c in cells)
+    return (has_words or set(own) <= {"", "-"}) and not any(map(_NUMBER.fullmatch, own))
+
+
+def _is_data(first: list[str]) -> bool:
+    """Whether a first line is a row. Years, and pandas' 0, 1, 2, name columns."""
+    counted = [str(index) for index in range(len(first))]
+    if first == counted or first == ["", *counted[:-1]]:
+        return False
+    is_numeric = all(_NUMBER.fullmatch(cell) or is_gap(cell, ()) for cell in first)
+    return is_numeric and not all(re.fullmatch(r"\d{4}", cell) for cell in first[1:])
 
 
 def _sniffed_separator(text: str, path: Path) -> str:

@@ -83,6 +83,10 @@ def rows(name: str, value: Any) -> Floats:
 def sample_pair(**sets: Any) -> tuple[Floats, Floats]:
     """Two named sets of samples."""
     first, second = (rows(name, value) for name, value in sets.items())
+    own, other = (list(map(str, getattr(value, "columns", ()))) for value in sets.values())
+    if own != other and len(set(own)) == len(own) and set(own) == set(other):
+        # Data frames with the same columns are matched by name.
+        second = second[:, [other.index(name) for name in own]]
     if first.shape[1] != second.shape[1] or min(len(first), len(second)) < 2:
         raise ValueError(
             f"{' and '.join(sets)} must share a dimension and have two rows or more, "

@@ -10,6 +10,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.estimators.adaptation import Adaptation, adaptation_of
 from driftwell.estimators.base import TableTransformer
+from driftwell.estimators.columns import is_identifier
 from driftwell.estimators.frames import Frame, gaps_in, is_numeric
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
@@ -26,6 +27,8 @@ VERDICTS = {
 
 class FlowAdapter(TableTransformer):
     """Moves the numeric columns of source rows onto a target. It never sees a target's label.
+
+    Identifiers and flags of 0 and 1 stay as they are.
 
     Args:
         new_rows: whether `transform` is given "source" rows, which it moves, or "target" rows,
@@ -51,7 +54,7 @@ class FlowAdapter(TableTransformer):
         checks.choice("new_rows", self.new_rows, ("source", "target"))
         frame, rng = Frame(X), self._generator()
         validate_data(self, X, skip_check_array=True)
-        self._moved = [i for i, cells in enumerate(frame.columns) if is_numeric(cells)]
+        self._moved = movable(frame)
         checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
         source = _numbers(frame, self._moved, "X")
         self.classes_, labels = _classes(y, len(frame))
@@ -114,6 +117,13 @@ class FlowAdapter(TableTransformer):
         return frame.changed(
             {i: (rows, new) for i, new in pairs if (new != frame.columns[i]).any()}
         )
+
+
+def movable(frame: Frame) -> list[int]:
+    """The numeric columns, less identifiers and, unless there are only those, flags of 0 and 1."""
+    named = enumerate(zip(frame.names, frame.columns, strict=True))
+    numeric = [i for i, (name, c) in named if is_numeric(c) and not is_identifier(name, c)]
+    return [i for i in numeric if np.unique(frame.columns[i]).tolist() != [0, 1]] or numeric
 
 
 def _numbers(frame: Frame, indices: list[int], name: str) -> Floats:

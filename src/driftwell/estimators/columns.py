@@ -1,7 +1,7 @@
 """How each column of a table is read, and its form as numbers of unit spread."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,15 @@ INDICATOR_VARIANCE = 0.02
 SKEWED = 2.5
 # An extreme value that this share of the cells take is the end of the scale.
 PILED_UP = 0.03
+# Unless this share of the gaps is predicted beyond it.
+CONTRADICTED = 0.1
 
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[^\W\d]{3,9})\1\d{1,4}|\d{4}-\d\d$|\d\d?:\d\d")
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|rownames|zip)$|[a-z]I[Dd]$|^(?i:id)[\W_]")
+_INDEX = re.compile(r"column 1|Unnamed: 0|(?i:index)|__index_level_\d+__")
+_PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+_WEIGHTS /= _WEIGHTS.sum()
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,24 @@ class Column:
         return np.empty((len(cells), 0))
 
     @property
+    def reading(self) -> str:
+        return self.reason
+
+    @property
     def floors(self) -> list[float]:
         return [INDICATOR_VARIANCE if self.kind == "category" else LEAST_VARIANCE] * self.width
 
     def guessed(self, means: Floats, variances: Floats) -> np.ndarray:
-        """The best guesses from the encoded cells' moments. With no variance, it decodes."""
+        """The best guesses from the encoded cells' moments."""
         raise NotImplementedError
+
+    def drawn(self, values: Floats, means: Floats, variances: Floats) -> np.ndarray:
+        """The cells for encoded draws from laws with those moments."""
+        return self.guessed(values, variances)
+
+    def checked(self, means: Floats, variances: Floats) -> "Column":
+        """As it reads in the light of what the model predicts for its gaps."""
+        return self
 
     def error(self, means: Floats, variances: Floats) -> str:
         raise NotImplementedError
@@ -73,44 +90,73 @@ class Category(Column):
 
 @dataclass(frozen=True)
 class Number(Column):
-    """x = centre + spread z, or with a `knee`, x = knee sinh(centre + spread z)."""
+    """x = centre + spread z, or with a `knee`, x = knee sinh(centre + spread z).
+
+    `bounds` always hold. `ends` are guesses, and give way to a cell that is predicted beyond them.
+    """
 
     centre: float
     spread: float
     knee: float
-    low: float
-    high: float
+    bounds: tuple[float, float]
+    ends: tuple[float, float]
+    piles: tuple[bool, bool]
     is_whole: bool
-    is_piled: bool
     width = 1
 
     @property
     def kind(self) -> str:  # type: ignore[override]
         return "whole" if self.is_whole else "number"
 
+    @property
+    def reading(self) -> str:
+        ends = zip(("from", "up to"), self.ends, strict=True)
+        return " ".join(f"{word} {end:g}" for word, end in ends if np.isfinite(end)) or "unbounded"
+
     def encoded(self, cells: Cells) -> Floats:
         values = np.arcsinh(cells / self.knee) if self.knee else cells
         return ((values - self.centre) / self.spread)[:, None]
 
+    def checked(self, means: Floats, variances: Floats) -> "Number":
+        """Without an end that many gaps are predicted beyond: they are why it was never passed."""
+        passed = self._beyond(means, variances / 16).mean(0) > CONTRADICTED
+        passed &= np.not_equal(self.ends, self.bounds)
+        ends, piles = np.where(passed, self.bounds, self.ends), ~passed & self.piles
+        return replace(self, ends=tuple(ends), piles=tuple(piles))
+
     def guessed(self, means: Floats, variances: Floats) -> Floats:
-        values = self._spread_out(means, variances * bool(self.knee)) @ _WEIGHTS / _WEIGHTS.sum()
-        values = values.clip(self.low, self.high)
-        return values.round() + 0.0 if self.is_whole else values
+        values = self._spread_out(means, variances * bool(self.knee)) @ _WEIGHTS
+        return self._settled(values, means, variances)
+
+    def drawn(self, values: Floats, means: Floats, variances: Floats) -> Floats:
+        return self._settled(self._decoded(values)[:, 0], means, variances)
 
     def error(self, means: Floats, variances: Floats) -> str:
-        values = self._spread_out(means, variances)
-        squares = (values - self.guessed(means, variances)[:, None]) ** 2 @ _WEIGHTS
-        error = np.median(squares / _WEIGHTS.sum()) ** 0.5
-        return f"off by about {float(f'{error:.2g}'):g}"
+        misses = self._spread_out(means, variances) - self.guessed(means, variances)[:, None]
+        return f"off by about {float(f'{np.median(misses**2 @ _WEIGHTS) ** 0.5:.2g}'):g}"
+
+    def _decoded(self, z: Floats) -> Floats:
+        values = self.centre + self.spread * z
+        return self.knee * np.sinh(values) if self.knee else values
 
     def _spread_out(self, means: Floats, variances: Floats) -> Floats:
-        values = self.centre + self.spread * (means + np.sqrt(variances) * _NODES)
-        return (self.knee * np.sinh(values) if self.knee else values).clip(self.low, self.high)
+        return self._decoded(means + np.sqrt(variances) * _NODES).clip(*self.bounds)
+
+    def _beyond(self, means: Floats, variances: Floats) -> np.ndarray:
+        """For each cell and each end, whether the mean is a standard deviation past it."""
+        past = (means - self.encoded(np.array(self.ends)).T) * [-1, 1]
+        return past > np.sqrt(variances) + 0.02
+
+    def _settled(self, values: Floats, means: Floats, variances: Floats) -> Floats:
+        values = values.clip(*np.where(self._beyond(means, variances), self.bounds, self.ends).T)
+        return values.round() + 0.0 if self.is_whole else values
 
 
-def is_measured(name: Any, cells: Cells) -> bool:
-    """Whether a column holds numbers that are neither identifiers nor two levels."""
-    return is_numeric(cells) and isinstance(column_of(name, cells, False, None, None), Number)
+def is_identifier(name: Any, cells: Floats) -> bool:
+    """Whether a column of numbers names its rows."""
+    seen = cells[~np.isnan(cells)]
+    is_index = _INDEX.fullmatch(str(name)) and len(np.unique(seen)) == len(seen)
+    return bool((is_index or _IDENTIFIER.search(str(name))) and (seen == seen.round()).all())
 
 
 def chances(indicators: Floats) -> Floats:
@@ -130,7 +176,9 @@ def column_of(name: Any, cells: Cells, is_declared: bool, kind: str | None, boun
         raise ValueError(f"column {name!r} must hold numbers, found {seen[0]!r:.40}")
     if is_numeric(cells) and kind != "category":
         return _numeric(name, seen, kind, bounds)
-    if not all(isinstance(cell, str | bool | np.bool_ | int | float) for cell in seen):
+    if not is_declared and not all(
+        isinstance(cell, str | bool | np.bool_ | int | float) for cell in seen
+    ):
         return Column("neither numbers nor text")
     levels = np.array(sorted(set(seen.tolist()), key=str), cells.dtype)
     if kind == "category":
@@ -153,31 +201,31 @@ def _numeric(name: Any, seen: Floats, kind: str | None, bounds: Any) -> Column:
     levels, counts = np.unique(seen, return_counts=True)
     # Past 2^53 every float is whole.
     is_whole = bool((levels == levels.round()).all() and np.abs(levels).max() < 2**53)
-    if kind is None and is_whole and _IDENTIFIER.search(str(name)):
+    if kind is None and is_identifier(name, seen):
         return Column("an identifier")
+    if kind is None and is_whole and all(_PACKED_DATE.fullmatch(f"{x:.0f}") for x in levels):
+        return Column("dates")
     if len(levels) == 1:
         return Category("constant", levels)
     if kind is None and len(levels) == 2 and (counts.sum() >= 10 or levels.tolist() == [0, 1]):
         return Category("2 levels", levels)
-    piled = counts[[0, -1]] >= max(3, PILED_UP * len(seen))
-    low = levels[0] if piled[0] else 0.0 if levels[0] >= 0 else -np.inf
-    high = levels[-1] if piled[1] else 0.0 if levels[-1] <= 0 else np.inf
+    firm = 0.0 if levels[0] >= 0 else -np.inf, 0.0 if levels[-1] <= 0 else np.inf
+    piles = counts[[0, -1]] >= max(3, PILED_UP * len(seen))
+    low, high = np.where(piles, levels[[0, -1]], firm)
     if levels[0] >= 0:
         # Shares and percentages that come near their end.
         high = min([high, *(end for end in (1.0, 100.0) if 0.98 * end <= levels[-1] <= end)])
-    low, high = _bounds(name, bounds, low, high)
-    typical = np.median(seen[seen > 0]) if levels[0] >= 0 else np.inf
-    knee = np.quantile(seen[seen > 0], 0.1) if seen.mean() > SKEWED * typical else 0.0
+    if bounds is not None:
+        low, high = firm = _bounds(name, bounds)
+        piles &= levels[[0, -1]] == firm
+    sizes = np.abs(seen[seen != 0])
+    knee = np.quantile(sizes, 0.1) if sizes.mean() > SKEWED * np.median(sizes) else 0.0
     values = np.arcsinh(seen / knee) if knee else seen
     is_whole = is_whole if kind is None else kind == "whole"
-    ends = (f"{word} {end:g}" for word, end in (("from", low), ("up to", high)) if np.isfinite(end))
-    reason = " ".join(ends) or "unbounded"
-    return Number(reason, values.mean(), values.std(), knee, low, high, is_whole, bool(piled.any()))
+    return Number("", values.mean(), values.std(), knee, firm, (low, high), tuple(piles), is_whole)
 
 
-def _bounds(name: Any, given: Any, low: float, high: float) -> tuple[float, float]:
-    if given is None:
-        return low, high
+def _bounds(name: Any, given: Any) -> tuple[float, float]:
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise ValueError(f"the bounds of {name!r} must be (low, high), found {given!r:.60}")
     ends = (far if end is None else end for end, far in zip(given, (-np.inf, np.inf), strict=True))

@@ -19,6 +19,8 @@ ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = 6, 9_000
 # Stopping early keeps the members different, and their components wide.
 ROUNDS, LAST_ROUNDS, STACKING_ROUNDS = 7, 3, 5
 MOST_GAUSSIAN_ROUNDS, BOOTSTRAP_ROUNDS, HELD_OUT_EVERY = 200, 4, 10
+# With fewer rows a column than this, exact relations arise by chance, and need a plain ridge.
+CROWDED, FEWEST_FOR_RIDGE, RIDGES = 4, 8, (0.0, 0.003, 0.015, 0.06, 0.25)
 MOST_ROWS, FEWEST_SEEN = 6_144, 256
 # Numbers in one block of the algebra.
 BLOCK_VALUES = 2**22
@@ -59,12 +61,13 @@ class Ensemble(NamedTuple):
             members = [member.improved(data, weights) for member in members]
         return self._replace(members=members)
 
-    def straightening(self, columns: np.ndarray, rng: np.random.Generator) -> SlicedMove:
+    def straightening(self, piles: dict[int, Floats], rng: np.random.Generator) -> SlicedMove:
         """Takes these columns' laws in the model to those in the table, which has piles in them."""
         dim = self.rows.shape[1]
         none, shape = np.empty((dim, 0)), (max(MOST_ROWS // 3, 8 * MOST_ROWS // dim), dim)
         model, drawn = (self.drawn(x, none, rng)[0] for x in (np.full(shape, np.nan), self.rows))
-        table = drawn.clip(np.nanmin(self.rows, 0), np.nanmax(self.rows, 0))
+        table, columns = drawn.copy(), list(piles)
+        table[:, columns] = table[:, columns].clip(*np.transpose(list(piles.values())))
         # The table's law includes its gaps, which the move itself changes.
         for _ in range(BOOTSTRAP_ROUNDS):
             move = quantile_move(np.eye(dim)[columns], model, table)
@@ -90,7 +93,8 @@ def fitted_ensemble(
 ) -> Ensemble:
     x = _training_rows(x, rng)
     data, (n, dim) = Gapped(x), x.shape
-    gaussian = estimated(np.where(data.gaps, np.nanmean(x, 0), x)[None], np.ones((n, 1)), floors)
+    floors = floors + (_ridge(x, floors) if FEWEST_FOR_RIDGE <= n < CROWDED * dim else 0.0)
+    gaussian = _first_gaussian(x, floors)
     for _ in range(max(3 * ROUNDS, min(MOST_GAUSSIAN_ROUNDS, BLOCK_VALUES // (n * _cost(x))))):
         gaussian, before = gaussian.improved(data), gaussian
         if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
@@ -112,6 +116,24 @@ def fitted_ensemble(
             member = member.improved(data)
         members.append(member)
     return Ensemble(members, _stacked(np.array(heights)), categories, x)
+
+
+def _first_gaussian(x: Floats, floors: Floats) -> Mixture:
+    seen = ~np.isnan(x)
+    means = np.nansum(x, 0) / np.maximum(seen.sum(0), 1)
+    return estimated(np.where(seen, x, means)[None], np.ones((len(x), 1)), floors)
+
+
+def _ridge(x: Floats, floors: Floats) -> float:
+    """The added variance under which held-out rows are likeliest."""
+    unseen = np.arange(len(x)) % 4 == 0
+    kept, held, heights = Gapped(x[~unseen]), Gapped(x[unseen]), []
+    for ridge in RIDGES:
+        gaussian = _first_gaussian(x[~unseen], floors + ridge)
+        for _ in range(ROUNDS):
+            gaussian = gaussian.improved(kept)
+        heights.append(gaussian.given(held).log_density.sum())
+    return RIDGES[int(np.argmax(heights))]
 
 
 def _stacked(heights: Floats) -> Floats:

@@ -30,6 +30,8 @@ class Frame:
                 )
         else:
             # NumPy would turn the numbers of a list that also holds text into text.
+            if np.ma.isMaskedArray(table):
+                table = np.ma.filled(table.astype(float), np.nan)
             mixed = isinstance(table, list) and np.asarray(table).dtype.kind in "US"
             self._array = check_array(
                 np.array(table, object) if mixed else table,
@@ -72,6 +74,8 @@ def gaps_in(cells: Cells) -> np.ndarray:
 
 
 def _series_cells(series: Any) -> Cells:
+    if str(getattr(series.to_native(), "dtype", "")).startswith("Sparse"):
+        raise ValueError(f"column {series.name!r} is sparse: make it dense first")
     if series.dtype.is_numeric():
         return np.array(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
     cells = np.fromiter(series.to_list(), object, len(series))
@@ -92,15 +96,26 @@ def _array_cells(values: np.ndarray) -> Cells:
 
 def _scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     dtype, backend = series.dtype, series.implementation
-    if values.dtype.kind == "f" and dtype.is_numeric():
-        exact = dtype.is_float() or (dtype.is_integer() and (values == values.round()).all())
-        series = series if exact else series.cast(nw.Float64)
+    is_bare = series.is_null().all() and dtype not in (
+        nw.Categorical,
+        nw.Enum,
+        nw.Boolean,
+        nw.String,
+    )
+    if is_bare and (values.dtype.kind != "f" or not dtype.is_numeric()):
+        # A column of gaps alone has no type to keep.
+        return nw.new_series(series.name, values.tolist(), backend=backend)
+    if dtype.is_numeric():
+        values = values.astype(float)
+        if dtype.is_integer():
+            room = np.iinfo(str(dtype).lower())
+            fits = room.min <= values.min() and values.max() <= room.max
+            is_whole = (values == values.round()).all()
+            if not (fits and is_whole):
+                series = series.cast(nw.Int64 if is_whole else nw.Float64)
         return series.scatter(
             rows, nw.new_series("new", values, backend=backend).cast(series.dtype)
         )
     if dtype == nw.Categorical and set(values) - set(series.cat.get_categories().to_list()):
         return _scattered(series.cast(nw.String), rows, values).cast(nw.Categorical)
-    if series.is_null().all() and dtype not in (nw.Categorical, nw.Enum, nw.Boolean, nw.String):
-        # A column of gaps alone has no type to keep.
-        return nw.new_series(series.name, values.tolist(), backend=backend)
     return series.scatter(rows, values.tolist())

@@ -31,17 +31,15 @@ def completed(
     ensemble: Ensemble,
     x: Floats,
     count: int,
-    piled: np.ndarray,
     flows: bool,
     rng: np.random.Generator,
 ) -> Floats:
-    """So many draws of the rows x, shape (count, n, d). `piled` columns pile up at an end."""
+    """So many draws of the rows x, shape (count, n, d)."""
     # A lone table has no spread between tables to get right.
     models = [ensemble.bootstrapped(rng) for _ in range(min(count, MOST_BOOTSTRAPS) * (count > 1))]
     models = models or [ensemble]
     axes = np.linalg.eigh(ensemble.members[0].covs[0])[1][:, -MOST_AXES:]
     tables, dim = np.repeat(x[None], count, 0), x.shape[1]
-    straightened = ensemble.straightening(piled, rng) if flows and len(piled) else None
     for rows in _blocks(np.flatnonzero(np.isnan(x).any(1)), count):
         q, reach = np.empty((count, len(rows), dim)), np.empty((count, len(rows), *axes.shape))
         for first, model in enumerate(models):
@@ -55,8 +53,23 @@ def completed(
             p = ensemble.drawn(np.tile(x[rows], (TARGET_FACTOR * count, 1)), axes[:, :0], rng)[0]
             moved = _flowed(q.reshape(-1, dim), p, reach.reshape(-1, *axes.shape), axes, rng)
             q = moved.reshape(q.shape)
-        tables[:, rows] = straightened(q.reshape(-1, dim)).reshape(q.shape) if straightened else q
+        tables[:, rows] = q
     return tables
+
+
+def straightened(
+    ensemble: Ensemble,
+    tables: Floats,
+    piles: dict[int, Floats],
+    variances: Floats,
+    rng: np.random.Generator,
+) -> Floats:
+    """`piles` gives the two ends of each column that piles up at one.
+
+    No cell moves by more than its own uncertainty allows, which keeps exact relations exact.
+    """
+    move, most = ensemble.straightening(piles, rng), 2 * np.sqrt(variances)
+    return np.array([table + (move(table) - table).clip(-most, most) for table in tables])
 
 
 def _blocks(rows: np.ndarray, count: int) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from driftwell.estimators.base import TableTransformer
 from driftwell.estimators.columns import Column, Number, column_of
 from driftwell.estimators.ensemble import fitted_ensemble
 from driftwell.estimators.frames import Frame, gaps_in, is_numeric
-from driftwell.estimators.gap_flow import completed
+from driftwell.estimators.gap_flow import completed, straightened
 
 MOST_WIDTH, MOST_DRAWN_VALUES = 300, 2 * 10**8
 # The expected error is judged on this many rows.
@@ -60,44 +61,48 @@ class FlowImputer(TableTransformer):
         x, rng = self._encoded(frame), self._generator()
         levels = [place for c, place in self._places() if c.kind == "category" and c.width]
         self._ensemble = fitted_ensemble(x, floors, levels, rng) if len(floors) else None
+        rows = self._ensemble.rows[:JUDGED_ROWS] if self._ensemble else x
+        moments, self._errors = self._moments(rows), {}
+        for index, (column, place) in enumerate(self._places()):
+            if (lacking := np.isnan(rows[:, place]).any(1)).any():
+                predicted = moments[:, lacking, place]
+                self._columns[index] = column.checked(*predicted)
+                self._errors[index] = self._columns[index].error(*predicted)
         return self
 
     def transform(self, X: Any) -> Any:
         """The table with the best guess in each gap. A row's result depends on that row alone."""
         frame = self._frame(X)
-        means = self._encoded(frame)
-        variances, gapped = np.zeros_like(means), np.isnan(means).any(1)
-        if self._ensemble is not None:
-            means[gapped], variances[gapped] = self._ensemble.moments(means[gapped])
-        return self._filled(frame, means, variances)
+        return self._filled(frame, self._moments(self._encoded(frame)), None)
 
     def sample(self, X: Any, n_draws: int = 5) -> list[Any]:
         """Completed tables, whose differences show the uncertainty, for multiple imputation."""
         frame = self._frame(X)
         most = max(1, MOST_DRAWN_VALUES // (len(frame) * len(frame.names)))
         count, x = checks.count("n_draws", n_draws, most=most), self._encoded(frame)
+        numbers = [(c, place.start) for c, place in self._places() if isinstance(c, Number)]
+        # Only a guessed end or a pile needs to know what is predicted.
+        guessed = [index for c, index in numbers if c.ends != c.bounds or any(c.piles)]
+        moments, needed = np.zeros((2, *x.shape)), np.isnan(x[:, guessed]).any(1)
+        moments[:, needed] = self._moments(x[needed])
         tables = np.broadcast_to(x, (count, *x.shape))
         if self._ensemble is not None:
-            piled = [at.start for c, at in self._places() if isinstance(c, Number) and c.is_piled]
-            draw = x, count, np.array(piled, int), self.flow, self._generator()
-            tables = completed(self._ensemble, *draw)
-        return [self._filled(frame, table, np.zeros_like(table)) for table in tables]
+            rng = self._generator()
+            tables = completed(self._ensemble, x, count, self.flow, rng)
+            piles = {i: c.encoded(np.array(c.ends))[:, 0] for c, i in numbers if any(c.piles)}
+            if piles and self.flow:
+                tables = straightened(self._ensemble, tables, piles, moments[1], rng)
+        return [self._filled(frame, moments, table) for table in tables]
 
     def summary(self) -> str:
         """How each column was read in `fit`, its gaps, and the error expected of a best guess."""
         check_is_fitted(self)
-        rows = self._ensemble.rows[:JUDGED_ROWS] if self._ensemble else np.empty((1, 0))
-        moments = self._ensemble.moments(rows) if self._ensemble else (rows, rows)
         width, lines = max(len(str(name)) for name in self._names), []
-        for name, gaps, (column, place) in zip(
-            self._names, self._gaps, self._places(), strict=True
-        ):
-            fate = f"{gaps:,} {'left empty' if column.kind == 'other' else 'filled'}"
-            if (lacking := np.isnan(rows[:, place]).any(1)).any():
-                fate += f", {column.error(*(m[lacking, place] for m in moments))}"
-            lines.append(
-                f"{name!s:{width}}  {column.kind} ({column.reason}){f': {fate}' * (gaps > 0)}"
-            )
+        for index, (name, column) in enumerate(zip(self._names, self._columns, strict=True)):
+            line = f"{name!s:{width}}  {column.kind} ({column.reading})"
+            if gaps := self._gaps[index]:
+                line += f": {gaps:,} {'left empty' if column.kind == 'other' else 'filled'}"
+            lines.append(line + (f", {self._errors[index]}" if index in self._errors else ""))
         return "\n".join(lines)
 
     def __sklearn_tags__(self) -> Any:
@@ -117,12 +122,20 @@ class FlowImputer(TableTransformer):
             parts.append(column.encoded(cells))
         return np.concatenate(parts, axis=1)
 
-    def _filled(self, frame: Frame, means: Floats, variances: Floats) -> Any:
+    def _moments(self, x: Floats) -> Floats:
+        """Each cell's mean and variance, stacked."""
+        moments, gapped = np.array([x, np.zeros_like(x)]), np.isnan(x).any(1)
+        if self._ensemble is not None:
+            moments[:, gapped] = self._ensemble.moments(x[gapped])
+        return moments
+
+    def _filled(self, frame: Frame, moments: Floats, draw: Floats | None) -> Any:
         changes = {}
         for index, (column, place) in enumerate(self._places()):
             rows = np.flatnonzero(gaps_in(frame.columns[index]))
             if column.kind != "other" and len(rows):
-                changes[index] = rows, column.guessed(means[rows, place], variances[rows, place])
+                fill = column.guessed if draw is None else partial(column.drawn, draw[rows, place])
+                changes[index] = rows, fill(*moments[:, rows, place])
         return frame.changed(changes)
 
 

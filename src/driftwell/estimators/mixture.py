@@ -12,8 +12,6 @@ PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5
 # The ridge is this many times each column's unexplained variance, times columns over rows. It
 # leaves an exact relation between columns exact.
 RIDGE, MOST_RIDGE = 4.0, 0.4
-# With more columns a row than this, such relations arise by chance, and a plain ridge sets in.
-CROWDED = 0.4
 # Past this size, LAPACK's speed outweighs the cost of calling it for each matrix.
 LARGEST_SWEPT = 12
 
@@ -126,7 +124,7 @@ def estimated(
     pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
     pooled, crowding = pooled + np.diag(floors), dim / len(shares)
     ridge = min(RIDGE * crowding, MOST_RIDGE) / np.diag(np.linalg.inv(pooled))
-    pooled += np.diag(ridge + max(0, crowding - CROWDED) * np.diag(pooled))
+    pooled += np.diag(ridge)
     prior = PRIOR_ROWS + PRIOR_ROWS_A_COLUMN * dim
     covs = (scatters + prior * pooled) / (masses + prior)[:, None, None]
     return Mixture(masses / masses.sum(), means, covs + np.diag(floors), floors)

@@ -7,7 +7,6 @@ from scipy import special
 from scipy.cluster.vq import kmeans2
 
 from driftwell.core.arrays import Floats
-from driftwell.particles.kernels import spreads
 
 # A column counts by a power of the share of its variance that the classes explain. The first
 # serves the prototypes, and target labels are guessed under each.
@@ -42,20 +41,34 @@ class Prototypes(NamedTuple):
 
 
 def prototypes_of(
-    x: Floats, labels: np.ndarray, rng: np.random.Generator
+    x: Floats, labels: np.ndarray, units: Floats, rng: np.random.Generator
 ) -> tuple[Prototypes, np.ndarray]:
     """Also each row's cluster. `labels` run from 0 without a hole."""
-    options = [(fitted_prototypes(x, labels, labels), labels)]
+    options = [(fitted_prototypes(x, labels, labels, units), labels)]
     for count in SPLITS:
         if (1 - _accuracy(options[-1][0], x, labels)) > WORTH_SPLITTING:
-            clusters = _split((x - x[0]) / spreads(x), labels, count, rng)
-            options.append((fitted_prototypes(x, clusters, labels), clusters))
+            clusters = _split((x - x[0]) / units, labels, count, rng)
+            options.append((fitted_prototypes(x, clusters, labels, units), clusters))
     # More clusters fit more of the noise, by about the share of the data that their means hold.
     scores = [
         _accuracy(model, x, labels) - WORTH_SPLITTING * rank - model.means.size / len(x) / 4
         for rank, (model, _) in enumerate(options)
     ]
     return options[int(np.argmax(scores))]
+
+
+def is_informative(x: Floats, clusters: np.ndarray, labels: np.ndarray, units: Floats) -> bool:
+    """Whether half of the rows predict the other half's labels. If not, guesses would be noise."""
+    fitted, held = np.lexsort((np.arange(len(x)), clusters))[::2], np.ones(len(x), bool)
+    held[fitted] = False
+    kept = np.unique(clusters[fitted], return_inverse=True)[1]
+    model = fitted_prototypes(x[fitted], kept, labels[fitted], units)
+    logits = model.logits(model.seen(x[held])) - np.log(model.shares)
+    guesses, truth = model.classes[logits.argmax(1)], labels[held]
+    chance = np.mean([(truth == guess).mean() for guess in guesses[:256]])
+    # Cohen's kappa, against its standard error by chance.
+    kappa = ((guesses == truth).mean() - chance) / (1 - chance + 1e-12)
+    return bool(kappa > 2.5 / np.sqrt(len(truth) * max(1, 1 / (chance + 1e-12) - 1)))
 
 
 def cluster_means(x: Floats, memberships: Floats) -> Floats:
@@ -82,9 +95,13 @@ def _split(x: Floats, labels: np.ndarray, count: int, rng: np.random.Generator) 
 
 
 def fitted_prototypes(
-    x: Floats, clusters: np.ndarray, labels: np.ndarray, power: float = RELEVANCE_POWERS[0]
+    x: Floats,
+    clusters: np.ndarray,
+    labels: np.ndarray,
+    units: Floats,
+    power: float = RELEVANCE_POWERS[0],
 ) -> Prototypes:
-    members, origin, units = np.eye(clusters.max() + 1)[clusters], x.mean(0), spreads(x)
+    members, origin = np.eye(clusters.max() + 1)[clusters], x.mean(0)
     shares, z = members.mean(0), (x - origin) / units
     weights = (shares @ cluster_means(z, members) ** 2) ** power
     axes = np.eye(len(units))

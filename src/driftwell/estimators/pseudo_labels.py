@@ -12,6 +12,7 @@ from driftwell.estimators.prototypes import (
     fitted_prototypes,
     shrunk,
 )
+from driftwell.particles.kernels import spreads
 
 # The constants below were chosen together on image features, and none is sharply tuned.
 ROUNDS, NEIGHBOURS, SMOOTHING = 10, 7, 0.6
@@ -68,8 +69,11 @@ def target_clusters(
     source: Floats, clusters: np.ndarray, target: Floats, shares: Floats
 ) -> np.ndarray:
     """`shares` are those that the target is expected to have."""
-    models = (fitted_prototypes(source, clusters, clusters, power) for power in RELEVANCE_POWERS)
-    return np.sum([_self_trained(m, source, clusters, target, shares) for m in models], 0).argmax(1)
+    units, votes = spreads(source, target), np.zeros((len(target), len(shares)))
+    for power in RELEVANCE_POWERS:
+        model = fitted_prototypes(source, clusters, clusters, units, power)
+        votes += _self_trained(model, source, clusters, target, shares)
+    return votes.argmax(1)
 
 
 def _self_trained(
@@ -77,7 +81,10 @@ def _self_trained(
 ) -> Floats:
     """Learns from ever more of its own guesses, which it smooths over nearest neighbours."""
     own, seen = model.seen(source), model.seen(target)
-    seen += shares @ model.means - seen.mean(0)
+    masses = (shares / model.shares)[clusters] / len(own)
+    centre, seen = masses @ own, seen - seen.mean(0)
+    seen *= np.sqrt(masses @ ((own - centre) ** 2).sum(1) / (seen.var(0).sum() + 1e-300))
+    seen += centre
     by_angle = _angles_serve(model, own, clusters)
     if by_angle:
         own, seen = _directions(own), _directions(seen)

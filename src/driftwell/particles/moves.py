@@ -21,11 +21,14 @@ class AffineMove(NamedTuple):
         return moved
 
 
-class ShiftMove(NamedTuple):
+class ColumnMove(NamedTuple):
+    """x -> x * stretch + shift."""
+
+    stretch: Floats | float
     shift: Floats
 
     def __call__(self, x: Floats) -> Floats:
-        return x + self.shift
+        return x * self.stretch + self.shift
 
 
 class SlicedMove(NamedTuple):
@@ -60,7 +63,7 @@ class KernelMove(NamedTuple):
         return x + sums[:, :-1] / sums[:, -1:]
 
 
-Move = AffineMove | ShiftMove | SlicedMove | KernelMove
+Move = AffineMove | ColumnMove | SlicedMove | KernelMove
 
 
 def applied(moves: tuple[Move, ...], x: Floats) -> Floats:

@@ -26,6 +26,7 @@ PERIOD = 20
 # Particles have reached a log density when Stein's identities for the mean and the variances
 # hold this well, which puts both within about half as much of a standard deviation.
 STEIN_TOLERANCE = 0.1
+FAINT = 0.05
 
 
 class _Memory(NamedTuple):
@@ -130,15 +131,16 @@ class ParticleFlow:
             memory = memory._replace(scores=scores)
             divergence = rough_discrepancy(x, scores, int(np.clip(len(x) // 4, 64, 256)))
             identities = np.r_[scores.mean(0) * x.std(0), 1 + (scores * (x - x.mean(0))).mean(0)]
-            reached, ready = np.abs(identities).max() < STEIN_TOLERANCE, False
+            reached = np.abs(identities).max() < STEIN_TOLERANCE
         else:
             units = spreads(self._target)
             divergence, reached = gap_between(x / units, self._target / units, self._divergence)
-            ready = divergence == 0
-        status: Status | None = "converged" if ready else None
+        status: Status | None = None
         if memory.taken % PERIOD == 0:
             change = abs(divergence - memory.milestone)
-            if change <= (0.05 if reached else 1e-4) * divergence:
+            # Between samples, a divergence that chance could explain has only noise left to lose.
+            is_faint = reached and memory.kernel is not None and memory.milestone < FAINT
+            if is_faint or change <= (0.05 if reached else 1e-4) * divergence:
                 status = "converged" if reached else "stalled"
             memory = memory._replace(milestone=divergence)
         return State(x, divergence, status, memory)

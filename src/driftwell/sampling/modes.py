@@ -65,9 +65,16 @@ class ModeFinder:
 
     def begin(self, start: Floats) -> Iterator[Cloud]:
         """Descends from the highest of some points."""
-        heights = self._target(start)[0]
-        if np.isinf(heights).all():
-            raise ValueError("log_density and its gradient must be finite at the start")
+        for widening in (1, 3, 10):
+            points = start + (widening - 1) * (start - start.mean(0))
+            if np.isfinite(heights := self._target(points)[0]).any():
+                break
+        else:
+            raise ValueError(
+                "log_density and its gradient must be finite at the start: check that the start "
+                "and any data lie in their distributions' supports"
+            )
+        start = points
         best = start[heights.argmax()]
         widths = np.where(np.ptp(start, axis=0), start.std(0), np.where(best, np.abs(best), 1.0))
         yield from self._descend(best, np.diag(widths / 20))

@@ -35,7 +35,8 @@ def sample_numpyro(
     """
     if not isinstance(args, tuple | list):
         raise ValueError(f"args must be a tuple, such as (data,), found {type(args).__name__}")
-    call = model, tuple(args), dict(kwargs or {})
+    plain = jax.tree.map(_untabled, (tuple(args), dict(kwargs or {})))
+    call = model, plain[0], plain[1]
     layout, rng = _layout(*call), generator(seed)
 
     def sites(x: Array) -> dict[str, Array]:
@@ -54,6 +55,11 @@ def sample_numpyro(
         )
     warn_if_short(result, ADVICE)
     return result
+
+
+def _untabled(value: Any) -> Any:
+    """JAX cannot compute with a series."""
+    return value.to_numpy() if hasattr(value, "to_frame") else value
 
 
 @precise()
