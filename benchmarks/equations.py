@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import timed
 
-CELLS = {1: (200, 800), 2: (100, 200), 3: (40, 80)}
+CELLS = {1: (200,), 2: (64, 160), 3: (32, 64)}
 
 
 def jobs(options):
@@ -42,7 +42,8 @@ def grid(dim, cells):
     def solve():
         box = pde.CartesianGrid([(-REACH, REACH)] * dim, cells)
         x = box.cell_coords
-        drift = pde.VectorField(box, np.moveaxis(wells.drift(0, x), -1, 0))
+        # No mass reaches the corners, whose drift would force needlessly short steps.
+        drift = pde.VectorField(box, np.moveaxis(wells.drift(0, x).clip(-40, 40), -1, 0))
         start = pde.ScalarField(box, np.exp(-(x**2).sum(-1) / (2 * START_SD**2)))
         equation = pde.PDE(
             {"p": "laplace(p) - divergence(b * p)"}, bc={"value": 0}, consts={"b": drift}

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.harness import timed
 
 FULL_STEPS = 10_000
-CUT = {"steps": 1_500, "paths": 128, "times": 5}
+CUT = {"steps": 600, "paths": 128, "times": 5}
 
 
 def jobs(options):

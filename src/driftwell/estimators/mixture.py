@@ -9,6 +9,8 @@ from driftwell.particles.kernels import FAINTEST
 
 # A component's covariance is drawn towards the pooled one by this many rows, and so many a column.
 PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5
+# This share of the scatter between components gives a slope to those that sit on single points.
+TREND = 0.003
 # The ridge is this many times each column's unexplained variance, times columns over rows. It
 # leaves an exact relation between columns exact.
 RIDGE, MOST_RIDGE = 4.0, 0.4
@@ -122,7 +124,8 @@ def estimated(
     offsets = (rows - means[:, None]) * np.sqrt(shares.T)[:, :, None]
     scatters = transposed(offsets) @ offsets + unseen
     pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
-    pooled, crowding = pooled + np.diag(floors), dim / len(shares)
+    apart = (means - masses @ means / masses.sum()) * np.sqrt(masses / masses.sum())[:, None]
+    pooled, crowding = pooled + TREND * apart.T @ apart + np.diag(floors), dim / len(shares)
     ridge = min(RIDGE * crowding, MOST_RIDGE) / np.diag(np.linalg.inv(pooled))
     pooled += np.diag(ridge)
     prior = PRIOR_ROWS + PRIOR_ROWS_A_COLUMN * dim
