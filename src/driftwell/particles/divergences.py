@@ -65,9 +65,10 @@ class FDivergence:
 
     def conjugate(self, u: Array) -> Conjugate:
         """c(u), the ratio c'(u), and c''(u)."""
-        if self.is_quadratic:
+        low, high = self._ends
+        if self.is_quadratic or (isinstance(u, np.ndarray) and low <= u.min() and u.max() <= high):
             return self._conjugate(u)
-        inside = u.clip(*self._ends)
+        inside = u.clip(low, high)
         value, ratio, bend = self._conjugate(inside)
         past = u - inside
         rise = bend * past

@@ -9,6 +9,13 @@ from driftwell.core.devices import pairwise
 FAINTEST = -60.0
 # On the host, a tile of so many partners stays in the cache between its passes.
 TILE = 1_024
+SINGLE_PRECISION_REACH = 12.0
+
+
+def cheapest_type(*sets: Floats) -> type:
+    """For points in bandwidths from their centre. Near it, float32 gives the kernel five digits."""
+    near = max((points * points).sum(1).max() for points in sets) < SINGLE_PRECISION_REACH**2
+    return np.float32 if near else np.float64
 
 
 def lifted(y: Array) -> Array:

@@ -14,9 +14,11 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, namespace
 from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
-from driftwell.particles.kernels import lifted, relative_kernel, with_ones
+from driftwell.particles.kernels import cheapest_type, lifted, relative_kernel, with_ones
 
-MOST_NEWTON_STEPS, SETTLED = 40, 1e-4
+MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
+# From here on float32 is worth its rounding, which a ridge keeps harmless.
+MANY_PAIRS = 2**22
 # These keep the local Hessian invertible, even with no ridge and a single, distant neighbour.
 LEAST_RIDGE, ROUNDING = 1e-8, 1e-13
 
@@ -77,6 +79,9 @@ def fit_at(
     """`widths` is the bandwidth, for all columns or for each."""
     centre = p.mean(0)
     x, q, p = ((points - centre) / widths for points in (x, q, p))
+    if isinstance(x, np.ndarray) and len(x) * len(q) > MANY_PAIRS and solver.ridge >= 1:
+        kind = cheapest_type(x, q, p)
+        x, q, p = (points.astype(kind) for points in (x, q, p))
     rows, columns = np.triu_indices(q.shape[1] + 1)
     even_q, even_p = (np.full(len(points), 1 / len(points), x.dtype) for points in (q, p))
     products = with_ones(q)[:, rows] * with_ones(q)[:, columns]
@@ -129,7 +134,8 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
         if not left or (xp is np and size.max() < SETTLED):
             break
         _, ratios, bends = divergence.conjugate(unknowns.astype(x.dtype) @ basis.T)
-        push, moments = (near_q * ratios) @ basis, (near_q * bends) @ q.powers
+        moments = (near_q * bends) @ q.powers
+        push = moments[:, entries[-1]] if ratios is bends else (near_q * ratios) @ basis
     return Fit((unknowns * with_ones(x)).sum(1), unknowns[:, :-1])
 
 

@@ -9,6 +9,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import pairwise
 from driftwell.particles.kernels import (
+    cheapest_type,
     kernel_sums,
     lifted,
     median_distance,
@@ -17,9 +18,6 @@ from driftwell.particles.kernels import (
     squared_distances,
     with_ones,
 )
-
-# Within this many bandwidths of the centre, float32 gives the kernel to five digits.
-SINGLE_PRECISION_REACH = 12.0
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,8 @@ class SVGD:
     def velocities(self, x: Floats, particles: Floats, scores: Floats, widths: Floats) -> Floats:
         centre = particles.mean(0)
         x, y = (x - centre) / widths, (particles - centre) / widths
-        near = max((points * points).sum(1).max() for points in (x, y)) < SINGLE_PRECISION_REACH**2
-        arrays = x, lifted(y), with_ones(scores * widths - y)
-        sums, log_factor = kernel_sums(*(a.astype(np.float32) if near else a for a in arrays))
+        arrays, kind = (x, lifted(y), with_ones(scores * widths - y)), cheapest_type(x, y)
+        sums, log_factor = kernel_sums(*(a.astype(kind) for a in arrays))
         factor = 1 / sums[:, -1:] if self.normalised else np.exp(log_factor)[:, None] / len(y)
         return (sums[:, :-1] + sums[:, -1:] * x) * factor / widths
 

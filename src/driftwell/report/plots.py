@@ -32,7 +32,7 @@ def marginals_figure(
     rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
     for column, (history, profile) in zip(columns, rows, strict=True):
         values = paths[:, :, column]
-        grid, densities = _marginal(solution, times, values)
+        grid, densities = _marginal(values)
         peak = np.quantile(densities.max(1), 0.9)
         shading = PowerNorm(0.7, 0, peak, clip=True)
         history.pcolormesh(
@@ -44,7 +44,9 @@ def marginals_figure(
         history.set(xlabel="t", ylim=(grid[0], grid[-1]))
         history.set_ylabel(solution.names[column], parse_math=False)
         for index, shade in ((0, "0.7"), (TIMES // 4, "lightsteelblue"), (-1, "navy")):
-            profile.plot(densities[index], grid, color=shade, label=f"t = {times[index]:.3g}")
+            is_exact = len(solution.names) == 1
+            line = solution.density(times[index], grid[:, None]) if is_exact else densities[index]
+            profile.plot(line, grid, color=shade, label=f"t = {times[index]:.3g}")
         profile.set(xlabel="density", xlim=(0, 1.6 * max(peak, densities[-1].max())))
     for axes in rows[0]:
         axes.legend(loc="upper right", fontsize="small")
@@ -66,11 +68,9 @@ def error_figure(solution: Evolution, figure: Figure) -> Figure:
     return figure
 
 
-def _marginal(solution: Evolution, times: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """A grid, and densities (times, grid): exact in 1-D, and else a smoothed histogram."""
+def _marginal(values: Floats) -> tuple[Floats, Floats]:
+    """A grid, and smoothed histograms of shape (times, grid)."""
     edges = np.linspace(*visible_range(values), BINS + 1)
     grid = (edges[1:] + edges[:-1]) / 2
-    if len(solution.names) == 1:
-        return grid, np.array([solution.density(t, grid[:, None]) for t in times])
     counts = np.array([np.histogram(row, edges)[0] for row in values], float)
-    return grid, gaussian_filter1d(counts, 1.2) / values.shape[1] / (edges[1] - edges[0])
+    return grid, gaussian_filter1d(counts, 1.8) / values.shape[1] / (edges[1] - edges[0])
