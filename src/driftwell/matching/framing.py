@@ -27,6 +27,8 @@ UNTRAINED_SHARE = 0.05
 BOUNDARY_LAYER = 20.0
 # Each pair of points gives one feature for every dimension.
 BENDING_PAIRS = 12
+# A change in the Jacobian below this share of its size is rounding, or of no account.
+FAINT_BEND = 1e-4
 
 
 class Framing:
@@ -73,7 +75,7 @@ class Framing:
         """Bases (branches, k, d, d), in z, along whose rows the velocity is not linear.
 
         They are the singular vectors of the difference between its Jacobians at two points. In
-        many dimensions, gradient steps take long to find them.
+        many dimensions, gradient steps take long to find them. Where it is linear, a row is zero.
         """
         equation, dim = self._equation, self._equation.dim
         window = Window(
@@ -93,7 +95,8 @@ class Framing:
             rates = in_blocks(partial(missing_rate, branch), Cloud(z, np.zeros(len(z)), -z))
             rates = np.nan_to_num(rates).reshape(2, BENDING_PAIRS, dim + 1, dim)
             slopes = rates[:, :, 1:] - rates[:, :, :1]
-            bases.append(np.linalg.svd(transposed(slopes[0] - slopes[1]))[2])
+            _, bends, rows = np.linalg.svd(transposed(slopes[0] - slopes[1]))
+            bases.append(rows * (bends > FAINT_BEND * np.abs(slopes).max())[..., None])
         # A direction that recurs has the same sign each time.
         return np.where(np.array(bases) @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * bases
 

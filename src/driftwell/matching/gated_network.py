@@ -87,13 +87,14 @@ class GatedNetwork(Field):
         return value, divergence + jnp.trace(linear)
 
     def aligned(self, bases: Array) -> Self:
-        """Each basis bends at another level. The sharpest units keep their random directions."""
+        """Each basis bends at another level. The sharpest units, and zero rows, stay random."""
         inner, biases, dim = self.inner.copy(), self.biases.copy(), len(self.inner)
         bases = bases[: max(inner.shape[1] - UNALIGNED, 0) // dim]
         sharpness = np.linalg.norm(inner[:, : len(bases) * dim], axis=0)
         levels = ALIGNED_REACH * ((2 * np.arange(len(bases)) + 1) / max(len(bases), 1) - 1)
-        inner[:, : len(sharpness)] = bases.reshape(-1, dim).T * sharpness
-        biases[0, : len(sharpness)] = levels.repeat(dim) * sharpness
+        units = np.flatnonzero((rows := bases.reshape(-1, dim)).any(1))
+        inner[:, units] = (rows.T * sharpness)[:, units]
+        biases[0, units] = (levels.repeat(dim) * sharpness)[units]
         return dataclasses.replace(self, inner=inner, biases=biases)
 
     def trainable(self) -> Self:

@@ -21,7 +21,8 @@ from driftwell.matching.window import Window
 
 WARM_UP_STEPS = 20
 # Noise in the weights adds up over the dimensions, and would blunt the features in many.
-FULL_RATE_DIMENSION = 4
+# A training that is shorter than this has more need of speed.
+FULL_RATE_DIMENSION, SHORT_TRAINING = 4, 900
 # Many small steps suit a CPU. An accelerator takes no longer for a large one.
 HOST_PATHS, ACCELERATOR_PATHS = 128, 2_048
 # A window is as long as one fifth-order step can cross with this error, for 95% of the points.
@@ -35,7 +36,7 @@ class Method(ABC):
     Args:
         paths: paths in a training step. The default suits the device.
         times: times on each path, in each window.
-        learning_rate: the peak rate, which falls as 1 / sqrt(d) past four dimensions.
+        learning_rate: the peak rate, which long trainings in many dimensions lower.
         objective: "score" matches against the score carried along each path, and "by_parts"
             integrates it away.
         steps: None trains in windows and frames until `tol` is met. A number trains one field
@@ -78,7 +79,10 @@ class Method(ABC):
 
     def rates(self, step: Floats, total: int, dim: int) -> Floats:
         """Learning rates for the given steps of a window."""
-        peak = self.learning_rate * min(1, FULL_RATE_DIMENSION / dim) ** 0.5
+        peak = (
+            self.learning_rate
+            * min(1, FULL_RATE_DIMENSION / dim * max(1, SHORT_TRAINING / total)) ** 0.5
+        )
         return peak * np.minimum(1, (step + 1) / WARM_UP_STEPS) * (1 - step / total)
 
     def trace(self, window: Window, cloud: Cloud, phases: Array) -> Cloud:
