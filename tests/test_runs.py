@@ -7,6 +7,7 @@ from scipy import stats
 import driftwell as dw
 from driftwell.gallery.references import Grid
 from driftwell.matching.budget import Budget
+from driftwell.matching.march import March
 
 PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
 GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
@@ -57,6 +58,21 @@ def test_an_interruption_keeps_the_best_state(monkeypatch, after):
         solution = solve(tol=1e-9)
     assert (solution.status, solution.t1) == ("interrupted", 0.5)
     assert GRID.kl(solution, 0.5) <= solution.error.kl_bound
+
+
+def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
+    sweep, guides = March.sweep, []
+
+    def unlucky(march, guide, begun=None):
+        guides.append(guide)
+        if len(guides) == 2:
+            raise dw.SolveError("diverged")
+        return sweep(march, guide, begun)
+
+    monkeypatch.setattr(March, "sweep", unlucky)
+    with pytest.warns(dw.AccuracyWarning):
+        solve(tol=1e-9, max_steps=3_000)
+    assert guides[2] is guides[1] is not None
 
 
 def test_an_unusable_result_is_refused_and_attached():

@@ -85,11 +85,7 @@ class Refinement:
         if self._sweeps and not begun and not self._method.steps:
             steps = max(self._next_steps(self._sweeps[-1]) or 0, self._sweeps[-1].steps)
         while True:
-            budget.begin_sweep(steps)
-            sweep, begun = (
-                self._march.sweep(self._sweeps[-1] if self._sweeps else None, begun),
-                None,
-            )
+            sweep, begun = self._swept(steps, begun), None
             if sweep is not None:
                 residual, hurried = sweep.error.estimate, budget.exhausted
                 self._sweeps.append(sweep)
@@ -105,6 +101,18 @@ class Refinement:
             if (chosen := self._next_steps(sweep)) is None:
                 return "time_limit" if budget.short_of_time else "stalled"
             earlier, steps = residual if chosen >= 3 * steps else np.inf, chosen
+
+    def _swept(self, steps: int, begun: Sweep | None) -> Sweep | None:
+        """A sweep that diverges where an earlier one did not was unlucky, and gets another try."""
+        guide = self._sweeps[-1] if self._sweeps else None
+        self._budget.begin_sweep(steps)
+        try:
+            return self._march.sweep(guide, begun)
+        except SolveError:
+            if guide is None or self._budget.exhausted:
+                raise
+        self._budget.begin_sweep(max(steps // 2, guide.steps))
+        return self._march.sweep(guide)
 
     def _next_steps(self, sweep: Sweep) -> int | None:
         """For each window of a further sweep. None if a better one cannot be afforded."""
