@@ -13,11 +13,12 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, take, to_host
+from driftwell.core.threads import side_by_side
 
 # Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
 HOST_PAIRS, DEVICE_PAIRS = 2**18, 2**25
-# Less work than this is over before an accelerator has compiled it.
-DEVICE_WORTHY_PAIRS = 2**24
+# Less work than this is over before threads have started, or an accelerator has compiled it.
+THREAD_WORTHY_PAIRS, DEVICE_WORTHY_PAIRS = 2**20, 2**24
 
 _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
@@ -124,5 +125,7 @@ def pairwise(
     if accelerated or current_mesh() is not None:
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
     size = max(HOST_PAIRS // min(partners, tile or partners), 64)
-    blocks = (take(rows, slice(first, first + size)) for first in range(0, n, size))
-    return concatenate([function(block, *shared) for block in blocks])
+    blocks = [take(rows, slice(first, first + size)) for first in range(0, n, size)]
+    if n * partners < THREAD_WORTHY_PAIRS:
+        return concatenate([function(block, *shared) for block in blocks])
+    return concatenate(side_by_side(lambda block: function(block, *shared), blocks))

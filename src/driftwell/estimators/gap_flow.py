@@ -13,9 +13,8 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.estimators.ensemble import Ensemble
 from driftwell.particles.divergences import NAMED
-from driftwell.particles.kernels import median_distance
+from driftwell.particles.kernels import kernel_means, median_distance
 from driftwell.particles.local_linear import Solver, fit_at
-from driftwell.particles.moves import KernelMove
 
 STEPS, TARGET_FACTOR, ANCHORS = 6, 6, 192
 FEWEST_PARTICLES, MOST_PARTICLES = 40, 2_048
@@ -91,6 +90,6 @@ def _flowed(q: Floats, p: Floats, reach: Floats, axes: Floats, rng: np.random.Ge
         seen = q @ axes
         anchors = rng.choice(seen, min(ANCHORS, len(seen)), replace=False)
         slopes = fit_at(anchors, seen, target, 1.0, _SOLVER).slope
-        field = KernelMove(2 * identity, 2 * anchors, slopes)(seen) - seen
+        field = kernel_means(2 * seen, 2 * anchors, slopes)[0]
         q = q + step * (reach @ field[:, :, None])[:, :, 0]
     return q

@@ -54,13 +54,6 @@ class Budget:
         self.planned_steps = planned_steps
         self._pause_seconds, self._granted, self._done = [], 0, 0
 
-    def pool_size(self, paths: int) -> int:
-        """Enough points that training sees each about eight times."""
-        return (
-            int(np.clip(self.planned_steps * paths // 8, 8192, 2**17)) // 512 * 512
-            + paths // 512 * 512
-        )
-
     def affordable(self, windows: float) -> tuple[float, float]:
         """Steps for each of so many windows, within the time and within the steps that remain."""
         step, pause = self._pace()

@@ -13,7 +13,7 @@ def basis(s: Array, terms: int) -> Array:
     xp = namespace(s)
     # Powers and a constant matrix compile to less than the recurrence does.
     u = xp.asarray(2 * s - 1)
-    powers = xp.stack([u**k for k in range(terms)], axis=-1)
+    powers = u[..., None] ** np.arange(terms, dtype=np.int8)
     return powers @ _from_powers(terms).astype(u.dtype)
 
 

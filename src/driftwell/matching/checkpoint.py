@@ -9,9 +9,9 @@ import jax
 from driftwell.core.storage import Archive, PathLike, opened_archive, require_parent, write_archive
 from driftwell.equations.base import Equation
 from driftwell.matching import solution_file
-from driftwell.matching.march import Sweep
 from driftwell.matching.method import Method
 from driftwell.matching.outcome import Outcome
+from driftwell.matching.track import Sweep
 
 KIND, VERSION = "checkpoint", 1
 # The best whole sweep, and the one under way.

@@ -12,10 +12,11 @@ from driftwell.equations.start import start_of
 from driftwell.matching.audit import Error
 from driftwell.matching.budget import Budget
 from driftwell.matching.checkpoint import Checkpoint
-from driftwell.matching.march import March, Sweep
+from driftwell.matching.march import March
 from driftwell.matching.method import Method
 from driftwell.matching.reversal import reversal_bounds
 from driftwell.matching.solution import Solution
+from driftwell.matching.track import Sweep
 
 # Steps a window in the first sweep: enough to place the windows and to give a usable answer.
 FIRST_STEPS = 150

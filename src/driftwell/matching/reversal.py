@@ -69,7 +69,7 @@ def _run_back(
     log_density = cloud.log_density
     for window in reversed(windows):
         walk, log_density = _cross(equation, window, walk, log_density, seed)
-        if not walk.t >= -window.clock.start or give_up():
+        if not np.asarray(walk.t) >= -window.clock.start or give_up():
             return None
     return Cloud(np.asarray(walk.x), np.asarray(log_density))
 

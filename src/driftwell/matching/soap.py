@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from driftwell.core.arrays import Array, transposed
+from driftwell.core.arrays import Array, compiled, transposed
 
 # Self-consistency makes the gradient field rotate, and more momentum would spin up.
 MOMENTUM = 0.92
@@ -44,22 +44,34 @@ class SoapState(NamedTuple):
 
 
 def scale_by_soap() -> optax.GradientTransformation:
-    """For weights of shape (..., rows, columns). Call `refresh_bases` every few steps."""
+    """For weights of shape (..., rows, columns). Call `refresh_bases` every few steps.
+
+    Weights of one shape count as one tall matrix, which leaves fewer bases to find.
+    """
 
     def init(params: Any) -> SoapState:
-        return SoapState(np.float32(0), [_empty(leaf) for leaf in jax.tree.leaves(params)])
+        leaves = jax.tree.leaves(params)
+        talls = (np.concatenate([leaves[i] for i in group], -2) for group in _groups(leaves))
+        return SoapState(np.float32(0), list(map(_empty, talls)))
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         leaves, structure = jax.tree.flatten(gradients)
-        count = state.count + 1
-        moments = [_absorb(m, leaf) for m, leaf in zip(state.moments, leaves, strict=True)]
+        count, moments = state.count + 1, []
+        steps: dict[int, Array] = {}
         debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
-        steps = [debias * m.restore(m.first * jax.lax.rsqrt(m.second + 1e-30)) for m in moments]
-        return jax.tree.unflatten(structure, steps), SoapState(count, moments)
+        for old, group in zip(state.moments, _groups(leaves), strict=True):
+            new = _absorb(old, jnp.concatenate([leaves[i] for i in group], -2))
+            step = debias * new.restore(new.first * jax.lax.rsqrt(new.second + 1e-30))
+            steps.update(zip(group, jnp.split(step, len(group), -2), strict=True))
+            moments.append(new)
+        return jax.tree.unflatten(structure, map(steps.get, sorted(steps))), SoapState(
+            count, moments
+        )
 
     return optax.GradientTransformation(init, update)
 
 
+@compiled
 def refresh_bases(state: Any) -> Any:
     """Diagonalises anew in any optimiser state that holds SOAP's moments."""
     return jax.tree.map(
@@ -67,6 +79,11 @@ def refresh_bases(state: Any) -> Any:
         state,
         is_leaf=lambda node: isinstance(node, Moments),
     )
+
+
+def _groups(leaves: list[Array]) -> list[list[int]]:
+    shapes = [leaf.shape for leaf in leaves]
+    return [[i for i, own in enumerate(shapes) if own == shape] for shape in dict.fromkeys(shapes)]
 
 
 def _empty(weights: Array) -> Moments:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from driftwell.core import checks
 from driftwell.core.arrays import Seed, generator, precise
 from driftwell.core.devices import current_mesh, on_devices
@@ -12,6 +10,7 @@ from driftwell.core.domains import Box
 from driftwell.core.errors import SolveError, warn_of_shortfall
 from driftwell.core.progress import progress_bar
 from driftwell.core.storage import PathLike
+from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
 from driftwell.equations.simulation import TooStiffError
 from driftwell.matching.budget import Budget
@@ -84,8 +83,7 @@ def solve(
     max_time = None if max_time is None else checks.positive("max_time", max_time)
     max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
 
-    # The matrices are small, and idle BLAS threads spin on the cores that JAX needs.
-    with on_devices(devices), progress_bar(progress) as report, threadpool_limits(1, "blas"):
+    with on_devices(devices), progress_bar(progress) as report, serial_blas():
         if (mesh := current_mesh()) and method.paths % mesh.size:
             raise ValueError(
                 f"the method's paths must be a multiple of the {mesh.size} devices, "

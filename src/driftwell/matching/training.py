@@ -21,8 +21,10 @@ from driftwell.matching.residual import Crowd
 from driftwell.matching.soap import refresh_bases
 from driftwell.matching.window import Window
 
-# Steps in one compiled call, after which SOAP's bases are refreshed.
+# Steps in one compiled call.
 CHUNK = 25
+# SOAP's bases are refreshed after a window's first two chunks, and then this many steps apart.
+REFRESH_STEPS = 3 * CHUNK
 # A gradient is cut to this multiple of the recent norm, so that one stray path does no harm.
 CLIP = 3.0
 # The law integrates the velocity, so in a stiff window the update mostly rotates. Weighting
@@ -78,6 +80,8 @@ class Trainer:
                 mesh, method, field, self._memory, *shared, batch, _single(phases), _single(rates)
             )
             self.field = field
+            if done == CHUNK or done % REFRESH_STEPS == 0:
+                self._memory = refresh_bases(self._memory)
             yield min(done + chunk, steps)
 
 
@@ -112,8 +116,7 @@ def _train_chunk(
         return (field, (moments, usual_norm)), None
 
     by_step = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), points)
-    field, memory = jax.lax.scan(update, (field, memory), (by_step, phases, rates))[0]
-    return devices.whole((field, refresh_bases(memory)), mesh)
+    return devices.whole(jax.lax.scan(update, (field, memory), (by_step, phases, rates))[0], mesh)
 
 
 def _gradient(

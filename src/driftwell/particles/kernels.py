@@ -1,5 +1,7 @@
 """The Gaussian kernel, on points that are already divided by the bandwidth."""
 
+from functools import partial
+
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, namespace
@@ -7,6 +9,8 @@ from driftwell.core.devices import pairwise
 
 # Not far below this exponent, float32 products turn denormal and slow.
 FAINTEST = -60.0
+# Under this sum of weights, those that were raised to the faintest could count.
+LONELY = np.exp(FAINTEST / 2)
 # On the host, a tile of so many partners stays in the cache between its passes.
 TILE = 1_024
 SINGLE_PRECISION_REACH = 12.0
@@ -28,40 +32,53 @@ def with_ones(x: Array) -> Array:
     return xp.concatenate([x, xp.ones_like(x[:, :1])], axis=1)
 
 
-def exponentiated(values: Array) -> Array:
-    """In place on the host, where the time goes into passes over memory."""
-    if isinstance(values, np.ndarray):
-        return np.exp(np.maximum(values, FAINTEST, out=values), out=values)
-    return namespace(values).exp(values)
-
-
 def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
     """k(x, y) over each row's largest entry, and the log of that entry. It cannot underflow."""
     logits = with_ones(x) @ columns
     top = logits.max(1)
     logits -= top[:, None]
-    return exponentiated(logits), top - (x * x).sum(1) / 2
+    return _exponentiated(logits), top - (x * x).sum(1) / 2
 
 
-def kernel_sums(x: Floats, columns: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The sums over y of k(x, y) values(y), as a mantissa (m, k) and a log factor (m,)."""
-    return pairwise(_tiled_sums, x, columns, values, partners=len(values), tile=TILE)
+def kernel_means(x: Floats, y: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The mean of `values` over y with weights k(x, y), and the sum of those weights."""
+    columns, values = lifted(y), with_ones(values)
+    rows, squares = with_ones(x), (x * x).sum(1, keepdims=True)
+    farthest = (np.sqrt(squares.max()) + np.sqrt(-2 * columns[-1].min())) ** 2 / 2
+    sums = pairwise(
+        _near_sums if farthest < -FAINTEST else _clipped_sums,
+        np.c_[rows, -squares / 2],
+        np.r_[columns, np.ones_like(columns[:1])],
+        values,
+        partners=len(y),
+        tile=TILE,
+    )
+    mass = sums[:, -1].astype(float)
+    if (lonely := mass < LONELY).any():
+        found = pairwise(_relative_sums, x[lonely], columns, values, partners=len(y))
+        sums[lonely], mass[lonely] = found[0], found[0][:, -1] * np.exp(found[1].astype(float))
+    return sums[:, :-1] / sums[:, -1:], mass
 
 
-def _tiled_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
-    xp = namespace(x)
-    width = TILE if xp is np else len(values)
-    for first in range(0, len(values), width):
-        weights, top = relative_kernel(x, columns[:, first : first + width])
-        part = weights @ values[first : first + width]
-        if not first:
-            sums, log_factor = part, top
-            continue
-        larger = xp.maximum(top, log_factor)
-        sums *= exponentiated(log_factor - larger)[:, None]
-        part *= exponentiated(top - larger)[:, None]
-        sums, log_factor = xp.add(sums, part), larger
-    return sums, log_factor
+def _exponentiated(values: Array, clip: bool = True) -> Array:
+    """In place on the host, where the time goes into passes over memory."""
+    if isinstance(values, np.ndarray):
+        return np.exp(np.maximum(values, FAINTEST, out=values) if clip else values, out=values)
+    return namespace(values).exp(values)
+
+
+def _tiled_sums(rows: Array, columns: Array, values: Array, clip: bool) -> Array:
+    width = TILE if namespace(rows) is np else len(values)
+    tiles = (slice(first, first + width) for first in range(0, len(values), width))
+    return sum(_exponentiated(rows @ columns[:, tile], clip) @ values[tile] for tile in tiles)
+
+
+_near_sums, _clipped_sums = (partial(_tiled_sums, clip=clip) for clip in (False, True))
+
+
+def _relative_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
+    weights, log_top = relative_kernel(x, columns)
+    return weights @ values, log_top
 
 
 def squared_distances(x: Array, y: Array) -> Array:

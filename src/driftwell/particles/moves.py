@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.particles.kernels import kernel_sums, lifted, with_ones
+from driftwell.particles.kernels import kernel_means
 
 
 class AffineMove(NamedTuple):
@@ -58,9 +58,7 @@ class KernelMove(NamedTuple):
     shifts: Floats  # (m, d)
 
     def __call__(self, x: Floats) -> Floats:
-        known = lifted(self.anchors), with_ones(self.shifts)
-        sums = kernel_sums(x @ self.basis, *known)[0]
-        return x + sums[:, :-1] / sums[:, -1:]
+        return x + kernel_means(x @ self.basis, self.anchors, self.shifts)[0]
 
 
 Move = AffineMove | ColumnMove | SlicedMove | KernelMove

@@ -10,13 +10,11 @@ from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import pairwise
 from driftwell.particles.kernels import (
     cheapest_type,
-    kernel_sums,
-    lifted,
+    kernel_means,
     median_distance,
     spaced_rows,
     spreads,
     squared_distances,
-    with_ones,
 )
 
 
@@ -45,10 +43,9 @@ class SVGD:
     def velocities(self, x: Floats, particles: Floats, scores: Floats, widths: Floats) -> Floats:
         centre = particles.mean(0)
         x, y = (x - centre) / widths, (particles - centre) / widths
-        arrays, kind = (x, lifted(y), with_ones(scores * widths - y)), cheapest_type(x, y)
-        sums, log_factor = kernel_sums(*(a.astype(kind) for a in arrays))
-        factor = 1 / sums[:, -1:] if self.normalised else np.exp(log_factor)[:, None] / len(y)
-        return (sums[:, :-1] + sums[:, -1:] * x) * factor / widths
+        kind = cheapest_type(x, y)
+        pulls, mass = kernel_means(*(a.astype(kind) for a in (x, y, scores * widths - y)))
+        return (pulls + x) * (1 if self.normalised else mass[:, None] / len(y)) / widths
 
 
 class NadarayaWatson(SVGD):

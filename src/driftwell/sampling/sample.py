@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, concatenate, generator
 from driftwell.core.devices import on_devices
+from driftwell.core.threads import serial_blas
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.fields import paired
 from driftwell.particles.log_density import LogDensity
@@ -98,8 +98,7 @@ def posterior_of(
     else:
         flow = ParticleFlow(target, method=method)
         states = islice(flow.states(_spread(target, start, n, rng)), MOST_KERNEL_STEPS)
-    # The matrices are small, and idle BLAS threads spin on the cores that JAX needs.
-    with threadpool_limits(1, "blas"):
+    with serial_blas():
         run, last = follow(states, progress, trajectory)
     size = last.memory if method is None else None
     return Posterior(**vars(run), draws=shaped(run.particles), effective_size=size)

@@ -1,0 +1,35 @@
+"""Spreads work on the host over its cores."""
+
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from contextvars import copy_context
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """For small matrices beside other work: idle BLAS threads spin on the cores that it needs."""
+    return ThreadpoolController().limit(limits=1, user_api="blas")
+
+
+def side_by_side(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
+    """Gives the threads of BLAS a block each, which also shares the work between the products."""
+    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+    if min(threads, len(blocks)) < 2:
+        return list(map(function, blocks))
+    # The context holds NumPy's error state.
+    jobs = [partial(copy_context().run, function, block) for block in blocks]
+    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(operator.call, jobs))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
