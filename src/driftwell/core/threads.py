@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+# Each holds a block in memory.
+MOST_THREADS = 8
+
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
@@ -21,8 +24,8 @@ def serial_blas() -> AbstractContextManager[Any]:
 
 def side_by_side(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
     """Gives the threads of BLAS a block each, which also shares the work between the products."""
-    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-    if min(threads, len(blocks)) < 2:
+    allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
+    if (threads := min(allowed, len(blocks), MOST_THREADS)) < 2:
         return list(map(function, blocks))
     # The context holds NumPy's error state.
     jobs = [partial(copy_context().run, function, block) for block in blocks]

@@ -1,12 +1,12 @@
 """Gaussian mixtures of many sizes, which together give the law of a row's gaps."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from driftwell.core.arrays import Floats
+from driftwell.core.threads import side_by_side
 from driftwell.estimators.columns import chances
 from driftwell.estimators.mixture import Gapped, Mixture, estimated
 from driftwell.particles.coarse_moves import quantile_move
@@ -17,7 +17,7 @@ from driftwell.particles.moves import SlicedMove
 SIZES = (3, 5, 8, 12, 18, 27, 40, 60)
 ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = 6, 9_000
 # Stopping early keeps the members different, and their components wide.
-ROUNDS, LAST_ROUNDS, STACKING_ROUNDS = 7, 3, 5
+ROUNDS, LAST_ROUNDS, STACKING_ROUNDS, STRAIGHTENING_ROUNDS = 7, 3, 5, 4
 MOST_GAUSSIAN_ROUNDS, BOOTSTRAP_ROUNDS, HELD_OUT_EVERY = 200, 4, 10
 # With fewer rows a column than this, exact relations arise by chance, and need a plain ridge.
 CROWDED, FEWEST_FOR_RIDGE, RIDGES = 4, 8, (0.0, 0.003, 0.015, 0.06, 0.25)
@@ -37,9 +37,12 @@ class Ensemble(NamedTuple):
     def moments(self, x: Floats) -> tuple[Floats, Floats]:
         """Each cell's mean and variance."""
         means, squares = np.zeros((2, *x.shape))
-        for rows in self.blocks(x):
+
+        def fill(rows: slice) -> None:
             data = Gapped(x[rows])
             means[rows], squares[rows] = np.mean([m.given(data).moments() for m in self.members], 0)
+
+        side_by_side(fill, self.blocks(x))
         return means, np.maximum(squares - means**2, 0)
 
     def drawn(self, x: Floats, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -55,11 +58,11 @@ class Ensemble(NamedTuple):
 
     def bootstrapped(self, rng: np.random.Generator) -> "Ensemble":
         """As it might have been fitted to another sample (Rubin's Bayesian bootstrap)."""
-        data, members = Gapped(self.rows), self.members
+        data = Gapped(self.rows)
         weights = len(self.rows) * rng.dirichlet(np.ones(len(self.rows)))[:, None]
-        for _ in range(BOOTSTRAP_ROUNDS):
-            members = [member.improved(data, weights) for member in members]
-        return self._replace(members=members)
+        return self._replace(
+            members=[_trained(member, data, BOOTSTRAP_ROUNDS, weights) for member in self.members]
+        )
 
     def straightening(self, piles: dict[int, Floats], rng: np.random.Generator) -> SlicedMove:
         """Takes these columns' laws in the model to those in the table, which has piles in them."""
@@ -69,14 +72,14 @@ class Ensemble(NamedTuple):
         table, columns = drawn.copy(), list(piles)
         table[:, columns] = table[:, columns].clip(*np.transpose(list(piles.values())))
         # The table's law includes its gaps, which the move itself changes.
-        for _ in range(BOOTSTRAP_ROUNDS):
+        for _ in range(STRAIGHTENING_ROUNDS):
             move = quantile_move(np.eye(dim)[columns], model, table)
             table = np.where(np.isnan(self.rows), move(drawn), self.rows)
         return move
 
-    def blocks(self, x: Floats) -> Iterator[slice]:
+    def blocks(self, x: Floats) -> list[slice]:
         size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
-        return (slice(first, first + size) for first in range(0, len(x), size))
+        return [slice(first, first + size) for first in range(0, len(x), size)]
 
     def _with_levels(self, member: Mixture, x: Floats, rng: np.random.Generator) -> Floats:
         """Categories are drawn first, so that the numbers then agree with them."""
@@ -99,23 +102,30 @@ def fitted_ensemble(
         gaussian, before = gaussian.improved(data), gaussian
         if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
             break
-    filled, members = gaussian.given(data).means[:, :, 0], [gaussian]
+    filled, starts = gaussian.given(data).means[:, :, 0], []
     largest = min(n // ROWS_IN_COMPONENT, max(MOST_COVARIANCE_ENTRIES // dim**2, 300 // dim))
-    unseen = np.arange(n) % HELD_OUT_EVERY == 0
-    heights = [gaussian.given(held := Gapped(x[unseen])).log_density]
-    kept = Gapped(x[~unseen])
     for size in SIZES if largest > 1 else ():
         while size > largest:
             size = max(2, size * 2 // 3)
         nearest = (with_ones(filled) @ lifted(rng.choice(filled, size, replace=False))).argmax(1)
-        member = estimated(filled[None], nearest[:, None] == np.unique(nearest), floors)
-        for _ in range(ROUNDS):
-            member = member.improved(kept)
-        heights.append(member.given(held).log_density)
-        for _ in range(LAST_ROUNDS):
-            member = member.improved(data)
-        members.append(member)
-    return Ensemble(members, _stacked(np.array(heights)), categories, x)
+        starts.append(estimated(filled[None], nearest[:, None] == np.unique(nearest), floors))
+    unseen = np.arange(n) % HELD_OUT_EVERY == 0
+    kept, held = Gapped(x[~unseen]), Gapped(x[unseen])
+
+    def grown(start: Mixture) -> tuple[Mixture, Floats]:
+        member = _trained(start, kept, ROUNDS)
+        return _trained(member, data, LAST_ROUNDS), member.given(held).log_density
+
+    # The largest go first, so that the threads end together.
+    found = [(gaussian, gaussian.given(held).log_density), *side_by_side(grown, starts[::-1])[::-1]]
+    members, heights = zip(*found, strict=True)
+    return Ensemble(list(members), _stacked(np.array(heights)), categories, x)
+
+
+def _trained(member: Mixture, data: Gapped, rounds: int, weights: Floats | float = 1.0) -> Mixture:
+    for _ in range(rounds):
+        member = member.improved(data, weights)
+    return member
 
 
 def _first_gaussian(x: Floats, floors: Floats) -> Mixture:
@@ -129,9 +139,7 @@ def _ridge(x: Floats, floors: Floats) -> float:
     unseen = np.arange(len(x)) % 4 == 0
     kept, held, heights = Gapped(x[~unseen]), Gapped(x[unseen]), []
     for ridge in RIDGES:
-        gaussian = _first_gaussian(x[~unseen], floors + ridge)
-        for _ in range(ROUNDS):
-            gaussian = gaussian.improved(kept)
+        gaussian = _trained(_first_gaussian(x[~unseen], floors + ridge), kept, ROUNDS)
         heights.append(gaussian.given(held).log_density.sum())
     return RIDGES[int(np.argmax(heights))]
 

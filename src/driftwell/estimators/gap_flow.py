@@ -6,11 +6,10 @@ bias the field. One map moves all of the tables, which leaves the spread between
 A column that piles up at an end, as many zeros do, then flows onto its own observed law.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.core.threads import side_by_side
 from driftwell.estimators.ensemble import Ensemble
 from driftwell.particles.divergences import NAMED
 from driftwell.particles.kernels import kernel_means, median_distance
@@ -35,11 +34,13 @@ def completed(
 ) -> Floats:
     """So many draws of the rows x, shape (count, n, d)."""
     # A lone table has no spread between tables to get right.
-    models = [ensemble.bootstrapped(rng) for _ in range(min(count, MOST_BOOTSTRAPS) * (count > 1))]
-    models = models or [ensemble]
+    refits = rng.spawn(min(count, MOST_BOOTSTRAPS) * (count > 1))
+    models = side_by_side(ensemble.bootstrapped, refits) or [ensemble]
     axes = np.linalg.eigh(ensemble.members[0].covs[0])[1][:, -MOST_AXES:]
     tables, dim = np.repeat(x[None], count, 0), x.shape[1]
-    for rows in _blocks(np.flatnonzero(np.isnan(x).any(1)), count):
+
+    def fill(block: tuple[np.ndarray, np.random.Generator]) -> None:
+        rows, rng = block
         q, reach = np.empty((count, len(rows), dim)), np.empty((count, len(rows), *axes.shape))
         for first, model in enumerate(models):
             turns = slice(first, None, len(models))
@@ -53,6 +54,9 @@ def completed(
             moved = _flowed(q.reshape(-1, dim), p, reach.reshape(-1, *axes.shape), axes, rng)
             q = moved.reshape(q.shape)
         tables[:, rows] = q
+
+    blocks = _blocks(np.flatnonzero(np.isnan(x).any(1)), count)
+    side_by_side(fill, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
     return tables
 
 
@@ -71,9 +75,9 @@ def straightened(
     return np.array([table + (move(table) - table).clip(-most, most) for table in tables])
 
 
-def _blocks(rows: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    if len(rows):
-        yield from np.array_split(rows, -(-len(rows) // max(1, MOST_PARTICLES // count)))
+def _blocks(rows: np.ndarray, count: int) -> list[np.ndarray]:
+    size = max(1, MOST_PARTICLES // count)
+    return np.array_split(rows, -(-len(rows) // size)) if len(rows) else []
 
 
 def _flowed(q: Floats, p: Floats, reach: Floats, axes: Floats, rng: np.random.Generator) -> Floats:

@@ -18,7 +18,7 @@ from driftwell.particles.kernels import cheapest_type, lifted, relative_kernel, 
 
 MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
 # From here on float32 is worth its rounding, which a ridge keeps harmless.
-MANY_PAIRS = 2**22
+MANY_PAIRS = 2**21
 # These keep the local Hessian invertible, even with no ridge and a single, distant neighbour.
 LEAST_RIDGE, ROUNDING = 1e-8, 1e-13
 
@@ -79,7 +79,7 @@ def fit_at(
     """`widths` is the bandwidth, for all columns or for each."""
     centre = p.mean(0)
     x, q, p = ((points - centre) / widths for points in (x, q, p))
-    if isinstance(x, np.ndarray) and len(x) * len(q) > MANY_PAIRS and solver.ridge >= 1:
+    if isinstance(x, np.ndarray) and len(x) * (len(q) + len(p)) > MANY_PAIRS and solver.ridge >= 1:
         kind = cheapest_type(x, q, p)
         x, q, p = (points.astype(kind) for points in (x, q, p))
     rows, columns = np.triu_indices(q.shape[1] + 1)
