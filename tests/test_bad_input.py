@@ -1,5 +1,6 @@
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -18,6 +19,9 @@ GOOD = {"drift": lambda t, x: -x, "diffusion": 1.0, "initial": dw.Gaussian([0, 0
         ({"drift": lambda t, x: x if t < 1 else -x}, "jnp.where"),
         ({"drift": lambda x: -x}, r"drift\(t, x\) failed"),
         ({"drift": lambda t, x: jnp.array([x[1], x[2]])}, "indexes past the end"),
+        ({"drift": lambda t, x: jax.jit(lambda y: y[2])(x) * x}, "indexes past the end"),
+        ({"drift": lambda t, x: x[np.array([1, 2])]}, "indexes past the end"),
+        ({"drift": lambda t, x: x.at[2].set(0)}, "indexes past the end"),
         ({"drift": lambda t, x: 1j * x}, "complex"),
         ({"drift": lambda t, x: jnp.log(x)}, "drift must be finite"),
         ({"drift": 3.0}, "drift must be a function"),

@@ -1,8 +1,11 @@
 import pickle
+from decimal import Decimal
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -273,3 +276,33 @@ def test_unusual_types():
     table = pd.DataFrame({"x": x, "bin": pd.cut(x, [-1, 99, 400]), "day": 20231201 + x % 28})
     filled = imputer().fit_transform(table.mask(np.outer(x == 7, [False, True, True])))
     assert (filled["bin"][7], filled["day"].isna()[7]) == (table["bin"][7], True)
+
+
+SIZES = [None, *["low"] * 19, *["high"] * 20]
+CODES = [None, *[7] * 19, *[3] * 20]
+
+
+@pytest.mark.parametrize(
+    ("library", "column"),
+    [
+        (pa.table, pa.array(CODES).dictionary_encode()),
+        (pa.table, pa.array(SIZES, pa.string_view())),
+        (pa.table, pa.array(pd.Categorical(SIZES, ["none", "low", "high"], ordered=True))),
+        (pd.DataFrame, pd.arrays.ArrowExtensionArray(pa.array(SIZES).dictionary_encode())),
+        (pd.DataFrame, [code and Decimal(code) / 4 for code in CODES]),
+        (pl.DataFrame, pl.Series(CODES, dtype=pl.Int128)),
+    ],
+)
+def test_a_column_keeps_its_rare_type(library, column):
+    table = library({"x": np.arange(40.0), "c": column})
+    before, after = (nw.from_native(t)["c"] for t in (table, imputer().fit_transform(table)))
+    assert after.to_list() == [before.to_list()[1], *before.to_list()[1:]]
+    assert (after.dtype, type(after.to_list()[0])) == (before.dtype, type(before.to_list()[1]))
+
+
+def test_new_rows_may_lack_a_level_but_not_reorder_the_columns():
+    fitted = imputer().fit(pd.DataFrame({0: np.arange(40.0), 1: pd.Categorical(CODES)}))
+    new = pd.DataFrame({0: [2.0, 30.0], 1: pd.Categorical([None, 3])})
+    assert fitted.transform(new)[1].tolist() == [7, 3]
+    with pytest.raises(ValueError, match="columns of fit, in order"):
+        fitted.transform(new[[1, 0]])

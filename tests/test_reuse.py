@@ -32,7 +32,16 @@ def test_other_parameter_values_compile_nothing(caplog):
 
 
 def hidden_in_a_jit(value):
-    return jax.jit(lambda x: np.array([value, 1.0]) * x)
+    large = np.resize([value, 1.0], 4_000)
+    helper = jax.jit(lambda x: (large * x[0])[:2])
+    return lambda x: helper(x)
+
+
+def used_in_float32(value):
+    factors = np.array([value, 1.0])
+    function = jax.jit(lambda x: factors * x)
+    function(np.ones(2, np.float32))
+    return function
 
 
 def hidden_in_a_callback(value):
@@ -56,6 +65,14 @@ def test_reused_code_never_keeps_an_old_value(build):
         for value in (2.0, 3.0, 2.0):
             found = call(Traced("f", build(value), x=(2,)), np.ones(2))
             np.testing.assert_allclose(found, [value, 1], rtol=1e-6)
+
+
+def test_a_function_serves_in_float32_before_and_after():
+    function = used_in_float32(1 + 1e-12)
+    traced = Traced("f", function, x=(2,))
+    with precise():
+        assert traced(np.ones(2))[0] == 1 + 1e-12
+    assert function(np.ones(2, np.float32))[1] == 1
 
 
 def test_a_stored_solution_is_refined(tmp_path):

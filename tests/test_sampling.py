@@ -120,3 +120,53 @@ def test_a_series_as_data_and_a_support_far_from_the_usual_start():
 
     top = dw.sample_numpyro(model, (pd.Series([3.0, 19, 5, 7, 2]),)).draws["top"]
     assert top.mean() == pytest.approx(19 * 7 / 6, rel=0.01)
+
+
+def grouped(group, y):
+    means = numpyro.sample("means", dist.Normal(0, 1).expand([2]))
+    numpyro.sample("y", dist.Normal(means[group], 1), obs=y)
+
+
+def counted(y):
+    numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Exponential(1))), obs=y)
+
+
+def subsampled():
+    with numpyro.plate("rows", 10, subsample_size=3):
+        numpyro.sample("a", dist.Normal(0, 1))
+
+
+@pytest.mark.filterwarnings("ignore:Out-of-support")
+@pytest.mark.parametrize(
+    ("model", "args", "message"),
+    [
+        (grouped, (np.array([1, 2, 2]), np.ones(3)), "length 2, with 2. Indices start at 0"),
+        (counted, (np.array([1.5, 2]),), r"the sites \['y'\]"),
+        (subsampled, (), "'rows' subsamples"),
+        (lambda: numpyro.sample("b", dist.Delta(1.0)), (), "'b' is a Delta"),
+    ],
+)
+def test_a_mistake_in_a_model_is_named(model, args, message):
+    with pytest.raises(ValueError, match=message):
+        dw.sample_numpyro(model, args)
+
+
+def test_data_that_float32_code_has_used_and_a_bound_that_is_a_parameter():
+    def model(y):
+        top = numpyro.sample("top", dist.Pareto(1.0, 2.0))
+        numpyro.sample("y", dist.Uniform(0, top), obs=y)
+        numpyro.deterministic("scaled", y * top)
+
+    y = np.array([3.0, 19, 5, 7, 2])
+    earlier = jax.jit(lambda a: y * a)
+    earlier(1.0)
+    top = dw.sample_numpyro(model, (y,)).draws["top"]
+    assert top.mean() == pytest.approx(19 * 7 / 6, rel=0.01)
+    assert earlier(jnp.ones(5))[1] == 19
+
+
+def test_any_name_can_be_stored(tmp_path):
+    init = dict.fromkeys(("draw", "$\\beta$", "a/b", "a.b"), 0.0)
+    result = dw.sample(lambda point: sum(map(standard_normal, point.values())), init)
+    result.to_datatree().to_netcdf(tmp_path / "p.nc")
+    assert set(result.to_datatree()["posterior"].data_vars) == {"draw_", "_\\beta$", "a.b", "a.b_"}

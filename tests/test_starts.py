@@ -114,6 +114,7 @@ def test_weighted_points_are_unbiased(initial, mean):
         (lambda: dw.Uniform(1, 0), "low must be below high"),
         (lambda: dw.Empirical(np.zeros(10**5)), "at most 20,000"),
         (lambda: relax(dist.Poisson(2.0)), "must have a density"),
+        (lambda: relax(dist.Normal().mask(False)), "must have a density"),
         (lambda: relax(dist.Dirichlet(jnp.ones(3))), "must have a density"),
         (
             lambda: dw.solve(dw.FokkerPlanck(lambda t, x: x, 0, dw.PointMass(1), 1)),
@@ -124,3 +125,10 @@ def test_weighted_points_are_unbiased(initial, mean):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_numpyro_laws_whose_support_is_not_the_stated_one():
+    moved = dist.transforms.AffineTransform(2.0, -3.0)
+    law = as_distribution(dist.TransformedDistribution(dist.Exponential(1.0), moved))
+    assert (law.low[0], law.high[0], law.has_edge(None)) == (-np.inf, 2, True)
+    assert as_distribution(dist.Delta(1.5).expand([2])).samples.tolist() == [[1.5, 1.5]]

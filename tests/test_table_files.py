@@ -165,3 +165,30 @@ def test_long_numbers_codes_and_a_gap_mark_with_decimals(tmp_path):
     impute(tmp_path, "".join(["i,t,g\n", *lines[:25], "25,-999.0,\n", *lines[26:]]), gaps=["-999"])
     row = pd.read_csv(tmp_path / "out.csv").iloc[25]
     assert (row["t"] - 1.7e9, row["g"]) == (pytest.approx(31.25, abs=0.01), "Aa")
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize("header", [("w", "h"), ("Weight, kg", "Height, cm")])
+def test_decimal_commas_in_every_cell(tmp_path, separator, header):
+    rows = [header, ("75,2", "169,5"), ("68,6", "-1,25"), ("70,1", "180,0")]
+    (tmp_path / "t").write_text("".join(separator.join(row) + "\n" for row in rows))
+    found = opened_table(tmp_path / "t", Dialect()).table.to_pydict()
+    assert found == {header[0]: [75.2, 68.6, 70.1], header[1]: [169.5, -1.25, 180]}
+
+
+def test_one_column_of_decimal_commas_is_ambiguous(tmp_path):
+    (tmp_path / "t").write_text("w\n75,2\n68,6\n70,1\n")
+    with pytest.raises(ValueError, match="one column with decimal commas"):
+        opened_table(tmp_path / "t", Dialect())
+    assert opened_table(tmp_path / "t", Dialect(";")).table["w"].to_pylist() == [75.2, 68.6, 70.1]
+
+
+def test_pandas_reads_a_parquet_column_that_has_widened(tmp_path):
+    source = pd.DataFrame({"a": pd.array(np.arange(60), "Int64"), "id": 2**60 + np.arange(60)})
+    source.to_parquet(tmp_path / "s.parquet")
+    source.assign(a=1.37 * np.arange(60) + 50.5).to_parquet(tmp_path / "t.parquet")
+    paths = (tmp_path / f"{name}.parquet" for name in "sto")
+    adapt_file(*paths, None, [], None, Dialect(), 0, False)
+    moved = pd.read_parquet(tmp_path / "o.parquet")
+    np.testing.assert_allclose(moved["a"], 1.37 * np.arange(60) + 50.5)
+    assert moved["id"].equals(source["id"])

@@ -1,5 +1,6 @@
 """Table files in and out. docs/tables.md says how they are read."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -42,7 +43,17 @@ class ParquetFile:
             raise ValueError(f"{path} is not a readable Parquet file: {error}") from None
 
     def write(self, table: pa.Table, path: Path, exact: bool = False) -> None:
-        pq.write_table(table.replace_schema_metadata(self.table.schema.metadata), path)
+        old = self.table.schema
+        fields = [
+            field.with_type(kind) for field, kind in zip(old, table.schema.types, strict=True)
+        ]
+        metadata = dict(old.metadata or {})
+        if notes := old.pandas_metadata:
+            # pandas would force a column that has widened back into its old type.
+            widened = {field.name for field in set(fields) - set(old)}
+            notes["columns"] = [c for c in notes["columns"] if c.get("field_name") not in widened]
+            metadata[b"pandas"] = json.dumps(notes)
+        pq.write_table(pa.table(table.columns, schema=pa.schema(fields, metadata)), path)
 
 
 class TextFile:

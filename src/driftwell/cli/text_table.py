@@ -12,6 +12,8 @@ from driftwell.cli.cell_text import GAPS_AMONG_NUMBERS, is_gap
 
 SNIFFED_CHARACTERS = 2**18
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_CELL = r"[^,;|\t\n]{0,30}\d,\d[^,;|\t\n]{0,30}"
+_DECIMAL_COMMA = re.compile(rf"^{_CELL}(?=[;|\t])|(?<=[;|\t]){_CELL}(?=[;|\t]|$)", re.MULTILINE)
 _NUMBER = re.compile(r"[-+]?[.,]?\d[-+\d.,eE]*")
 
 
@@ -39,6 +41,15 @@ class TextTable:
         while not names[-1] and not any(self.column(len(names) - 1)):
             names.pop()
         if _is_data(names):
+            if (
+                not separator
+                and header > filled[0]
+                and re.fullmatch(r"-?\d+,\d+", self.separator.join(names))
+            ):
+                raise ValueError(
+                    f"{path} could be one column with decimal commas, or two with no header: "
+                    "pass --separator ';' for the first, or ',' for the second"
+                )
             names, self._rows = [""] * len(names), [header, *self._rows]
         self.skipped_lines = sorted(line + 1 for line in {*filled} - {header, *self._rows})
         counts = Counter(names)
@@ -134,11 +145,13 @@ def _is_data(first: list[str]) -> bool:
 
 def _sniffed_separator(text: str, path: Path) -> str:
     head = text if len(text) < SNIFFED_CHARACTERS else text[:SNIFFED_CHARACTERS].rpartition("\n")[0]
+    # DuckDB would take decimal commas for separators, where every cell has one.
+    head = _DECIMAL_COMMA.sub(lambda cell: cell[0].replace(",", "."), "\n".join(head.splitlines()))
     query = """select Delimiter from sniff_csv(?, all_varchar = true, quote = '"',
         null_padding = true, strict_mode = false, parallel = false)"""
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as engine:
         sample = Path(folder) / "sample.csv"
-        sample.write_text("\n".join(head.splitlines()) + "\n", "utf-8", "replace")
+        sample.write_text(head + "\n", "utf-8", "replace")
         try:
             return engine.execute(query, [str(sample)]).fetchall()[0][0]
         except duckdb.Error:

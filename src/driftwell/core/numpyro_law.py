@@ -11,7 +11,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, compiled, precise
 from driftwell.core.distributions import Distribution
 from driftwell.core.domains import Box, Domain
-from driftwell.core.rough_laws import Uniform
+from driftwell.core.rough_laws import PointMass, Uniform
 
 # Compiled code sees blocks of one size.
 BLOCK = 4096
@@ -28,31 +28,47 @@ def as_distribution(initial: Any) -> Distribution:
         raise ValueError(
             f"initial must be a distribution, dw.Gaussian or the like, found {initial!r:.80}"
         )
-    law = NumPyroLaw(initial)
-    while isinstance(initial, numpyro.Independent | numpyro.ExpandedDistribution):
-        initial = initial.base_dist
-    return Uniform(law.low, law.high) if type(initial) is numpyro.Uniform else law
+    base = initial
+    while isinstance(base, numpyro.Independent | numpyro.ExpandedDistribution):
+        base = base.base_dist
+    if isinstance(base, numpyro.MaskedDistribution | numpyro.ImproperUniform):
+        raise ValueError(f"initial must have a density of mass one, found {type(base).__name__}")
+    if isinstance(base, numpyro.Delta):
+        return PointMass(np.broadcast_to(base.v, initial.shape()))
+    law = NumPyroLaw(initial, *_bounds(base, numpyro))
+    return Uniform(law.low, law.high) if type(base) is numpyro.Uniform else law
+
+
+def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
+    """Of each coordinate. A transformed law states its last transform's range, and not its own."""
+    support = law.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    if support is not None and (support.is_discrete or support.event_dim):
+        raise ValueError(f"initial must have a density in all its coordinates, found {support}")
+    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    if type(law) is numpyro.TransformedDistribution and not any(
+        transform.domain.event_dim for transform in law.transforms
+    ):
+        ends = _bounds(law.base_dist, numpyro)
+        with precise():
+            for transform in law.transforms:
+                ends = tuple(transform(jnp.asarray(end, float)) for end in ends)
+        low, high = np.fmax(low, np.minimum(*ends)), np.fmin(high, np.maximum(*ends))
+    return low, high
 
 
 class NumPyroLaw(Distribution):
     """A batch of independent laws counts as one law over all of their coordinates."""
 
-    def __init__(self, law: Any) -> None:
+    def __init__(self, law: Any, low: Any, high: Any) -> None:
         shape = law.shape()
         if len(shape) > 1:
             raise ValueError(f"initial must be a law of numbers or vectors, found shape {shape}")
         self.dim = checks.count(
             "the dimension of initial", int(np.prod(shape)), most=checks.MAX_DIMENSION
         )
-        support = law.support
-        while hasattr(support, "base_constraint"):
-            support = support.base_constraint
-        if support is not None and (support.is_discrete or support.event_dim):
-            raise ValueError(
-                f"initial must have a density on R^{self.dim}, found support {support}"
-            )
-        self.low = np.broadcast_to(getattr(support, "lower_bound", -np.inf), self.dim).astype(float)
-        self.high = np.broadcast_to(getattr(support, "upper_bound", np.inf), self.dim).astype(float)
+        self.low, self.high = (np.broadcast_to(end, self.dim).astype(float) for end in (low, high))
         self._law = law
         self._sample = compiled(lambda seed: law.sample(jax.random.key(seed), (BLOCK,)))
         self._evaluate = compiled(jax.vmap(jax.value_and_grad(self._log_density)))

@@ -1,6 +1,7 @@
 """A traced function with its numbers taken out, so that other values need no compilation."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -34,7 +35,11 @@ class Program:
             text = jax.jit(run, keep_unused=True).lower(*self._inputs).as_text()
         # The text does not say which Python function a callback calls.
         unique = str(id(self)) if "callback" in text else ""
-        return hashlib.sha256((text + unique).encode()).hexdigest()
+        digest = hashlib.sha256((text + unique).encode())
+        # Nor does it hold the large arrays that a nested compiled function closes over.
+        for value in _arrays_in(self._jaxpr):
+            digest.update(np.asarray(value).tobytes())
+        return digest.hexdigest()
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -77,6 +82,17 @@ def separated(traced: Any) -> tuple[Program, Constants]:
     )
     kinds = [atom.aval.dtype for atom in literals]
     return Program(opened, kinds, inputs), constants
+
+
+def _arrays_in(jaxpr: Any) -> Iterator[Array]:
+    """The numeric arrays that a jaxpr closes over, at any depth."""
+    written = (a.val for step in jaxpr.eqns for a in step.invars if isinstance(a, Literal))
+    for value in (*getattr(jaxpr, "consts", ()), *written):
+        if np.ndim(value) and isinstance(value.dtype, np.dtype):
+            yield value
+    for nested in jax.tree.leaves([step.params for step in jaxpr.eqns]):
+        if hasattr(nested, "eqns"):
+            yield from _arrays_in(nested)
 
 
 def _is_real_scalar(atom: Any) -> bool:

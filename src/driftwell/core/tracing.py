@@ -1,24 +1,20 @@
 """Users' functions, traced once so that mistakes show at once and later edits change nothing."""
 
-from collections.abc import Callable
+import gc
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.extend.core import check_jaxpr
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, precise
+from driftwell.core.index_check import refuse_index_past_end
 from driftwell.core.programs import separated
 from driftwell.core.pytrees import Compilable
-
-# The operations with which JAX wraps a negative index round.
-_INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "lt": lambda a, b: a < b,
-    "add": lambda a, b: a + b,
-    "select_n": lambda which, *cases: cases[int(which)] if np.ndim(which) == 0 else None,
-    "convert_element_type": lambda a: a,
-}
 
 
 class Traced(Compilable):
@@ -40,17 +36,9 @@ class Traced(Compilable):
             raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
         inputs = [jax.ShapeDtypeStruct(shape, jnp.float64) for shape in shapes.values()]
         given = ", ".join(f"{key} of shape {shape}" for key, shape in shapes.items())
-        try:
-            with precise():
-                program = jax.make_jaxpr(lambda *a: _real(function(*a)))(*inputs)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise ValueError(
-                f"JAX cannot trace {call}: write it with jax.numpy in place of NumPy or math, "
-                f"and with jnp.where in place of `if` ({_first_line(error)})"
-            ) from error
-        except Exception as error:
-            raise ValueError(f"{call} failed on {given}: {_first_line(error)}") from error
-        _refuse_index_past_end(call, given, program.jaxpr)
+        with explained(call, f" on {given}"):
+            program = _traced(unjitted(function), inputs)
+            refuse_index_past_end(program, [None] * len(inputs))
         self.shape: tuple[int, ...] = program.out_avals[0].shape
         with precise():
             self._program, self._constants = separated(program)
@@ -84,6 +72,44 @@ def traced_coefficient(name: str, value: Any, dim: int) -> Traced:
     return Traced(name, value if constant is None else lambda t, x: constant, t=(), x=(dim,))
 
 
+def unjitted(function: Any) -> Any:
+    """A compiled function remembers the globals of its first call, and hides its numbers."""
+    is_jitted = type(function) is type(jax.jit(abs))
+    return function.__wrapped__ if is_jitted else function
+
+
+@contextmanager
+def explained(call: str, given: str = "") -> Iterator[None]:
+    """Turns whatever goes wrong in tracing a user's function into one line."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            f"JAX cannot trace {call}: write it with jax.numpy in place of NumPy or math, "
+            f"and with jnp.where in place of `if` ({_first_line(error)})"
+        ) from error
+    except Exception as error:
+        raise ValueError(f"{call} failed{given}: {_first_line(error)}") from error
+
+
+@precise()
+def _traced(function: Callable[..., Any], inputs: list[Any]) -> Any:
+    def trace() -> Any:
+        program = jax.make_jaxpr(lambda *a: _real(function(*a)))(*inputs)
+        check_jaxpr(program.jaxpr)
+        return program
+
+    # Once code in float32 has used a NumPy array, JAX hands out that copy of it in float64 too.
+    try:
+        return trace()
+    except TypeError as error:
+        if not re.search("(float|int)32", str(error)):
+            raise
+    jax.clear_caches()
+    gc.collect()
+    return trace()
+
+
 def _real(value: Any) -> Array:
     array = jnp.asarray(value)
     if jnp.iscomplexobj(array):
@@ -92,19 +118,5 @@ def _real(value: Any) -> Array:
 
 
 def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-
-
-def _refuse_index_past_end(call: str, given: str, jaxpr: Any) -> None:
-    """JAX clamps x[2] of a pair to x[1] without a word, which would solve another equation."""
-    known: dict[int, Any] = {}
-    for step in jaxpr.eqns:
-        values = [getattr(v, "val", known.get(id(v))) for v in step.invars]
-        if step.primitive.name in _INDEX_ARITHMETIC and all(v is not None for v in values):
-            known[id(step.outvars[0])] = _INDEX_ARITHMETIC[step.primitive.name](*values)
-        elif step.primitive.name == "dynamic_slice":
-            for index, size in zip(values[1:], step.invars[0].aval.shape, strict=True):
-                if index is not None and not 0 <= index < size:
-                    raise ValueError(
-                        f"{call} indexes past the end of an axis of length {size}, given {given}"
-                    )
+    line = str(error).partition("\n")[0]
+    return line if type(error) in (ValueError, IndexError) else f"{type(error).__name__}: {line}"

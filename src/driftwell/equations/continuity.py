@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from driftwell.core.arrays import Array
 from driftwell.core.domains import Domain
-from driftwell.core.tracing import Traced
+from driftwell.core.tracing import Traced, unjitted
 from driftwell.equations.base import Equation, Law
 
 CROWD_SIZE = 512
@@ -55,7 +55,7 @@ class Continuity(Equation):
         super().__init__(initial, t1, domain)
         if not callable(velocity):
             raise ValueError(f"velocity must be a function of (t, x, law), found {velocity!r:.80}")
-        point = (self.dim,)
+        point, velocity = (self.dim,), unjitted(velocity)
         self._velocity = Traced(
             "velocity",
             lambda t, x, *law: velocity(t, x, LocalLaw(x, *law)),

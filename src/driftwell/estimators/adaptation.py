@@ -69,6 +69,11 @@ def adaptation_of(
     return Adaptation("flow", [fitted_transport(source, target, REVERSE_KL, None, rng).moves])
 
 
+def reweighted_rows(odds: Floats, rng: np.random.Generator) -> np.ndarray:
+    """Indices of as many rows as can be kept with these relative odds."""
+    return np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)
+
+
 def _by_class(
     model: Prototypes,
     source: Floats,
@@ -85,7 +90,7 @@ def _by_class(
         shares = np.bincount(model.classes, estimate)
         odds = (shares / np.bincount(model.classes, model.shares))[model.classes]
         shift = (kind == "shift") * (target.mean(0) - (odds * model.shares) @ means)
-        kept = source[rng.random(len(source)) * odds.max() <= odds[clusters]]
+        kept = source[reweighted_rows(odds[clusters], rng)]
         if len(kept) >= FEWEST_TO_JUDGE and not differ(kept + shift, target, rng):
             return Adaptation(kind, [(ColumnMove(1.0, shift),)], None, shares)
 

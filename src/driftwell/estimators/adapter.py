@@ -4,11 +4,11 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.estimators.adaptation import Adaptation, adaptation_of
+from driftwell.estimators.adaptation import Adaptation, adaptation_of, reweighted_rows
 from driftwell.estimators.base import TableTransformer
 from driftwell.estimators.columns import is_identifier
 from driftwell.estimators.frames import Frame, gaps_in, is_numeric
@@ -52,8 +52,7 @@ class FlowAdapter(TableTransformer):
     def fit_transform(self, X: Any, y: Any = None, X_target: Any = None) -> Any:
         """The source rows, each moved with its own class."""
         checks.choice("new_rows", self.new_rows, ("source", "target"))
-        frame, rng = Frame(X), self._generator()
-        validate_data(self, X, skip_check_array=True)
+        frame, rng = self._first_frame(X), self._generator()
         self._moved = movable(frame)
         checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
         source = _numbers(frame, self._moved, "X")
@@ -70,7 +69,7 @@ class FlowAdapter(TableTransformer):
         odds = np.ones(len(source))
         if shares is not None and labels is not None:
             odds = (shares / np.bincount(labels))[labels]
-        kept = np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)[:JUDGED_ROWS]
+        kept = reweighted_rows(odds, rng)[:JUDGED_ROWS]
         units, target = spreads(target), rng.permutation(target)[:JUDGED_ROWS]
         gaps = (gap_between(x[kept] / units, target / units, REVERSE_KL) for x in (source, moved))
         self.divergences_ = tuple(gap.divergence for gap in gaps)

@@ -21,10 +21,19 @@ class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def _first_frame(self, X: Any) -> Frame:
+        frame = Frame(X)
+        validate_data(self, X, skip_check_array=True)
+        self._names, self._has_names = frame.names, frame.has_names
+        return frame
+
     def _frame(self, X: Any) -> Frame:
         check_is_fitted(self)
         frame = Frame(X)
         validate_data(self, X, skip_check_array=True, reset=False)
+        # scikit-learn compares only names that are text.
+        if self._has_names and frame.has_names and frame.names != self._names:
+            raise ValueError(f"X must have the columns of fit, in order: {self._names!s:.300}")
         return frame
 
     def _generator(self) -> np.random.Generator:

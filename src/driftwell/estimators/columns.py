@@ -33,18 +33,14 @@ _WEIGHTS /= _WEIGHTS.sum()
 
 @dataclass(frozen=True)
 class Column:
-    """One that passes through untouched, for a `reason`."""
+    """One that passes through untouched. `remark` says why, or how another kind is read."""
 
-    reason: str
+    remark: str
     width = 0
     kind = "other"
 
     def encoded(self, cells: Cells) -> Floats:
         return np.empty((len(cells), 0))
-
-    @property
-    def reading(self) -> str:
-        return self.reason
 
     @property
     def floors(self) -> list[float]:
@@ -108,11 +104,6 @@ class Number(Column):
     def kind(self) -> str:  # type: ignore[override]
         return "whole" if self.is_whole else "number"
 
-    @property
-    def reading(self) -> str:
-        ends = zip(("from", "up to"), self.ends, strict=True)
-        return " ".join(f"{word} {end:g}" for word, end in ends if np.isfinite(end)) or "unbounded"
-
     def encoded(self, cells: Cells) -> Floats:
         values = np.arcsinh(cells / self.knee) if self.knee else cells
         return ((values - self.centre) / self.spread)[:, None]
@@ -122,7 +113,7 @@ class Number(Column):
         passed = self._beyond(means, variances / 16).mean(0) > CONTRADICTED
         passed &= np.not_equal(self.ends, self.bounds)
         ends, piles = np.where(passed, self.bounds, self.ends), ~passed & self.piles
-        return replace(self, ends=tuple(ends), piles=tuple(piles))
+        return replace(self, remark=_span(ends), ends=tuple(ends), piles=tuple(piles))
 
     def guessed(self, means: Floats, variances: Floats) -> Floats:
         values = self._spread_out(means, variances * bool(self.knee)) @ _WEIGHTS
@@ -222,7 +213,13 @@ def _numeric(name: Any, seen: Floats, kind: str | None, bounds: Any) -> Column:
     knee = np.quantile(sizes, 0.1) if sizes.mean() > SKEWED * np.median(sizes) else 0.0
     values = np.arcsinh(seen / knee) if knee else seen
     is_whole = is_whole if kind is None else kind == "whole"
-    return Number("", values.mean(), values.std(), knee, firm, (low, high), tuple(piles), is_whole)
+    scale, ends = (values.mean(), values.std(), knee), (low, high)
+    return Number(_span(ends), *scale, firm, ends, tuple(piles), is_whole)
+
+
+def _span(ends: Any) -> str:
+    named = zip(("from", "up to"), ends, strict=True)
+    return " ".join(f"{word} {end:g}" for word, end in named if np.isfinite(end)) or "unbounded"
 
 
 def _bounds(name: Any, given: Any) -> tuple[float, float]:

@@ -1,12 +1,15 @@
 """Between users' tables, of any library, and plain columns."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
+
+from driftwell.estimators.scatter import scattered
 
 # Numbers are float64 with NaN for a gap. All else is objects, with None for a gap.
 Cells = np.ndarray
@@ -29,9 +32,11 @@ class Frame:
                     f"{name} needs a column and {fewest_rows} row(s), found {self._frame.shape}"
                 )
         else:
-            # NumPy would turn the numbers of a list that also holds text into text.
+            if hasattr(table, "collect"):
+                raise ValueError(f"{name} is a lazy table: call its collect() first")
             if np.ma.isMaskedArray(table):
                 table = np.ma.filled(table.astype(float), np.nan)
+            # NumPy would turn the numbers of a list that also holds text into text.
             mixed = isinstance(table, list) and np.asarray(table).dtype.kind in "US"
             self._array = check_array(
                 np.array(table, object) if mixed else table,
@@ -53,7 +58,7 @@ class Frame:
     def changed(self, changes: Changes) -> Any:
         """A table of the same kind. A column keeps its type if that can hold the new values."""
         if self.has_names:
-            new = [_scattered(self._frame[:, index], *change) for index, change in changes.items()]
+            new = [scattered(self._frame[:, index], *change) for index, change in changes.items()]
             return (self._frame.with_columns(new) if new else self._frame.clone()).to_native()
         kinds = {values.dtype.kind for _, values in changes.values()}
         holds = self._array.dtype.kind in "fO" or not kinds
@@ -76,6 +81,11 @@ def gaps_in(cells: Cells) -> np.ndarray:
 def _series_cells(series: Any) -> Cells:
     if str(getattr(series.to_native(), "dtype", "")).startswith("Sparse"):
         raise ValueError(f"column {series.name!r} is sparse: make it dense first")
+    if series.dtype in (nw.Int64, nw.UInt64):
+        # Arrow refuses to cast a whole number that a float would round.
+        return np.array(series.fill_null(0).to_numpy(), float) + np.where(
+            series.is_null(), np.nan, 0
+        )
     if series.dtype.is_numeric():
         return np.array(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
     cells = np.fromiter(series.to_list(), object, len(series))
@@ -88,34 +98,7 @@ def _array_cells(values: np.ndarray) -> Cells:
         return values.astype(float)
     cells = values.astype(object)
     missing = getattr(nw.dependencies.get_pandas(), "NA", None)
-    cells[[c is missing or (isinstance(c, Real) and c != c) for c in cells]] = None
-    if all(c is None or (isinstance(c, Real) and not isinstance(c, bool)) for c in cells):
+    cells[[c is missing or (isinstance(c, Real | Decimal) and c != c) for c in cells]] = None
+    if all(c is None or (isinstance(c, Real | Decimal) and not isinstance(c, bool)) for c in cells):
         return cells.astype(float)
     return cells
-
-
-def _scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
-    dtype, backend = series.dtype, series.implementation
-    is_bare = series.is_null().all() and dtype not in (
-        nw.Categorical,
-        nw.Enum,
-        nw.Boolean,
-        nw.String,
-    )
-    if is_bare and (values.dtype.kind != "f" or not dtype.is_numeric()):
-        # A column of gaps alone has no type to keep.
-        return nw.new_series(series.name, values.tolist(), backend=backend)
-    if dtype.is_numeric():
-        values = values.astype(float)
-        if dtype.is_integer():
-            room = np.iinfo(str(dtype).lower())
-            fits = room.min <= values.min() and values.max() <= room.max
-            is_whole = (values == values.round()).all()
-            if not (fits and is_whole):
-                series = series.cast(nw.Int64 if is_whole else nw.Float64)
-        return series.scatter(
-            rows, nw.new_series("new", values, backend=backend).cast(series.dtype)
-        )
-    if dtype == nw.Categorical and set(values) - set(series.cat.get_categories().to_list()):
-        return _scattered(series.cast(nw.String), rows, values).cast(nw.Categorical)
-    return series.scatter(rows, values.tolist())

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
@@ -43,14 +43,13 @@ class FlowImputer(TableTransformer):
         self.kinds, self.bounds, self.flow, self.random_state = kinds, bounds, flow, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        frame = Frame(X)
-        validate_data(self, X, skip_check_array=True)
+        frame = self._first_frame(X)
         kinds, bounds = (
             _by_index(name, getattr(self, name), frame) for name in ("kinds", "bounds")
         )
         read = zip(frame.names, frame.columns, frame.declared, strict=True)
         self._columns = [column_of(*c, kinds.get(i), bounds.get(i)) for i, c in enumerate(read)]
-        self._names, self._gaps = frame.names, [int(gaps_in(c).sum()) for c in frame.columns]
+        self._gaps = [int(gaps_in(c).sum()) for c in frame.columns]
         self.kinds_ = {name: c.kind for name, c in zip(frame.names, self._columns, strict=True)}
         floors = np.array([floor for column in self._columns for floor in column.floors])
         checks.count("the number of numeric columns and levels", len(floors), 0, MOST_WIDTH)
@@ -99,7 +98,7 @@ class FlowImputer(TableTransformer):
         check_is_fitted(self)
         width, lines = max(len(str(name)) for name in self._names), []
         for index, (name, column) in enumerate(zip(self._names, self._columns, strict=True)):
-            line = f"{name!s:{width}}  {column.kind} ({column.reading})"
+            line = f"{name!s:{width}}  {column.kind} ({column.remark})"
             if gaps := self._gaps[index]:
                 line += f": {gaps:,} {'left empty' if column.kind == 'other' else 'filled'}"
             lines.append(line + (f", {self._errors[index]}" if index in self._errors else ""))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.cluster.vq import kmeans2
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Array, Floats
 
 # A column counts by a power of the share of its variance that the classes explain. The first
 # serves the prototypes, and target labels are guessed under each.
@@ -33,8 +33,7 @@ class Prototypes(NamedTuple):
         return (x - self.origin) @ self.view
 
     def logits(self, seen: Floats) -> Floats:
-        pulls = np.linalg.solve(self.cov, self.means.T)
-        return seen @ pulls - (self.means.T * pulls).sum(0) / 2 + np.log(self.shares)
+        return discriminants(seen, self.means, np.linalg.inv(self.cov)) + np.log(self.shares)
 
     def memberships(self, x: Floats) -> Floats:
         return special.softmax(self.logits(self.seen(x)), axis=1)
@@ -69,6 +68,13 @@ def is_informative(x: Floats, clusters: np.ndarray, labels: np.ndarray, units: F
     # Cohen's kappa, against its standard error by chance.
     kappa = ((guesses == truth).mean() - chance) / (1 - chance + 1e-12)
     return bool(kappa > 2.5 / np.sqrt(len(truth) * max(1, 1 / (chance + 1e-12) - 1)))
+
+
+def discriminants(x: Floats, means: Floats, precision: Array, by_angle: bool = False) -> Floats:
+    """How near each row is to each mean, by distance or by angle, up to a term for the row."""
+    pulls = precision @ means.T
+    squares = (means.T * pulls).sum(0) + 1e-300
+    return x @ pulls / np.sqrt(squares) if by_angle else x @ pulls - squares / 2
 
 
 def cluster_means(x: Floats, memberships: Floats) -> Floats:

@@ -4,11 +4,12 @@ import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.neighbors import NearestNeighbors
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Floats
 from driftwell.estimators.prototypes import (
     RELEVANCE_POWERS,
     Prototypes,
     cluster_means,
+    discriminants,
     fitted_prototypes,
     shrunk,
 )
@@ -95,7 +96,7 @@ def _self_trained(
     heeded = np.zeros((len(seen), len(shares)))
     for done in range(1, ROUNDS + 1):
         means = (heeded.T @ seen + loyalty * anchors) / (heeded.sum(0)[:, None] + loyalty)
-        logits = _logits(seen, means, precision, by_angle)
+        logits = discriminants(seen, means, precision, by_angle)
         guesses = smooth = special.softmax(SHARPNESS * logits / (logits.std(1).mean() + 1e-300), 1)
         for _ in range(3):
             smooth = (1 - SMOOTHING) * guesses + SMOOTHING * (graph @ smooth)
@@ -108,19 +109,15 @@ def _directions(x: Floats) -> Floats:
     return x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-300)
 
 
-def _logits(x: Floats, means: Floats, precision: Array, by_angle: bool) -> Floats:
-    pulls = precision @ means.T
-    squares = (means.T * pulls).sum(0) + 1e-300
-    return x @ pulls / np.sqrt(squares) if by_angle else x @ pulls - squares / 2
-
-
 def _angles_serve(model: Prototypes, seen: Floats, clusters: np.ndarray) -> bool:
+    if seen.shape[1] < FEWEST_FOR_ANGLES:
+        return False
     precision = np.linalg.inv(model.cov)
     by_distance, by_angle = (
-        (_logits(seen, model.means, precision, angles).argmax(1) == clusters).mean()
+        (discriminants(seen, model.means, precision, angles).argmax(1) == clusters).mean()
         for angles in (False, True)
     )
-    return seen.shape[1] >= FEWEST_FOR_ANGLES and by_angle > by_distance - 0.05
+    return bool(by_angle > by_distance - 0.05)
 
 
 def _surest(guesses: Floats, share: float) -> np.ndarray:

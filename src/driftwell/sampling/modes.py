@@ -18,6 +18,10 @@ RUNAWAY = 1e30
 CLIMBING_STEPS = 8
 
 
+class NoSupportError(ValueError):
+    """No point was found at which the target has any density."""
+
+
 class Bump(NamedTuple):
     """The Gaussian mean + factor z, and the log of the mass that it stands for."""
 
@@ -70,7 +74,7 @@ class ModeFinder:
             if np.isfinite(heights := self._target(points)[0]).any():
                 break
         else:
-            raise ValueError(
+            raise NoSupportError(
                 "log_density and its gradient must be finite at the start: check that the start "
                 "and any data lie in their distributions' supports"
             )

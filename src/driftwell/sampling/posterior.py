@@ -1,5 +1,6 @@
 """What `sample` returns."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from driftwell.particles.loop import Run
 
 if TYPE_CHECKING:
     from xarray import DataTree
+
+# What NetCDF refuses in a name, beside the slash.
+_UNSTORABLE = re.compile(r"^\W|[\x00-\x1f\x7f]|\s$")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,10 +38,13 @@ class Posterior(Run):
         """One chain in the group "posterior", as ArviZ reads it."""
         import xarray
 
-        variables = {
-            name: (("chain", "draw", *(f"{name}_dim_{k}" for k in range(x.ndim - 1))), x[None])
-            for name, x in self._named().items()
-        }
+        variables: dict[str, Any] = {}
+        for given, x in self._named():
+            name = _UNSTORABLE.sub("_", given.replace("/", "."))
+            while name in (*variables, "chain", "draw"):
+                name += "_"
+            axes = (f"{name}_dim_{k}" for k in range(x.ndim - 1))
+            variables[name] = ("chain", "draw", *axes), x[None]
         facts = {"inference_library": "driftwell", "status": self.status, "ksd": self.ksd}
         coordinates = {"chain": [0], "draw": np.arange(len(self.particles))}
         return xarray.DataTree.from_dict(
@@ -48,7 +55,7 @@ class Posterior(Run):
         """A table of the first quantities' means, standard deviations and 90% intervals."""
         rows = [
             (name + (str(list(index)) if index else ""), x[:, *index])
-            for name, x in self._named().items()
+            for name, x in self._named()
             for index, _ in zip(np.ndindex(x.shape[1:]), range(most), strict=False)
         ][:most]
         width = max(len(label) for label, _ in rows)
@@ -58,10 +65,8 @@ class Posterior(Run):
             lines.append(f"{label:{width}}" + "".join(f"{figure:12.4g}" for figure in figures))
         return "\n".join(lines)
 
-    def _named(self) -> dict[str, Floats]:
-        paths = jax.tree.leaves_with_path(self.draws)
-        # xarray keeps the slash for groups.
-        names = (
-            jax.tree_util.keystr(p, simple=True, separator=".").replace("/", ".") for p, _ in paths
-        )
-        return {name or "x": leaf for name, (_, leaf) in zip(names, paths, strict=True)}
+    def _named(self) -> list[tuple[str, Floats]]:
+        return [
+            (jax.tree_util.keystr(path, simple=True, separator=".") or "x", leaf)
+            for path, leaf in jax.tree.leaves_with_path(self.draws)
+        ]

@@ -11,6 +11,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, concatenate, generator
 from driftwell.core.devices import on_devices
 from driftwell.core.threads import serial_blas
+from driftwell.core.tracing import unjitted
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.fields import paired
 from driftwell.particles.log_density import LogDensity
@@ -59,7 +60,7 @@ def sample(
         raise ValueError("give either init, which is one point, or particles")
     if not callable(log_density):
         raise ValueError(f"log_density must be a function, found {log_density!r:.80}")
-    many = init is None
+    many, log_density = init is None, unjitted(log_density)
     start, layout = flattened("particles" if many else "init", particles if many else init, many)
     n = (len(start) if many else 256) if n is None else n
     with on_devices(devices):
