@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
-from driftwell.core import storage
+from driftwell.core import files, storage
 from driftwell.gallery.references import Grid
 
 STORED = Path(__file__).parent / "stored"
@@ -57,7 +57,7 @@ def test_a_newer_or_empty_file_is_refused(tmp_path, version, message):
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     (tmp_path / "file").write_text("old")
-    with pytest.raises(KeyboardInterrupt), storage.replacing(tmp_path / "file") as scratch:
+    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "file") as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

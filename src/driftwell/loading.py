@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from driftwell.core.storage import PathLike, opened_archive
+from driftwell.core.files import PathLike
+from driftwell.core.storage import opened_archive
 from driftwell.equations.base import Equation
 from driftwell.matching import checkpoint, solution_file
 from driftwell.matching.solution import restored

@@ -4,14 +4,14 @@ Samples have shape (n, d). Pairwise sums are taken in blocks, so memory does not
 """
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, generator
+from driftwell.core.arrays import Floats, Seed, generator, slices
+from driftwell.core.threads import side_by_side
 from driftwell.particles import log_density as targets
 from driftwell.particles.stein import stein_discrepancy
 
@@ -24,7 +24,7 @@ __all__ = [
     "symmetric_kl",
 ]
 
-BLOCK = 512
+BLOCK, MOST_DIRECTIONS = 512, 100_000
 LogDensity = Callable[[Floats], Any]
 
 
@@ -67,7 +67,8 @@ def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
 def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) -> float:
     """The root mean square, over random directions, of the 2-Wasserstein distance along each."""
     x, y = checks.sample_pair(x=x, y=y)
-    axes = generator(seed).standard_normal((checks.count("directions", directions), x.shape[1]))
+    directions = checks.count("directions", directions, most=MOST_DIRECTIONS)
+    axes = generator(seed).standard_normal((directions, x.shape[1]))
     # Both quantile functions are constant between these levels, whatever the two sizes are.
     levels = np.unique(np.r_[np.arange(len(x) + 1) / len(x), np.arange(len(y) + 1) / len(y)])
     rows_x, rows_y = (((levels[1:] + levels[:-1]) / 2 * len(s)).astype(int) for s in (x, y))
@@ -96,8 +97,10 @@ def _log_ratios(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) 
 
 def _discrepancy(x: Floats, y: Floats, kernel: Callable[[Floats], Floats]) -> float:
     def total(a: Floats, b: Floats) -> float:
-        pieces = (np.array_split(points, len(points) // BLOCK + 1) for points in (a, b))
-        return sum(kernel(cdist(*blocks)).sum() for blocks in product(*pieces))
+        def strip(rows: slice) -> float:
+            return sum(kernel(cdist(a[rows], b[others])).sum() for others in slices(len(b), BLOCK))
+
+        return sum(side_by_side(strip, slices(len(a), BLOCK)))
 
     on_diagonal = kernel(np.zeros(1))[0]
     within = ((total(s, s) - len(s) * on_diagonal) / (len(s) * (len(s) - 1)) for s in (x, y))

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from driftwell.cli.formulas import suggestion
+from driftwell.cli.suggestions import suggestion
 from driftwell.core import checks
-from driftwell.core.storage import replacing, require_folder
+from driftwell.core.files import replacing, require_folder
 from driftwell.gallery.catalogue import DEMOS
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from driftwell.cli.scope import Scope
-from driftwell.cli.tables import Table
+from driftwell.cli.toml_table import Table
 from driftwell.core.arrays import Array
 from driftwell.equations import gradient_flow as terms
 from driftwell.equations.base import Equation

@@ -1,7 +1,6 @@
 """Formulas in problem files. They are read against a list of allowed nodes, and never executed."""
 
 import ast
-import difflib
 import keyword
 import math
 import operator
@@ -10,6 +9,8 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+from driftwell.cli.suggestions import suggestion
 
 LONGEST, DEEPEST = 20_000, 200
 CONSTANTS = {"pi": math.pi, "e": math.e}
@@ -48,16 +49,6 @@ TYPOGRAPHY = str.maketrans(
 
 # Takes the names' values, and NumPy or jax.numpy.
 Formula = Callable[[Mapping[str, Any], Any], Any]
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return (
-        f"did you mean {spellings[close[0]]!r}?"
-        if close
-        else f"expected one of {', '.join(known):.300}"
-    )
 
 
 def parse(where: str, source: object, names: Collection[str]) -> Formula:

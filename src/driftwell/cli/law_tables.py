@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from driftwell.cli.scope import Scope
-from driftwell.cli.tables import Table, kind_of
+from driftwell.cli.toml_table import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.core.distributions import Gaussian, GaussianMixture

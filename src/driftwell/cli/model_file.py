@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from driftwell.core.errors import SolveError
-from driftwell.core.storage import replacing, require_free
+from driftwell.core.files import replacing, require_free
 from driftwell.sampling.numpyro_model import sample_numpyro
 from driftwell.sampling.posterior import Posterior
 from driftwell.sampling.sample import sample

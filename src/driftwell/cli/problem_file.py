@@ -10,7 +10,7 @@ import numpy as np
 from driftwell.cli.equation_tables import EQUATIONS
 from driftwell.cli.law_tables import read_domain, read_initial
 from driftwell.cli.scope import Scope
-from driftwell.cli.tables import Table, kind_of
+from driftwell.cli.toml_table import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.equations.base import Equation

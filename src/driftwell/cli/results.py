@@ -10,7 +10,7 @@ import numpy as np
 from driftwell.cli.problem_file import Job
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
-from driftwell.core.storage import replacing, require_folder
+from driftwell.core.files import replacing, require_folder
 from driftwell.equations.base import Equation
 from driftwell.matching.checkpoint import owner_of
 from driftwell.matching.solution import Solution

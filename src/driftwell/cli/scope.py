@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.cli.formulas import parse, suggestion
+from driftwell.cli.formulas import parse
+from driftwell.cli.suggestions import suggestion
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from driftwell.cli.cell_text import MARKS, Reading, is_gap, reading_of
-from driftwell.cli.formulas import suggestion
+from driftwell.cli.suggestions import suggestion
 from driftwell.cli.text_table import TextTable
 from driftwell.core import checks
 

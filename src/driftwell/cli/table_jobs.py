@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from driftwell.cli.table_files import Dialect, is_parquet, named, opened_table
 from driftwell.core import checks
-from driftwell.core.storage import replacing, require_free
+from driftwell.core.files import replacing, require_free
 from driftwell.estimators.adapter import FlowAdapter, movable
 from driftwell.estimators.frames import Frame, gaps_in
 from driftwell.estimators.imputer import FlowImputer

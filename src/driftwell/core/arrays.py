@@ -56,6 +56,11 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def slices(n: int, size: int) -> list[slice]:
+    """That cut n rows into blocks."""
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
 def stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 

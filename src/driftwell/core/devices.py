@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, take, to_host
+from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, slices, take, to_host
 from driftwell.core.threads import side_by_side
 
 # Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
@@ -81,7 +81,7 @@ def whole(tree: Tree, mesh: Mesh | None) -> Tree:
 def in_blocks(function: Callable[[Any], Tree], rows: Any, size: int) -> Tree:
     """Applies a row-wise function to blocks of one size, so that it is compiled once."""
     n = len(jax.tree.leaves(rows)[0])
-    blocks = [take(rows, slice(first, first + size)) for first in range(0, n, size)]
+    blocks = [take(rows, block) for block in slices(n, size)]
     if n % size:
         blocks[-1] = take(blocks[-1], np.arange(size) % (n % size))
     results = [function(block) for block in blocks]
@@ -125,7 +125,7 @@ def pairwise(
     if accelerated or current_mesh() is not None:
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
     size = max(HOST_PAIRS // min(partners, tile or partners), 64)
-    blocks = [take(rows, slice(first, first + size)) for first in range(0, n, size)]
+    blocks = [take(rows, block) for block in slices(n, size)]
     if n * partners < THREAD_WORTHY_PAIRS:
         return concatenate([function(block, *shared) for block in blocks])
     return concatenate(side_by_side(lambda block: function(block, *shared), blocks))

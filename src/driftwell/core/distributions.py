@@ -11,6 +11,9 @@ from driftwell.core.arrays import Floats
 from driftwell.core.domains import Domain
 from driftwell.core.quadrature import normal_points, thinned, uniform_points
 
+# A density takes this many numbers for each point.
+MOST_MEAN_ENTRIES = 200_000
+
 
 class Distribution(ABC):
     """A law on R^dim. `stored` names the constructor's arguments, which a file keeps."""
@@ -92,6 +95,7 @@ class GaussianMixture(Distribution):
 
     def __init__(self, weights: Any, means: Any, covs: Any) -> None:
         weights, means = checks.real_array("weights", weights), checks.rows("means", means)
+        checks.count("the number of entries in means", means.size, most=MOST_MEAN_ENTRIES)
         covs = checks.real_array("covs", covs)
         covs = covs if covs.ndim else np.full(len(means), covs)
         if weights.shape != (len(means),) or len(covs) != len(means):

@@ -9,6 +9,7 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, compiled, precise
+from driftwell.core.devices import in_blocks
 from driftwell.core.distributions import Distribution
 from driftwell.core.domains import Box, Domain
 from driftwell.core.rough_laws import PointMass, Uniform
@@ -100,9 +101,7 @@ class NumPyroLaw(Distribution):
 
     @precise()
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
-        padded = np.resize(x, (len(x) // BLOCK + 1, BLOCK, self.dim))
-        results = zip(*map(self._evaluate, padded), strict=True)
-        log_density, score = (np.concatenate(blocks)[: len(x)] for blocks in results)
+        log_density, score = in_blocks(self._evaluate, x, BLOCK)
         inside = ((x >= self.low) & (x <= self.high)).all(1) & np.isfinite(log_density)
         return np.where(inside, log_density, -np.inf), np.where(inside[:, None], score, 0.0)
 

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, slices
+from driftwell.core.devices import HOST_PAIRS
 from driftwell.core.distributions import Distribution, Gaussian, mix_with_scores
 from driftwell.core.domains import Box, Domain
 from driftwell.core.quadrature import uniform_points
 
 MOST_IMAGES = 3_000
-# Pairs of points in one block of a kernel sum: small enough to stay in the cache.
-BLOCK_PAIRS = 2**18
 
 
 class BlurredPoints(Distribution):
@@ -33,8 +32,7 @@ class BlurredPoints(Distribution):
         log_density, score = self._kernel.log_density_and_score(x - middle)
         pulls = -self._kernel.log_density_and_score(self.centres - middle)[1]
         heights = -((self.centres - middle) * pulls).sum(1) / 2 - np.log(len(pulls))
-        size = max(1, BLOCK_PAIRS // len(pulls))
-        for rows in (slice(first, first + size) for first in range(0, len(x), size)):
+        for rows in slices(len(x), max(1, HOST_PAIRS // len(pulls))):
             logits = (x[rows] - middle) @ pulls.T + heights
             top = logits.max(1, keepdims=True)
             shares = np.exp((logits - top).astype(np.float32).clip(-60))

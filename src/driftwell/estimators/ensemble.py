@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, slices
 from driftwell.core.threads import side_by_side
 from driftwell.estimators.columns import chances
 from driftwell.estimators.mixture import Gapped, Mixture, estimated
@@ -79,7 +79,7 @@ class Ensemble(NamedTuple):
 
     def blocks(self, x: Floats) -> list[slice]:
         size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
-        return [slice(first, first + size) for first in range(0, len(x), size)]
+        return slices(len(x), size)
 
     def _with_levels(self, member: Mixture, x: Floats, rng: np.random.Generator) -> Floats:
         """Categories are drawn first, so that the numbers then agree with them."""

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import jax
 
-from driftwell.core.storage import Archive, PathLike, opened_archive, require_parent, write_archive
+from driftwell.core.files import PathLike, require_parent
+from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
 from driftwell.matching import solution_file
 from driftwell.matching.method import Method

@@ -25,6 +25,7 @@ WARM_UP_STEPS = 20
 FULL_RATE_DIMENSION, SHORT_TRAINING = 4, 900
 # Many small steps suit a CPU. An accelerator takes no longer for a large one.
 HOST_PATHS, ACCELERATOR_PATHS = 128, 2_048
+MOST_POINTS = 2**20
 # A window is as long as one fifth-order step can cross with this error, for 95% of the points.
 STRAIN = 1e-3
 
@@ -56,7 +57,7 @@ class Method(ABC):
 
     def __post_init__(self) -> None:
         checks.count("paths", self.paths, 2, 100_000)
-        checks.count("times", self.times, 1, 1_000)
+        checks.count("times", self.times, 1, min(1_000, MOST_POINTS // self.paths))
         checks.positive("learning_rate", self.learning_rate)
         checks.choice("objective", self.objective, tuple(OBJECTIVES))
         if self.steps is not None:

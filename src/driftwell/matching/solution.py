@@ -9,15 +9,17 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, compiled, generator, precise
+from driftwell.core.arrays import Floats, Seed, compiled, generator, precise, slices
+from driftwell.core.files import PathLike
 from driftwell.core.numpyro_law import as_distribution
-from driftwell.core.storage import Archive, PathLike
+from driftwell.core.storage import Archive
 from driftwell.core.tracing import Traced
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import simulate
 from driftwell.matching import solution_file
+from driftwell.matching.integration import BLOCK
 from driftwell.matching.outcome import Outcome
 from driftwell.matching.verification import Verification, compare
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 # Queries work through this many numbers at a time, which bounds their memory.
 CHUNK_VALUES = 2**19
-MOST_VALUES = 10**9
+MOST_VALUES, MOST_TIMES = 10**9, 100_000
 QUADRATURE_POINTS = 2**15
 MOST_SIMULATION_STEPS = 300_000
 
@@ -221,11 +223,11 @@ class Solution(Outcome):
         times = np.atleast_1d(checks.real_array("times", times))
         if times.ndim != 1 or not len(times):
             raise ValueError(f"times must be a list of one time or more, found shape {times.shape}")
+        checks.count("the number of times", len(times), most=MOST_TIMES)
         return np.array([self._time(t, "times") for t in times])
 
     def _chunks(self, n: int) -> list[slice]:
-        size = 512 * max(1, CHUNK_VALUES // 512 // max(self.dim, 16))
-        return [slice(first, first + size) for first in range(0, n, size)]
+        return slices(n, BLOCK * max(1, CHUNK_VALUES // BLOCK // max(self.dim, 16)))
 
     def _points(self, x: Any) -> Floats:
         x = checks.real_array("x", x)

@@ -10,9 +10,10 @@ from driftwell.core.arrays import stack, take
 from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
 from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.errors import Status
+from driftwell.core.files import PathLike
 from driftwell.core.rough_laws import Barenblatt, Uniform
 from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, Folded, folded
-from driftwell.core.storage import Archive, PathLike, write_archive
+from driftwell.core.storage import Archive, write_archive
 from driftwell.equations.start import Start
 from driftwell.matching.audit import Error
 from driftwell.matching.coupling_network import CouplingNetwork, OneByOneCouplingNetwork

@@ -8,8 +8,8 @@ from driftwell.core.arrays import Seed, generator, precise
 from driftwell.core.devices import current_mesh, on_devices
 from driftwell.core.domains import Box
 from driftwell.core.errors import SolveError, warn_of_shortfall
+from driftwell.core.files import PathLike
 from driftwell.core.progress import progress_bar
-from driftwell.core.storage import PathLike
 from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
 from driftwell.equations.simulation import TooStiffError

@@ -9,7 +9,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import REVERSE_KL, FDivergence, as_divergence
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
+from driftwell.particles.local_linear import LocalLinear, Solver, fit_at, require_fittable
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.selection import choose
 from driftwell.particles.stein import SVGD, NadarayaWatson
@@ -58,7 +58,7 @@ def velocity_field(
         widths = method.widths(particles)
         return VelocityField(lambda x: method.velocities(x, particles, scores, widths), widths)
     particles, target = checks.sample_pair(particles=particles, target=target)
-    checks.count("the dimension for LocalLinear", target.shape[1], most=checks.MAX_DIMENSION)
+    require_fittable(*particles.shape)
     widths, ridge = choose(method, particles, target, kind)
     solver = Solver(kind, ridge)
     return VelocityField(

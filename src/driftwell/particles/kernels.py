@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.core.arrays import Array, Floats, namespace, slices
 from driftwell.core.devices import pairwise
 
 # Not far below this exponent, float32 products turn denormal and slow.
@@ -68,8 +68,7 @@ def _exponentiated(values: Array, clip: bool = True) -> Array:
 
 
 def _tiled_sums(rows: Array, columns: Array, values: Array, clip: bool) -> Array:
-    width = TILE if namespace(rows) is np else len(values)
-    tiles = (slice(first, first + width) for first in range(0, len(values), width))
+    tiles = slices(len(values), TILE if namespace(rows) is np else len(values))
     return sum(_exponentiated(rows @ columns[:, tile], clip) @ values[tile] for tile in tiles)
 
 

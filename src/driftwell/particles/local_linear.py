@@ -17,6 +17,7 @@ from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import cheapest_type, lifted, relative_kernel, with_ones
 
 MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
+MOST_PRODUCTS = 5 * 10**8
 # From here on float32 is worth its rounding, which a ridge keeps harmless.
 MANY_PAIRS = 2**21
 # These keep the local Hessian invertible, even with no ridge and a single, distant neighbour.
@@ -71,6 +72,13 @@ class _Samples(NamedTuple):
     columns: Array  # as `lifted` gives them
     powers: Array  # (n, k): (y, 1), and for q its products with itself
     shares: Array  # (n,), summing to one
+
+
+def require_fittable(n: int, dim: int) -> None:
+    """Each of n particles holds the products of its coordinates."""
+    checks.count("the dimension for LocalLinear", dim, most=checks.MAX_DIMENSION)
+    most = MOST_PRODUCTS // ((dim + 1) * (dim + 2) // 2)
+    checks.count(f"the number of particles for LocalLinear in {dim} dimensions", n, most=most)
 
 
 def fit_at(

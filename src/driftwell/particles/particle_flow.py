@@ -12,7 +12,7 @@ from driftwell.core.errors import SolveError, Status
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.fields import paired
 from driftwell.particles.kernels import spreads
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
+from driftwell.particles.local_linear import LocalLinear, Solver, fit_at, require_fittable
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.loop import Run, State, follow, warn_if_short
 from driftwell.particles.selection import choose
@@ -65,7 +65,7 @@ class ParticleFlow:
         x = checks.rows("particles", particles)
         if isinstance(self._method, LocalLinear):
             checks.sample_pair(particles=x, target=self._target)
-            checks.count("the dimension for LocalLinear", x.shape[1], most=checks.MAX_DIMENSION)
+            require_fittable(*x.shape)
         elif not isinstance(self._target, LogDensity):
             self._target = LogDensity(self._target, x.shape[1], len(x))
         with precise():

@@ -10,14 +10,14 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, generator
 from driftwell.core.devices import on_devices
-from driftwell.core.storage import PathLike
+from driftwell.core.files import PathLike
 from driftwell.particles import transport_file
 from driftwell.particles.coarse_moves import affine_move, sliced_move
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.fields import at_points, paired
 from driftwell.particles.kernel_moves import KernelStepper
 from driftwell.particles.kernels import ranked_rows, spreads
-from driftwell.particles.local_linear import LocalLinear
+from driftwell.particles.local_linear import LocalLinear, require_fittable
 from driftwell.particles.loop import Run, State, follow, warn_if_short
 from driftwell.particles.moves import AffineMove, Move, applied
 from driftwell.particles.two_sample import gap_between
@@ -75,7 +75,7 @@ def transport(
     source, target = checks.sample_pair(source=source, target=target)
     checks.count("the number of columns", source.shape[1], most=MOST_COLUMNS)
     if method is not None and method.bandwidth is not None:
-        checks.count("the dimension for LocalLinear", source.shape[1], most=checks.MAX_DIMENSION)
+        require_fittable(KERNEL_ROWS, source.shape[1])
     with on_devices(devices):
         result = fitted_transport(
             source, target, kind, method, generator(seed), progress, trajectory

@@ -4,7 +4,8 @@ from typing import get_args
 
 from driftwell.core import checks
 from driftwell.core.errors import Status
-from driftwell.core.storage import Archive, PathLike, write_archive
+from driftwell.core.files import PathLike
+from driftwell.core.storage import Archive, write_archive
 from driftwell.particles.loop import Run
 from driftwell.particles.moves import AffineMove, KernelMove, Move, SlicedMove
 

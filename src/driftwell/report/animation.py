@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.animation import PillowWriter
 from matplotlib.figure import Figure
 
-from driftwell.core.storage import PathLike, replacing
+from driftwell.core.files import PathLike, replacing
 from driftwell.report.evolution import Evolution, columns_of, visible_range
 
 FRAMES, PATHS = 60, 3_000

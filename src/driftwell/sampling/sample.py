@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, concatenate, generator
+from driftwell.core.arrays import Floats, Seed, concatenate, generator, slices
 from driftwell.core.devices import on_devices
 from driftwell.core.threads import serial_blas
 from driftwell.core.tracing import unjitted
@@ -124,4 +124,4 @@ def _quantities(shaped: Callable[[Floats], Any], x: Floats) -> Floats:
         ranks = np.concatenate([np.arange(leaf.shape[1]) for leaf in leaves])
         return np.concatenate(leaves, axis=1)[:, np.argsort(ranks, kind="stable")[:MOST_MATCHED]]
 
-    return concatenate([columns(x[first : first + 1024]) for first in range(0, len(x), 1024)])
+    return concatenate([columns(x[rows]) for rows in slices(len(x), 1024)])

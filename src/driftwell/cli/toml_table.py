@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from driftwell.cli.formulas import suggestion
+from driftwell.cli.suggestions import suggestion
 
 _REQUIRED = object()
 
