@@ -17,6 +17,7 @@ GOOD = {"drift": lambda t, x: -x, "diffusion": 1.0, "initial": dw.Gaussian([0, 0
         ({"drift": lambda t, x: np.sin(x)}, "cannot trace drift.*jax.numpy"),
         ({"drift": lambda t, x: math.sin(t) * x}, "cannot trace drift"),
         ({"drift": lambda t, x: x if t < 1 else -x}, "jnp.where"),
+        ({"drift": lambda x, t: -x}, "takes the time first"),
         ({"drift": lambda x: -x}, r"drift\(t, x\) failed"),
         ({"drift": lambda t, x: jnp.array([x[1], x[2]])}, "indexes past the end"),
         ({"drift": lambda t, x: jax.jit(lambda y: y[2])(x) * x}, "indexes past the end"),

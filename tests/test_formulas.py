@@ -22,6 +22,8 @@ VALUES = {"x": -2.0, "lambda": 3.0, "\N{MICRO SIGN}": 0.5, "e": 7.0}
         ("Sin(pi/2)\n  + max(x, 0)", 1),
         ("where(x < 0, 4, 5) - (x > -3) + (x < 0)", 4),
         ("2^-1", 0.5),
+        ("(-3 < x <= 0) + 2 * (0 < x < 1)", 1),
+        ("(x < 0 and e > 1) + 2 * (x > 0 or e < 1) + 4 * (x or 0)", 5),
         (3, 3),
     ],
 )
@@ -39,6 +41,9 @@ def test_values(text, value):
         ("2x", r"2\*x"),
         ("0,25", "decimals with a point"),
         ("x # + 1", "cannot read"),
+        ("np.cos(x)", "write cos in place of np.cos"),
+        ("T", r"under \[parameters\]"),
+        ("0<(" * 9 + "x" + ")<1" * 9, "nested"),
         ("x.real", "only numbers"),
         ("open('f')", "unknown function"),
         ("'text'", "only numbers"),
@@ -54,7 +59,7 @@ def test_refusals(text, message):
 
 
 @settings(max_examples=500, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([*"x190.+-*/^%(),<[]'\\ ", "sin(", "if", "lambda"]), max_size=9))
+@given(st.lists(st.sampled_from([*"x190.+-*/^%(),<[]'\\ ", "sin(", "if", " or "]), max_size=9))
 def test_any_text_gives_a_number_or_a_value_error(pieces):
     formula = None
     with contextlib.suppress(ValueError):

@@ -140,13 +140,16 @@ def test_a_hundred_dimensions():
     ("push", "impulse"),
     [
         (lambda t: jnp.where((t > 61.3) & (t <= 61.4), 20.0, 0.0), 2.0),
+        (lambda t: jnp.where((t > 61.3) & (t <= 61.3001), 2e4, 0.0), 2.0),
+        (lambda t: 1e4 * jnp.exp(-(((t - 61.35) / 1e-4) ** 2)), np.sqrt(np.pi)),
         (lambda t: 20 * jnp.exp(-(((t - 61.35) / 0.05) ** 2)), np.sqrt(np.pi)),
     ],
 )
 def test_a_short_late_pulse_is_not_missed(push, impulse):
     problem = dw.FokkerPlanck(lambda t, x: push(t), 0.01, dw.Gaussian(0, 1), 100.0)
-    means, _ = dw.solve(problem, progress=False).moments([61.0, 100.0])
-    np.testing.assert_allclose(means[:, 0], [0, impulse], atol=1e-3)
+    solution = dw.solve(problem, progress=False)
+    np.testing.assert_allclose(solution.moments([61.0, 100.0])[0][:, 0], [0, impulse], atol=1e-3)
+    assert solution.verify(1_000).agrees
 
 
 def test_a_changed_global_gives_a_changed_answer():

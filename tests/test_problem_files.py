@@ -46,7 +46,7 @@ def test_equations(read, text, velocity):
     ("text", "mean"),
     [
         ('kind = "point", at = {x = 1, y = "pi"}', [1, np.pi]),
-        ('kind = "uniform", low = 0, high = [2, 4]', [1, 2]),
+        ("low = 0, high = [2, 4]", [1, 2]),
         ('kind = "samples", points = [[0, 1], [2, 5]]', [1, 3]),
         ('kind = "barenblatt", m = 2, age = 0.1, centre = [1, 2]', [1, 2]),
         ('kind = "Gamma", shape = [2, 6], rate = 2', [1, 3]),
@@ -71,6 +71,8 @@ def test_domain_and_method(read):
         ("noise = 1\ndiffusion = 1", "exactly one of 'diffusion' or 'noise'"),
         ('diffusion = 1\ncalculus = "stratonovich"', "calculus goes with noise"),
         ('noise = 1\ndomain = {low = 0, walls = "absorbing"}', "absorbing walls are not supported"),
+        ('noise = 1\ndomain = {low = 0, kind = "absorbing"}', "absorbing walls are not supported"),
+        ("parameters.noise = 1", "goes above the first"),
         ("noise = 1\ndomain.low = 2", "must lie in the domain"),
         ('noise = 1\ninteraction.x = "x"\nparameters.x_other = 1', "'x_other' has a meaning"),
     ],

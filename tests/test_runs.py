@@ -1,11 +1,16 @@
 """How runs end: limits, interruptions, failures and seeds."""
 
+import signal
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import driftwell as dw
+from driftwell.cli.problem_file import Job
+from driftwell.cli.results import solve_into
 from driftwell.gallery.references import Grid
+from driftwell.matching.audit import Audit
 from driftwell.matching.budget import Budget
 from driftwell.matching.march import March
 
@@ -50,14 +55,52 @@ def test_an_interruption_keeps_the_best_state(monkeypatch, after):
 
     def interrupt(budget, done):
         if budget.steps >= after and not budget.interrupted:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return record(budget, done)
 
     monkeypatch.setattr(Budget, "record", interrupt)
     with pytest.warns(dw.AccuracyWarning, match="interrupted"):
         solution = solve(tol=1e-9)
     assert (solution.status, solution.t1) == ("interrupted", 0.5)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert GRID.kl(solution, 0.5) <= solution.error.kl_bound
+
+
+def test_an_interruption_outside_training_keeps_a_result_too(monkeypatch):
+    add = Audit.add
+
+    def interrupt(audit, window):
+        monkeypatch.setattr(Audit, "add", add)
+        signal.raise_signal(signal.SIGINT)
+        add(audit, window)
+
+    monkeypatch.setattr(Audit, "add", interrupt)
+    with pytest.warns(dw.AccuracyWarning, match="interrupted"):
+        assert GRID.total_variation(solve(tol=1e-9), 0.5) < 0.02
+
+
+def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
+    job = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([0.5]), 3)
+    solve_into(tmp_path, job)
+    earlier, record = (tmp_path / "solution.safetensors").read_bytes(), Budget.record
+
+    def interrupt(budget, done):
+        if budget.steps >= 400:
+            budget.interrupt()
+        return record(budget, done)
+
+    monkeypatch.setattr(Budget, "record", interrupt)
+    with pytest.warns(dw.AccuracyWarning):
+        assert "were kept" in solve_into(tmp_path, job, tol=1e-9)[1]
+    with pytest.raises(ValueError, match="tol must be positive"):
+        solve_into(tmp_path, job, tol=-1)
+    monkeypatch.setattr("driftwell.matching.budget.GRACE_SECONDS", 0)
+    with pytest.raises(dw.SolveError, match="time ran out"):
+        solve_into(tmp_path, job, tol=1e-9, max_time=1e-9)
+    assert (tmp_path / "solution.safetensors").read_bytes() == earlier
+    (checkpoint,) = tmp_path.glob("checkpoint*")
+    with pytest.raises(ValueError, match="before t1"):
+        dw.load(checkpoint, PROBLEM).refine(1e-3)
 
 
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):

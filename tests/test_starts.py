@@ -132,3 +132,11 @@ def test_numpyro_laws_whose_support_is_not_the_stated_one():
     law = as_distribution(dist.TransformedDistribution(dist.Exponential(1.0), moved))
     assert (law.low[0], law.high[0], law.has_edge(None)) == (-np.inf, 2, True)
     assert as_distribution(dist.Delta(1.5).expand([2])).samples.tolist() == [[1.5, 1.5]]
+
+
+def test_heavy_tails_leave_the_bulk_resolved():
+    problem = dw.Continuity(lambda t, x, law: -x - law.score(x) / 2, dist.Cauchy(), 1.0)
+    x = np.linspace(-6, 6, 25)
+    exact = special.voigt_profile(x, np.sqrt((1 - np.exp(-2)) / 2), np.exp(-1))
+    found = dw.solve(problem, progress=False).density(1, x[:, None])
+    np.testing.assert_allclose(found, exact, rtol=0.02)

@@ -61,3 +61,33 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+RELAXING = {"drift": lambda t, x: -x, "diffusion": 0.5, "initial": dw.PointMass(0.0), "t1": 1.0}
+
+
+@pytest.fixture(scope="module")
+def relaxed(tmp_path_factory):
+    path = tmp_path_factory.mktemp("stored") / "relaxed"
+    dw.solve(dw.FokkerPlanck(**RELAXING), progress=False).save(path)
+    # A copy that was made without the equation still knows it.
+    dw.load(path).save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"drift": lambda t, x: -1.01 * x}, "another drift"),
+        ({"drift": lambda t, x: -x + (t > 0.5)}, "another drift"),
+        ({"diffusion": 0.51}, "or diffusion"),
+        ({"t1": 2.0}, "another t1: 2, for 1"),
+        ({"domain": dw.Box(-9, 9)}, "another domain"),
+        ({"initial": dw.PointMass(0.1)}, "the start must be"),
+        ({"initial": dw.Gaussian(0, 1)}, "the start must be"),
+    ],
+)
+def test_a_solution_is_not_paired_with_another_problem(relaxed, change, message):
+    assert dw.load(relaxed, dw.FokkerPlanck(**RELAXING)).refine(1e-2).steps == 0
+    with pytest.raises(ValueError, match=message):
+        dw.load(relaxed, dw.FokkerPlanck(**RELAXING | change))

@@ -8,11 +8,14 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from typing import Any
 
 from driftwell.cli.suggestions import suggestion
 
 LONGEST, DEEPEST = 20_000, 200
+# The middle of a < x < b is read twice, so chains may nest only a few times.
+CHAIN_DEPTH = 70
 CONSTANTS = {"pi": math.pi, "e": math.e}
 # The name in a formula: the name in NumPy, and the number of arguments.
 FUNCTIONS = {
@@ -43,6 +46,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+MODULES = ("np", "jnp", "numpy", "math")
+RESERVED = set(keyword.kwlist) - {"and", "or"}
 TYPOGRAPHY = str.maketrans(
     {"^": "**", "\N{EN DASH}": "-", "\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*", "·": "*"}
 )
@@ -73,7 +78,7 @@ def parse(where: str, source: object, names: Collection[str]) -> Formula:
 def _as_python(text: str) -> str:
     """Python spells names in a normal form, and would not take `lambda` as one."""
     text = re.sub(r"[²³⁴]", lambda digit: f"**{unicodedata.digit(digit[0])}", text)
-    text = re.sub(r"\w+", lambda word: word[0] + "__" * keyword.iskeyword(word[0]), text)
+    text = re.sub(r"\w+", lambda word: word[0] + "__" * (word[0] in RESERVED), text)
     # A comment sign would silently drop the rest of the formula.
     return unicodedata.normalize("NFKC", text).replace("#", "$")
 
@@ -101,6 +106,14 @@ class _Reader:
                 type(op) in OPERATORS
             ):
                 return apply(lambda xp, a, b: 1.0 * OPERATORS[type(op)](a, b), left, right)
+            case ast.Compare(low, [first, second], [middle, high]):
+                tests = ast.Compare(low, [first], [middle]), ast.Compare(middle, [second], [high])
+                return self.read(ast.BoolOp(ast.And(), list(tests)), depth + CHAIN_DEPTH)
+            case ast.BoolOp(word, tests):
+                join = operator.and_ if isinstance(word, ast.And) else operator.or_
+                return apply(lambda xp, *a: 1.0 * reduce(join, (test != 0 for test in a)), *tests)
+            case ast.Attribute(ast.Name(module), name) if module in MODULES:
+                raise ValueError(f"write {name} in place of {module}.{name}")
             case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
                 return apply(lambda xp, a: OPERATORS[type(sign)](a), operand)
             case ast.Call(ast.Name(name), arguments, []):
@@ -110,10 +123,12 @@ class _Reader:
                 if len(arguments) != count:
                     raise ValueError(f"{name} takes {count} argument(s), found {len(arguments)}")
                 return apply(lambda xp, *a: getattr(xp, target)(*a), *arguments)
+            case ast.Call(ast.Attribute() as prefixed):
+                return self.read(prefixed, depth + 1)
             case ast.Tuple():
                 raise ValueError("a comma is not allowed here: write decimals with a point")
         raise ValueError(
-            "only numbers, names, + - * / % ^, one comparison and known functions are allowed"
+            "only numbers, names, + - * / % ^, comparisons and known functions are allowed"
         )
 
     def _name(self, name: str) -> Formula:
@@ -123,7 +138,9 @@ class _Reader:
         if name in CONSTANTS or name == "inf":
             return _constant(CONSTANTS.get(name, math.inf))
         known = [*self._names.values(), *CONSTANTS]
-        raise ValueError(f"unknown name {name.removesuffix('__')!r}: {suggestion(name, known)}")
+        # T is more likely a temperature than the time.
+        hint = "define it under [parameters]" if name == "T" else suggestion(name, known)
+        raise ValueError(f"unknown name {name.removesuffix('__')!r}: {hint}")
 
 
 def _constant(value: float) -> Formula:

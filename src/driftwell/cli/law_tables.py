@@ -15,6 +15,7 @@ from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.rough_laws import Barenblatt, Empirical, PointMass, Uniform
 
 GAUSSIAN_KEYS = ("mean", "sd", "variance", "cov")
+IMPLIED_KINDS = {"at": "point", "low": "uniform", "points": "samples", "parts": "mixture"}
 # NumPyro's classes, each with the keys that are its arguments.
 NAMED_LAWS = {
     "LogNormal": ("mu", "sigma"),
@@ -27,12 +28,15 @@ NAMED_LAWS = {
 
 
 def read_initial(content: Any, scope: Scope) -> Any:
-    keys, build = STARTS[kind_of("initial.kind", content, STARTS, "gaussian")]
+    given = {key.lower() for key in content} if isinstance(content, dict) else set()
+    implied = next((kind for key, kind in IMPLIED_KINDS.items() if key in given), "gaussian")
+    keys, build = STARTS[kind_of("initial.kind", content, STARTS, implied)]
     return build(Table("initial", content, ("kind", *keys)), scope)
 
 
 def read_domain(content: Any, scope: Scope) -> Domain:
-    periodic = kind_of("domain.kind", content, ("box", "periodic"), "box") == "periodic"
+    kind = kind_of("domain.kind", content, ("box", "periodic", "reflecting", "absorbing"), "box")
+    periodic = kind == "periodic"
     table = Table("domain", content, ("kind", "low", "high", *(() if periodic else ("walls",))))
     low, high = (
         scope.vector(table.path(key), table.get(key, far), far)
@@ -40,7 +44,7 @@ def read_domain(content: Any, scope: Scope) -> Domain:
     )
     if periodic:
         return Periodic(low, high)
-    return Box(low, high, str(table.get("walls", "no_flux")).lower())
+    return Box(low, high, str(table.get("walls", "no_flux" if kind == "box" else kind)).lower())
 
 
 def _vector(table: Table, scope: Scope, key: str, positive: bool = False) -> Floats:
@@ -77,6 +81,8 @@ def _uniform(table: Table, scope: Scope) -> Uniform:
 
 
 def _samples(table: Table, scope: Scope) -> Empirical:
+    if not isinstance(table.get("points"), list):
+        raise ValueError("initial.points must be a list, such as [[0, 1], [2, 3]]: no file is read")
     start = Empirical(scope.numbers("initial.points", table.get("points")))
     if start.dim != len(scope.variables):
         raise ValueError(

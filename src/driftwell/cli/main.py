@@ -54,20 +54,15 @@ def solve(
 ) -> None:
     """Solve a problem file. Writes the solution, moments, samples and a report."""
     from driftwell.cli.problem_file import read_problem
-    from driftwell.cli.results import check_folder, checkpoint_in, write_results
+    from driftwell.cli.results import check_folder, solve_into
 
     _use_compile_cache()
     check_folder(output, force)
-    job = read_problem(problem)
-    settings = job.settings | _given(tol=tol, max_time=max_time, seed=seed)
-    with checkpoint_in(output, job.equation, settings) as checkpoint:
-        solution = driftwell.solve(
-            job.equation, names=job.names, progress=not quiet, checkpoint=checkpoint, **settings
-        )
-        write_results(solution, job, output)
-        print(f"{solution.summary()}\nreport: {output / 'report.html'}")
-        if solution.status == "interrupted":
-            raise typer.Exit(130)
+    options = _given(tol=tol, max_time=max_time, seed=seed)
+    solution, summary = solve_into(output, read_problem(problem), progress=not quiet, **options)
+    print(summary)
+    if solution.status == "interrupted":
+        raise typer.Exit(130)
 
 
 @app.command()

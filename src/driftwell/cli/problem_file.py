@@ -78,13 +78,13 @@ def _settings(content: Any, scope: Scope) -> dict[str, Any]:
     solver = Table("solver", content, ("method", *counts, *amounts))
     return {
         "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode", "method")](),
-        **{key: solver.get(key) for key in counts if key in solver},
+        **{key: solver.count(key) for key in counts if key in solver},
         **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
     }
 
 
 def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
-    given = output.get("times", 21)
+    given = output.count("times", 21)
     if isinstance(given, list):
         times = scope.numbers("output.times", given)
         if (
@@ -97,4 +97,4 @@ def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
     else:
         times = np.linspace(0, t1, checks.count("output.times", given, 2, MOST_TIMES))
     most = MOST_SAMPLE_VALUES // (len(times) * len(scope.variables))
-    return times, checks.count("output.samples", output.get("samples", min(1_000, most)), 0, most)
+    return times, checks.count("output.samples", output.count("samples", min(1_000, most)), 0, most)

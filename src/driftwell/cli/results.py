@@ -1,7 +1,6 @@
 """The folder that `driftwell solve` writes."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ from driftwell.cli.problem_file import Job
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
 from driftwell.core.files import replacing, require_folder
-from driftwell.equations.base import Equation
 from driftwell.matching.checkpoint import owner_of
 from driftwell.matching.solution import Solution
+from driftwell.matching.solve import solve
 
 FILES = ("solution.safetensors", "moments.csv", "samples.csv", "report.html")
+RESUMABLE = ("time_limit", "interrupted")
 # Past this many variables, covariances would swamp the table.
 MOST_VARIABLES_WITH_COVARIANCES = 10
 
@@ -28,24 +28,32 @@ def check_folder(folder: Path, force: bool) -> None:
         raise ValueError(f"{folder / present[0]} exists: choose another folder, or pass --force")
 
 
-@contextmanager
-def checkpoint_in(folder: Path, equation: Equation, settings: dict[str, Any]) -> Iterator[Path]:
-    """The same command finds the same file. It is removed once the block has succeeded."""
-    owner = owner_of(equation, settings["method"])
-    path, is_new = folder / f"checkpoint-{owner[:12]}.safetensors", not folder.exists()
+def solve_into(folder: Path, job: Job, **options: Any) -> tuple[Solution, str]:
+    """Also gives what to print. The checkpoint stays if the same command could go on from it."""
+    settings, is_new = job.settings | options, not folder.exists()
+    owner = owner_of(job.equation, settings["method"])
+    checkpoint = folder / f"checkpoint-{owner[:12]}.safetensors"
+    resumes = checkpoint.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        yield path
-        path.unlink(missing_ok=True)
-    except (SolveError, ValueError):
-        path.unlink(missing_ok=True)
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
+        solution = solve(job.equation, names=job.names, checkpoint=checkpoint, **settings)
+        if solution.status == "interrupted" and (folder / FILES[0]).exists():
+            return solution, f"{solution.summary()}\nthe earlier results in {folder} were kept"
+        _write_results(solution, job, folder)
+        if solution.status not in RESUMABLE:
+            checkpoint.unlink(missing_ok=True)
+        return solution, f"{solution.summary()}\nreport: {folder / 'report.html'}"
+    except (SolveError, ValueError) as error:
+        partial = error.partial if isinstance(error, SolveError) else None
+        if not (partial.status in RESUMABLE if partial else resumes):
+            checkpoint.unlink(missing_ok=True)
         raise
+    finally:
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
-def write_results(solution: Solution, job: Job, folder: Path) -> None:
+def _write_results(solution: Solution, job: Job, folder: Path) -> None:
     """No file is replaced until all four are complete."""
     from driftwell.report.page import render_page  # Matplotlib is slow to import
 

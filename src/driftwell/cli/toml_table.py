@@ -15,6 +15,7 @@ class Table:
         if not isinstance(content, dict):
             raise ValueError(f"{where} must be a table, found {content!r:.60}")
         self._prefix = f"{where}." if where else ""
+        self._hint = "" if where else " (a key of the whole problem goes above the first [table])"
         self._content: dict[str, Any] = {}
         for key, value in content.items():
             if key.lower() not in allowed:
@@ -31,15 +32,20 @@ class Table:
 
     def get(self, key: str, default: Any = _REQUIRED) -> Any:
         if key not in self and default is _REQUIRED:
-            raise ValueError(f"the key {self.path(key)!r} is missing")
+            raise ValueError(f"the key {self.path(key)!r} is missing{self._hint}")
         return self._content.get(key, default)
+
+    def count(self, key: str, default: Any = _REQUIRED) -> Any:
+        """As `get`, with 1e4 as a whole number."""
+        value = self.get(key, default)
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def one_of(self, *keys: str) -> str:
         """The one among `keys` that is given."""
         given = [key for key in keys if key in self]
         if len(given) != 1:
             wanted = " or ".join(repr(self.path(key)) for key in keys)
-            raise ValueError(f"give exactly one of {wanted}, found {len(given)}")
+            raise ValueError(f"give exactly one of {wanted}, found {len(given)}{self._hint}")
         return given[0]
 
 

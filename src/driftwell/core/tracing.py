@@ -4,6 +4,7 @@ import gc
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend.core import check_jaxpr
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, precise
+from driftwell.core.arrays import Array, compiled, precise
 from driftwell.core.index_check import refuse_index_past_end
 from driftwell.core.programs import separated
 from driftwell.core.pytrees import Compilable
@@ -34,6 +35,10 @@ class Traced(Compilable):
         call = call or f"{name}({', '.join(shapes)})"
         if not callable(function):
             raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
+        if "t" in shapes and getattr(function, "__code__", None):
+            first = function.__code__.co_varnames[: function.__code__.co_argcount][:2]
+            if first in (("x", "t"), ("y", "t")):
+                raise ValueError(f"{call} takes the time first, found {name}({', '.join(first)})")
         inputs = [jax.ShapeDtypeStruct(shape, jnp.float64) for shape in shapes.values()]
         given = ", ".join(f"{key} of shape {shape}" for key, shape in shapes.items())
         with explained(call, f" on {given}"):
@@ -52,6 +57,11 @@ class Traced(Compilable):
     def __call__(self, *arguments: Array) -> Array:
         arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
         return jnp.reshape(self._program(self._constants, *arrays), self.shape)
+
+    @compiled
+    def on_rows(self, *arguments: Array) -> Array:
+        """For each row of the last argument."""
+        return jax.vmap(partial(self, *arguments[:-1]))(arguments[-1])
 
     def reads(self, argument: str) -> bool:
         """Whether the result depends on it."""

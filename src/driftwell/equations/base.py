@@ -65,6 +65,9 @@ class Equation(Compilable, ABC):
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
         """-df/dscore: diagonals (n, d) or matrices (n, d, d), with n = 1 if all are equal."""
 
+    def check_law(self, t: float, x: Floats) -> None:
+        """Refuses what the equation cannot do where the points x of its law have arrived."""
+
     def fold(self, x: Array, xp: Any = jnp) -> Array:
         """Users' functions see only points of the domain."""
         return into_domain(self.domain, x, xp)

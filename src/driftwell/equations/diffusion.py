@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.core.arrays import Array, Floats, compiled, transposed
 from driftwell.core.domains import Domain, into_domain
 from driftwell.core.pytrees import Compilable
 from driftwell.core.tracing import traced_coefficient
+from driftwell.equations.jumps import require_no_jump
 
 
 class Diffusion(Compilable):
@@ -32,12 +33,22 @@ class Diffusion(Compilable):
     def __call__(self, t: Array, x: Array) -> Array:
         return jax.vmap(self.at_point, (None, 0))(t, x if self.depends_on_state else x[:1])
 
+    def require_continuous(self, t: float, x: Floats) -> None:
+        def entries(points: Floats) -> Array:
+            return diagonals(np.asarray(_on_rows(self, t, points)))
+
+        if self.depends_on_state:
+            require_no_jump("diffusion", entries, x)
+
     def divergence(self, t: Array, x: Array) -> Array:
         """sum_j dD_ij/dx_j, shape (n, d)."""
         if not self.depends_on_state:
             return jnp.zeros_like(x)
         slopes = jax.vmap(jax.jacfwd(self.at_point, 1), (None, 0))(t, x)
         return jnp.einsum("nii->ni" if slopes.ndim == 3 else "nijj->ni", slopes)
+
+
+_on_rows = compiled(Diffusion.__call__)
 
 
 def is_definite(values: Floats, where: str = "") -> bool:

@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from driftwell.core.arrays import Array, compiled, precise, to_host
+from driftwell.core.arrays import Array, Floats, compiled, precise, to_host
 from driftwell.core.domains import Domain
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Equation, Law, require_finite
@@ -75,6 +76,9 @@ class DriftDiffusion(Equation):
         for coefficient, m in self.pressures:
             values = values + coefficient * m * jnp.exp((m - 1) * law.log_density)[:, None]
         return values
+
+    def check_law(self, t: float, x: Floats) -> None:
+        self.diffusion.require_continuous(t, self.fold(x, np))
 
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""

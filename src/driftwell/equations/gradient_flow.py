@@ -6,14 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Floats
 from driftwell.core.domains import Domain
 from driftwell.core.numpyro_law import as_distribution
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Law
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.jumps import require_no_jump
 from driftwell.equations.sample_pull import SamplePull
 from driftwell.particles.divergences import FDivergence
 
@@ -109,8 +111,9 @@ class GradientFlow(DriftDiffusion):
                 f"energy must be a sum of terms such as dw.Potential, found {energy!r:.80}"
             )
         initial = as_distribution(initial)
-        downhill = _force("V", energy.potentials, initial.dim)
-        pull = _force("W", energy.interactions, initial.dim)
+        self._potentials = _traced("V", energy.potentials, initial.dim)
+        self._interactions = _traced("W", energy.interactions, initial.dim)
+        downhill, pull = _force(self._potentials), _force(self._interactions)
         self._pulls = energy.pulls
         super().__init__(
             lambda t, x: downhill(x),
@@ -135,7 +138,17 @@ class GradientFlow(DriftDiffusion):
         own = super().diffusivity(t, x, law)
         return own + sum(c * pull.diffusivity(t) for c, pull in self._pulls)
 
+    def check_law(self, t: float, x: Floats) -> None:
+        x = self.fold(x, np)
+        for _, term in self._potentials:
+            require_no_jump("the potential V", term.on_rows, x)
+        for _, term in self._interactions:
+            require_no_jump("the interaction W", term.on_rows, x - np.roll(x, 1, 0))
 
-def _force(name: str, terms: Weighted, dim: int) -> Callable[[Array], Array]:
-    traced = [(c, Traced(name, function, x=(dim,)).expect(())) for c, function in terms]
-    return jax.grad(lambda x: -sum((c * function(x) for c, function in traced), jnp.zeros(())))
+
+def _traced(name: str, terms: Weighted, dim: int) -> Weighted:
+    return tuple((c, Traced(name, function, x=(dim,)).expect(())) for c, function in terms)
+
+
+def _force(terms: Weighted) -> Callable[[Array], Array]:
+    return jax.grad(lambda x: -sum((c * function(x) for c, function in terms), jnp.zeros(())))

@@ -17,6 +17,7 @@ from driftwell.equations.drift_diffusion import DriftDiffusion
 COURANT = 0.25
 # Heun's step is of weak order two for additive noise, and otherwise of order one.
 FEWEST_STEPS, FEWEST_STEPS_FIRST_ORDER = 400, 2_000
+STEPS_BETWEEN_STOPS = 16
 # Steps shrink to this share of the horizon only on the way to infinity.
 COLLAPSED_STEP = 1e-14
 # Each step draws new partners for the mean field, so their noise averages out as steps shrink.
@@ -73,17 +74,29 @@ class Walk(NamedTuple):
 
 
 def simulate(
-    equation: DriftDiffusion, times: Floats, n: int, rng: np.random.Generator, most_steps: int
+    equation: DriftDiffusion,
+    times: Floats,
+    n: int,
+    rng: np.random.Generator,
+    most_steps: int,
+    stops: Floats | tuple[()] = (),
 ) -> Floats:
-    """Draws at rising `times`, shape (times, n, d). Raises SolveError if paths blow up."""
+    """Draws at rising `times`, shape (times, n, d). Raises SolveError if paths blow up.
+
+    A forcing is smooth between any two `stops`, so that no step passes over a pulse.
+    """
     first_order = equation.diffusion.depends_on_state or isinstance(equation.domain, Box)
     longest = equation.t1 / (FEWEST_STEPS_FIRST_ORDER if first_order else FEWEST_STEPS)
     state = Walk(
         np.float64(0), equation.initial.draw(rng, n), np.float64(1e-6 * longest), np.int64(0)
     )
-    seed, draws = rng.integers(2**31), []
-    for t in times:
-        state = _advance(equation, state, t, longest, most_steps, seed)
+    seed, draws = rng.integers(2**31), {}
+    stops = np.unique(np.r_[times, stops if equation.driven else ()])
+    for t in stops[stops <= times[-1]]:
+        span = (t - float(state.t)) / STEPS_BETWEEN_STOPS if equation.driven else longest
+        step = np.float64(np.clip(span, 100 * COLLAPSED_STEP * equation.t1, longest))
+        state = state._replace(step=np.minimum(step, np.asarray(state.step)))
+        state = _advance(equation, state, t, step, most_steps, seed)
         if state.t < t and state.count >= most_steps:
             raise TooStiffError(f"the equation is too stiff to simulate in {most_steps:,} steps")
         if state.t < t or not np.isfinite(state.x).all():
@@ -91,8 +104,9 @@ def simulate(
                 f"the drift or the diffusion blows up: simulated paths reach infinity or NaN at "
                 f"t = {float(state.t):.4g}, so no density exists up to t1 = {equation.t1:.4g}"
             )
-        draws.append(equation.fold(np.asarray(state.x), np))
-    return np.stack(draws)
+        if t in times:
+            draws[t] = equation.fold(np.asarray(state.x), np)
+    return np.stack([draws[t] for t in times])
 
 
 @compiled

@@ -170,8 +170,8 @@ def _gaussian(mean: Floats, cov: Floats) -> Gaussian:
         return Gaussian(mean, (cov + cov.T) / 2)
     except ValueError:
         raise ValueError(
-            "initial has no density, and the noise does not reach every direction to give it one: "
-            "start from a narrow dw.Gaussian"
+            "initial has no density, and at first the noise does not reach every direction to give "
+            "it one: start from a narrow dw.Gaussian, or from a point where the noise is not zero"
         ) from None
 
 

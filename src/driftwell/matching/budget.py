@@ -3,6 +3,7 @@
 import numpy as np
 
 from driftwell.core.devices import agreed_seconds
+from driftwell.core.errors import Status
 from driftwell.matching.training import CHUNK
 
 # The first window starts from random features, and the others from their predecessor's.
@@ -48,7 +49,17 @@ class Budget:
     @property
     def overdue(self) -> bool:
         """Whether even a hurried first sweep has gone on for too long."""
-        return self.elapsed > self._max_time + GRACE_SECONDS
+        return self.out_of_time and self.elapsed > self._max_time + GRACE_SECONDS
+
+    @property
+    def status(self) -> Status:
+        """Of a run that ends now, short of its tolerance."""
+        if self.interrupted:
+            return "interrupted"
+        return "time_limit" if self.short_of_time else "stalled"
+
+    def interrupt(self) -> None:
+        self.interrupted = True
 
     def begin_sweep(self, planned_steps: int) -> None:
         self.planned_steps = planned_steps

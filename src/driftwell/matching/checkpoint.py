@@ -56,7 +56,7 @@ class Checkpoint:
         whole = Archive({"owner": self._owner}, {})
         for name, noted in zip(PARTS, self._unwritten, strict=True):
             if noted:
-                header, arrays = solution_file.archived(noted[1])
+                header, arrays = solution_file.archived(noted[1], self._problem)
                 whole.header[name] = header | {"window_steps": noted[0].steps}
                 for key, array in (arrays | {"lengths": noted[0].lengths}).items():
                     whole.arrays[f"{name}/{key}"] = array

@@ -11,6 +11,9 @@ from driftwell.matching.integration import AUDIT, BLOCK, Accuracy, carry
 from driftwell.matching.residual import Crowd
 from driftwell.matching.window import Window
 
+# Tails are heavy if they make the spread this many times the bulk's, which ends this far out.
+HEAVY, BULK_REACH = 3.0, 5.0
+
 
 class Ensemble(NamedTuple):
     """Weighted points in x. Leading axes run over branches, then points."""
@@ -41,10 +44,32 @@ class Ensemble(NamedTuple):
         moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)
         return self._replace(cloud=window.pose(1.0).leave(moved))
 
+    def has_heavy_tails(self) -> bool:
+        """Whether the farthest few of even points thin out as a power, and make up the spread."""
+        reaches = np.sort(_reaches(self.cloud.position), axis=1)
+        is_wide = (reaches**2).mean(1) > HEAVY**2
+        return bool((is_wide & (reaches[:, -1] > HEAVY * reaches[:, -12])).any())
+
+    def trimmed(self) -> Self:
+        """Even points whose spread is the bulk's: copies replace the farthest."""
+        branches = [take(self, b) for b in range(len(self.weights))]
+        return stack([take(branch, _bulk(branch.cloud.position)) for branch in branches])
+
     def crowd(self, window: Window, s: float, branch_weights: Floats) -> Crowd:
         """Even points of the window's start, as the law at s."""
         moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, s)
         return Crowd.of(window.pose(s).place(moved.position), branch_weights)
+
+
+def _reaches(x: Floats) -> Floats:
+    """Distances from the median along each coordinate, in widths of the bulk."""
+    low, middle, high = np.quantile(x, [0.16, 0.5, 0.84], axis=-2, keepdims=True)
+    return np.abs(x - middle) / ((high - low) / 2 + 1e-300)
+
+
+def _bulk(x: Floats) -> np.ndarray:
+    reach = _reaches(x).max(1)
+    return np.resize(np.flatnonzero(reach <= max(BULK_REACH, np.median(reach))), len(x))
 
 
 def carry_branches(

@@ -38,7 +38,9 @@ class Framing:
         self, equation: Equation, method: Method, start: Start, tol: float, peers: Ensemble
     ) -> None:
         self._equation, self._method, self._start, self._tol = equation, method, start, tol
-        self.timeline = self._survey(peers)
+        # A frame that fits a heavy tail's variance would leave the bulk a speck.
+        self._framed = Ensemble.trimmed if peers.has_heavy_tails() else lambda whole: whole
+        self.timeline = self._survey(self._framed(peers))
 
     def next_window(
         self, t: float, length: float, peers: Ensemble, before: Window | None
@@ -49,6 +51,7 @@ class Framing:
             origin = np.zeros((len(self._start.parts), equation.dim))
             units = Frame.at_rest(origin, origin[:, None] + np.eye(equation.dim))
             return Window(_even_clock(t, equation.t1), units, None, equation.domain), False
+        peers = self._framed(peers)
         rest, failures = self._resting_frame(peers, before), 0
         while length > 1e-12 * (t + timeline.time_scale):
             resting = Window(timeline.clock(t, length), rest, None, equation.domain)
@@ -79,7 +82,8 @@ class Framing:
         """
         equation, dim = self._equation, self._equation.dim
         window = Window(
-            _even_clock(self._start.time, equation.t1), self._resting_frame(peers, None)
+            _even_clock(self._start.time, equation.t1),
+            self._resting_frame(self._framed(peers), None),
         )
         offsets = np.r_[np.zeros((1, dim)), 1e-4 * np.eye(dim)]
         z = (rng.standard_normal((2 * BENDING_PAIRS, 1, dim)) + offsets).reshape(-1, dim)

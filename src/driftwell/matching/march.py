@@ -108,15 +108,10 @@ class March:
         before, after = (self.timeline.progress(float(t)) for t in (clock.start, clock.end))
         left = guide.windows_after(clock.start) if guide else (1 - before) / (after - before)
         steps = budget.open_window(left, first=not last and not self._method.steps)
-        try:
-            for done in trainer.train(window, track.training_set(window), steps, self._rng):
-                if not budget.record(done):
-                    break
-                self._watch(float(clock.time_and_pace(done / steps)[0]), error)
-        except KeyboardInterrupt:
-            if budget.interrupted:
-                raise
-            budget.interrupted = True
+        for done in trainer.train(window, track.training_set(window), steps, self._rng):
+            if not budget.record(done):
+                break
+            self._watch(float(clock.time_and_pace(done / steps)[0]), error)
         return window._replace(field=to_host(trainer.field))
 
     def _continued(self, last: Window, window: Window) -> Field:

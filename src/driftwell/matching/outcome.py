@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from driftwell.core.errors import Status
 from driftwell.matching.audit import Error
 from driftwell.matching.flow import Flow
+from driftwell.matching.probe import Probe
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -16,6 +17,8 @@ class Outcome:
     steps: int
     seconds: float
     names: tuple[str, ...]
+    #: What its file said of the equation, if it was loaded.
+    probe: Probe | None = None
 
     @property
     def dim(self) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 
 from driftwell.core.arrays import generator
 from driftwell.core.errors import SolveError, Status
+from driftwell.core.interrupts import first_interrupt_calls
 from driftwell.core.progress import Report
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -30,6 +31,7 @@ SUSPECT_ESTIMATE = 0.05
 # So is a first sweep that is heading for this many steps.
 SUSPECT_STEPS = 8_000
 CHECK_PATHS, CHECK_STEPS = 1_000, 20_000
+HURRYING = "finishing roughly; Ctrl-C again to stop"
 
 
 class Refinement:
@@ -52,25 +54,28 @@ class Refinement:
         self._simulated = False
 
     def finish(self, earlier: Solution | None) -> Solution:
-        finished, begun = self._checkpoint.read()
+        budget, (finished, begun) = self._budget, self._checkpoint.read()
         self._sweeps = [sweep for sweep in (earlier and _as_sweep(earlier), finished) if sweep]
         # The start's first step depends on the tolerance.
         begun = begun if begun and begun.flow.start.time == self._start.time else None
         try:
-            status = self._refine(begun)
+            with first_interrupt_calls(budget.interrupt):
+                self._refine(begun)
         except KeyboardInterrupt:
             if not self._sweeps:
                 raise
-            status = "interrupted"
+            budget.interrupt()
         except SolveError as error:
             if not self._sweeps:
-                partial = error.partial and self._solution(error.partial, "stalled")
+                partial = error.partial and self._solution(error.partial, budget.status)
                 raise SolveError(self._blow_up() or str(error), partial) from None
-            status = "stalled"
         finally:
             self._checkpoint.flush()
         best = self._best()
-        return self._solution(best, "converged" if best.error.figure <= self._tol else status)
+        return self._solution(best, "converged" if self._is_met() else budget.status)
+
+    def _is_met(self) -> bool:
+        return bool(self._sweeps) and self._best().error.figure <= self._tol
 
     def _best(self) -> Sweep:
         # A bound that is too large to be of use is also too noisy to choose by.
@@ -78,29 +83,26 @@ class Refinement:
             self._sweeps, key=lambda s: (min(s.error.figure, SUSPECT_ESTIMATE), s.error.estimate)
         )
 
-    def _refine(self, begun: Sweep | None) -> Status:
+    def _refine(self, begun: Sweep | None) -> None:
         budget, earlier = self._budget, np.inf
-        if self._sweeps and self._best().error.figure <= self._tol:
-            return "converged"
+        if self._is_met():
+            return
         steps = begun.steps if begun else self._method.steps or FIRST_STEPS
         if self._sweeps and not begun and not self._method.steps:
             steps = max(self._next_steps(self._sweeps[-1]) or 0, self._sweeps[-1].steps)
         while True:
             sweep, begun = self._swept(steps, begun), None
-            if sweep is not None:
-                residual, hurried = sweep.error.estimate, budget.exhausted
-                self._sweeps.append(sweep)
-                sweep = self._sweeps[-1] = self._tighten(sweep)
-                if not hurried:
-                    self._keep(None)
-            if budget.interrupted:
-                return "interrupted"
-            if sweep is None or budget.short_of_time:
-                return "time_limit" if budget.short_of_time else "stalled"
-            if sweep.error.figure <= self._tol or self._method.steps or residual > earlier / 1.2:
-                return "stalled"
-            if (chosen := self._next_steps(sweep)) is None:
-                return "time_limit" if budget.short_of_time else "stalled"
+            if sweep is None:
+                return
+            residual, hurried = sweep.error.estimate, budget.exhausted
+            self._sweeps.append(sweep)
+            sweep = self._sweeps[-1] = self._tighten(sweep)
+            if not hurried:
+                self._keep(None)
+            if budget.status != "stalled" or self._is_met() or self._method.steps:
+                return
+            if residual > earlier / 1.2 or (chosen := self._next_steps(sweep)) is None:
+                return
             earlier, steps = residual if chosen >= 3 * steps else np.inf, chosen
 
     def _swept(self, steps: int, begun: Sweep | None) -> Sweep | None:
@@ -139,7 +141,9 @@ class Refinement:
         missed = sweep.error.figure > self._tol and not budget.interrupted
         if not missed or sweep.error.bounds is None or not isinstance(problem, DriftDiffusion):
             return sweep
-        second = reversal_bounds(problem, sweep.flow, self._rng, lambda: budget.out_of_time)
+        second = reversal_bounds(
+            problem, sweep.flow, self._rng, lambda: budget.out_of_time or budget.interrupted
+        )
         if second is None:
             return sweep
         # Distances between laws add up as square roots of KL divergences.
@@ -152,7 +156,8 @@ class Refinement:
         if (crawling or error.estimate > SUSPECT_ESTIMATE) and (cause := self._blow_up()):
             raise SolveError(cause)
         figure = min(sweep.error.figure for sweep in self._sweeps) if self._sweeps else error.figure
-        self._report(f"sweep {len(self._sweeps) + 1}", done, figure, self._budget.seconds_left())
+        stage = HURRYING if self._budget.interrupted else f"sweep {len(self._sweeps) + 1}"
+        self._report(stage, done, figure, self._budget.seconds_left())
 
     def _keep(self, begun: Sweep | None) -> None:
         sweeps = self._best() if self._sweeps else None, begun

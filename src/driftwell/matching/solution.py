@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, compiled, generator, precise, slices
+from driftwell.core.arrays import Floats, Seed, generator, precise, slices
 from driftwell.core.files import PathLike
-from driftwell.core.numpyro_law import as_distribution
-from driftwell.core.storage import Archive
 from driftwell.core.tracing import Traced
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
@@ -99,7 +95,7 @@ class Solution(Outcome):
         self, f: Callable[..., Any], t: float, n: int = QUADRATURE_POINTS, seed: Seed = 0
     ) -> Floats:
         """E[f(X_t)] on n quasi-random points. f takes one point, and is written in `jax.numpy`."""
-        return self._average(partial(_at_each, Traced("f", f, x=(self.dim,))), t, n, seed)
+        return self._average(Traced("f", f, x=(self.dim,)).on_rows, t, n, seed)
 
     def entropy(self, t: float) -> float:
         """-E[log p], in nats."""
@@ -150,7 +146,7 @@ class Solution(Outcome):
         return solve(self._equation("refine"), tol=tol, improve=self, **settings)
 
     def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> "Figure":
-        """The density of two variables, with their probability current."""
+        """The density of one or two variables, with their probability current."""
         from driftwell.report.currents import current_figure
 
         return current_figure(self, self._time(t), variables)
@@ -181,7 +177,7 @@ class Solution(Outcome):
 
     def save(self, path: PathLike) -> None:
         """Writes numbers and names only. The file replaces `path` whole or not at all."""
-        solution_file.write(self, path)
+        solution_file.write(self, self.problem, path)
 
     def __repr__(self) -> str:
         return (
@@ -194,7 +190,8 @@ class Solution(Outcome):
         times = np.minimum(
             self.t0 + (self.t1 - self.t0) * np.array([0.03, 0.1, 0.25, 0.5, 1]), self.t1
         )
-        simulated = simulate(self._sde("verify"), times, n, rng, most_steps)
+        ends = np.array([window.clock.end for window in self.flow.windows])
+        simulated = simulate(self._sde("verify"), times, n, rng, most_steps, ends)
         own = self.trajectories(times, n, int(rng.integers(2**31)))
         return compare(times, own, simulated, self.tol, rng)
 
@@ -271,18 +268,3 @@ class Solution(Outcome):
                 x = self.flow.trajectories(branch, points[rows], times)[0]
                 total = total + weight * np.asarray(function(x)).sum(0) / n
         return total
-
-
-@compiled
-def _at_each(function: Traced, x: Floats) -> Floats:
-    return jax.vmap(function.__call__)(x)
-
-
-def restored(archive: Archive, problem: Equation | None, initial: Any) -> Solution:
-    if problem is not None and not isinstance(problem, Equation):
-        raise ValueError(f"problem must be an equation, found {problem!r:.80}")
-    own = problem and problem.initial if initial is None else as_distribution(initial)
-    outcome = solution_file.read(archive, own)
-    if problem is not None and problem.dim != outcome.dim:
-        raise ValueError(f"problem has dimension {problem.dim}, and the solution has {outcome.dim}")
-    return Solution(**vars(outcome), problem=problem)

@@ -14,6 +14,7 @@ from driftwell.core.files import PathLike
 from driftwell.core.rough_laws import Barenblatt, Uniform
 from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, Folded, folded
 from driftwell.core.storage import Archive, write_archive
+from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.audit import Error
 from driftwell.matching.coupling_network import CouplingNetwork, OneByOneCouplingNetwork
@@ -22,6 +23,7 @@ from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Clock, Frame
 from driftwell.matching.gated_network import GatedNetwork
 from driftwell.matching.outcome import Outcome
+from driftwell.matching.probe import Probe, probe_of
 from driftwell.matching.published_network import PublishedNetwork
 from driftwell.matching.window import Window
 
@@ -47,11 +49,11 @@ USERS_OWN = "own"
 Arrays = dict[str, np.ndarray]
 
 
-def write(outcome: Outcome, path: PathLike) -> None:
-    write_archive(path, KIND, VERSION, *archived(outcome))
+def write(outcome: Outcome, problem: Equation | None, path: PathLike) -> None:
+    write_archive(path, KIND, VERSION, *archived(outcome, problem))
 
 
-def archived(outcome: Outcome) -> Archive:
+def archived(outcome: Outcome, problem: Equation | None) -> Archive:
     flow, error = outcome.flow, outcome.error
     fields = [window.field for window in flow.windows if window.field is not None]
     frames = stack([window.frame for window in flow.windows])
@@ -66,6 +68,8 @@ def archived(outcome: Outcome) -> Archive:
     }
     if error.bounds is not None:
         arrays["error/bounds"] = error.bounds
+    if probe := outcome.probe or (problem and probe_of(problem, flow)):
+        arrays |= _pack("probe", probe, Probe._fields)
     if fields:
         stacked = stack(fields)
         arrays |= _pack("field", stacked, [entry.name for entry in dataclasses.fields(stacked)])
@@ -93,7 +97,8 @@ def read(archive: Archive, initial: Any) -> Outcome:
     error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
     run = float(header["tol"]), int(header["steps"]), float(header["seconds"])
     flow = _read_flow(header, arrays, initial)
-    return Outcome(flow, header["status"], error, *run, tuple(map(str, header["names"])))
+    names, probed = tuple(map(str, header["names"])), _unpack("probe", arrays)
+    return Outcome(flow, header["status"], error, *run, names, Probe(**probed) if probed else None)
 
 
 def _read_flow(header: dict[str, Any], arrays: Arrays, initial: Any) -> Flow:

@@ -1,5 +1,6 @@
 """`solve`: checks what it is given, runs the sweeps, and judges the result."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +47,7 @@ def solve(
         problem: the equation, such as a `FokkerPlanck`.
         method: the parametrisation. None picks one.
         tol: the KL divergence from the solution to the truth that is wanted, at the worst time.
-        max_time: seconds, compilation included.
+        max_time: seconds, compilation included. A first sweep may take ten more.
         max_steps: training steps in all.
         seed: an integer or a JAX key. A run that `max_time` does not cut short is reproducible.
         progress: whether to draw a progress bar on a terminal.
@@ -67,6 +68,8 @@ def solve(
         )
     if improve is not None and not _solves(improve, problem):
         raise ValueError(f"improve must be a solution of this problem, found {improve!r:.80}")
+    if improve is not None and not math.isclose(improve.t1, problem.t1):
+        raise ValueError(f"the solution ends at t = {improve.t1:g}, before t1: solve anew")
     method = _usual_method(improve) if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be None or such as dw.NeuralODE(), found {method!r:.80}")
@@ -136,5 +139,5 @@ def _advice(solution: Solution) -> str:
     if solution.status == "interrupted":
         return "Let the run go on for longer."
     if solution.status == "time_limit":
-        return "Raise max_time, or tol."
+        return "Another sweep would not fit. Raise max_time, or tol."
     return "Allow more training with max_time or max_steps, shorten t1, or raise tol."

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, compiled
+from driftwell.core.devices import in_blocks
 from driftwell.equations.base import Equation, Law
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import Clock
 
-# The forcing is scanned at this many times, so a pulse shorter than t1 / SCAN can go unseen.
+# The forcing is scanned at this many even times.
 SCAN = 8192
+# A shorter pulse has its time among the equation's numbers, so the scan crowds in on each of them.
+MOST_NUMBERS, OFFSETS = 32, np.outer([-1, 1], np.geomspace(1e-9, 1e-3, 128)).ravel()
 
 
 @dataclass(frozen=True)
@@ -63,19 +66,20 @@ def scan_timeline(
         return Timeline(
             start, equation.t1, time_scale, longest_warp, np.empty(0), np.empty(0), np.empty((0, 1))
         )
-    times = np.linspace(start, equation.t1, SCAN)
+    times = _scanned_times(equation, start)
     values = _forcing(equation, times, x, law)
     span = np.ptp(values, axis=0)
     span = np.where(span > 1e-9 * np.abs(values).max(0), span, np.inf)
     changes = np.abs(np.diff(values, axis=0) / span).max(1)
-    beside = np.minimum(np.r_[0, changes[:-1]], np.r_[changes[1:], 0])
-    cells = np.flatnonzero((changes > 1e-3) & (changes > 20 * beside))
+    slopes = changes / np.diff(times)
+    beside = np.minimum(np.r_[0, slopes[:-1]], np.r_[slopes[1:], 0])
+    cells = np.flatnonzero((changes > 1e-3) & (slopes > 20 * beside))
     jumps = np.empty(0)
     if len(cells):
         low, high = times[cells], times[cells + 1]
         for _ in range(45):
             middle = (low + high) / 2
-            found = _forcing(equation, np.resize(middle, SCAN), x, law)[: len(cells)]
+            found = _forcing(equation, middle, x, law)
             gaps = [np.abs((found - values[side]) / span).max(1) for side in (cells, cells + 1)]
             low, high = np.where(gaps[0] < gaps[1], (middle, high), (low, middle))
         margin = 1e-9 * equation.t1
@@ -83,8 +87,18 @@ def scan_timeline(
     return Timeline(start, equation.t1, time_scale, longest_warp, jumps, times, values / span)
 
 
+def _scanned_times(equation: Equation, start: float) -> Floats:
+    leaves = (np.ravel(leaf) for leaf in jax.tree.leaves(equation))
+    numbers = np.concatenate([n for n in leaves if n.dtype.kind in "if" and len(n) < SCAN])
+    inside = numbers[(numbers >= start) & (numbers < equation.t1)]
+    centres = np.array(list(dict.fromkeys(inside))[:MOST_NUMBERS])
+    near = (centres[:, None] + equation.t1 * OFFSETS).clip(start, equation.t1)
+    return np.unique(np.r_[np.linspace(start, equation.t1, SCAN), near.ravel()])
+
+
 def _forcing(equation: Equation, times: Floats, x: Floats, law: Law) -> Floats:
-    return np.nan_to_num(np.asarray(_velocities(equation, times, x, law))).reshape(len(times), -1)
+    values = in_blocks(lambda block: _velocities(equation, block, x, law), times, SCAN)
+    return np.nan_to_num(values).reshape(len(times), -1)
 
 
 @compiled

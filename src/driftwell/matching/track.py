@@ -60,7 +60,7 @@ class Track:
         steps: int,
         rng: np.random.Generator,
     ) -> None:
-        self._end, self._method, self._start, self._steps = equation.t1, method, start, steps
+        self._equation, self._method, self._start, self._steps = equation, method, start, steps
         size = int(np.clip(steps * method.paths // VISITS, SMALLEST_POOL, LARGEST_POOL))
         self._pool = Ensemble.wide(start, rng, (size // BLOCK + method.paths // BLOCK) * BLOCK)
         self._polisher = Polisher(equation, start, rng) if method.polishes(equation.dim) else None
@@ -68,7 +68,7 @@ class Track:
         self._audit = Audit(equation, start, rng, blocks, times=2 * method.times)
         self._lengths: list[float] = []
         self.windows: list[Window] = []
-        self.peers, self.time = peers, start.time
+        self._arrive(start.time, peers)
 
     @property
     def error(self) -> Error:
@@ -101,8 +101,12 @@ class Track:
         self._audit.add(window)
         self.windows.append(window)
         self._lengths.append(min(fitting_length, float(window.clock.end - self.time)))
-        self.time = float(window.clock.end)
-        if self.time < self._end:
-            self._pool, self.peers = self._pool.through(window, ROUGH), self.peers.through(window)
+        self._arrive(float(window.clock.end), self.peers.through(window))
+        if self.time < self._equation.t1:
+            self._pool = self._pool.through(window, ROUGH)
             if self._polisher:
                 self._polisher.cross(window)
+
+    def _arrive(self, time: float, peers: Ensemble) -> None:
+        self.time, self.peers = time, peers
+        self._equation.check_law(time, np.concatenate(peers.cloud.position))

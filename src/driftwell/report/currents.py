@@ -1,4 +1,4 @@
-"""The density of two variables at one time, with the current that moves it."""
+"""The density of one or two variables at one time, with the current that moves it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +17,8 @@ def current_figure(
     solution: Evolution, t: float, variables: Sequence[int | str] | None = None
 ) -> Figure:
     """Exact in two dimensions. In more, a smoothed histogram sums out the other variables."""
+    if len(solution.names) == 1:
+        return _line_figure(solution, t)
     columns = columns_of(solution, variables, 2)
     if len(set(columns)) != 2:
         raise ValueError(f"a current is drawn for two variables, found {len(set(columns))}")
@@ -54,4 +56,17 @@ def current_figure(
     axes.set_title(f"density and current at t = {t:.4g}")
     axes.set_xlabel(solution.names[columns[0]], parse_math=False)
     axes.set_ylabel(solution.names[columns[1]], parse_math=False)
+    return figure
+
+
+def _line_figure(solution: Evolution, t: float) -> Figure:
+    x = np.linspace(*visible_range(solution.sample(t, DRAWS // 10)), 4 * CELLS)[:, None]
+    density, figure = solution.density(t, x), shown_figure()
+    above, below = figure.subplots(2, sharex=True)
+    above.plot(x, density, color="navy")
+    above.set(title=f"density and current at t = {t:.4g}", ylabel="density", ylim=(0, None))
+    below.plot(x, density * solution.velocity(t, x)[:, 0], color="darkorange")
+    below.axhline(0, color="0.7", linewidth=0.8)
+    below.set_ylabel("current")
+    below.set_xlabel(solution.names[0], parse_math=False)
     return figure

@@ -44,5 +44,8 @@ def columns_of(solution: Evolution, variables: Sequence[int | str] | None, most:
 
 
 def visible_range(values: Floats) -> tuple[float, float]:
-    low, high = np.quantile(values, [0.0005, 0.9995])
+    """Nearly all values, but not so much of a heavy tail that the bulk is a line."""
+    low, first, last, high = np.quantile(values, [0.0005, 0.02, 0.98, 0.9995])
+    if last > first:
+        low, high = max(low, first - (last - first) / 2), min(high, last + (last - first) / 2)
     return low - 0.04 * (high - low), high + 0.04 * (high - low)

@@ -46,7 +46,9 @@ def marginals_figure(
         for index, shade in ((0, "0.7"), (TIMES // 4, "lightsteelblue"), (-1, "navy")):
             is_exact = len(solution.names) == 1
             line = solution.density(times[index], grid[:, None]) if is_exact else densities[index]
-            profile.plot(line, grid, color=shade, label=f"t = {times[index]:.3g}")
+            # A point start is narrower than the grid.
+            if np.ptp(values[index]) > 3 * (grid[1] - grid[0]):
+                profile.plot(line, grid, color=shade, label=f"t = {times[index]:.3g}")
         profile.set(xlabel="density", xlim=(0, 1.6 * max(peak, densities[-1].max())))
     for axes in rows[0]:
         axes.legend(loc="upper right", fontsize="small")
