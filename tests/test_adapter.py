@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import clone
-from sklearn.datasets import load_digits, make_moons
+from sklearn.datasets import load_digits, make_classification, make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -155,3 +155,14 @@ def test_identifiers_and_flags_stay():
     )
     source["flag"], target["flag"] = np.arange(70) % 2, 1
     assert adapter().fit_transform(source, X_target=target).equals(source)
+
+
+def test_irregular_classes_are_labelled_by_their_neighbours():
+    x, y = make_classification(
+        2_400, 10, n_informative=10, n_redundant=0, n_classes=3, class_sep=2, random_state=10
+    )
+    mixing = np.eye(10) + 0.1 * np.random.default_rng(0).standard_normal((10, 10))
+    source, target = x[:1_200], x[1_200:] @ mixing + 2
+    moved = dw.FlowAdapter(random_state=0).fit_transform(source, y[:1_200], X_target=target)
+    unshifted = KNeighborsClassifier().fit(source, y[:1_200]).score(x[1_200:], y[1_200:])
+    assert KNeighborsClassifier().fit(moved, y[:1_200]).score(target, y[1_200:]) > unshifted - 0.02

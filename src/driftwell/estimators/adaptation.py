@@ -6,7 +6,12 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.estimators.prototypes import Prototypes, cluster_means, is_informative, prototypes_of
-from driftwell.estimators.pseudo_labels import shifted_shares, target_clusters, unshifted_shares
+from driftwell.estimators.pseudo_labels import (
+    reweighted_rows,
+    shifted_shares,
+    target_clusters,
+    unshifted_shares,
+)
 from driftwell.particles.coarse_moves import differ
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import ranked_rows, spreads
@@ -69,11 +74,6 @@ def adaptation_of(
     return Adaptation("flow", [fitted_transport(source, target, REVERSE_KL, None, rng).moves])
 
 
-def reweighted_rows(odds: Floats, rng: np.random.Generator) -> np.ndarray:
-    """Indices of as many rows as can be kept with these relative odds."""
-    return np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)
-
-
 def _by_class(
     model: Prototypes,
     source: Floats,
@@ -98,7 +98,7 @@ def _by_class(
         seen = model.seen(target)
         drift = ((seen.mean(0) - unshifted @ model.means) ** 2).sum() / (seen.var(0).sum() + 1e-300)
         shifted = model.shares + (unshifted - model.shares) / (2 + drift / DRIFT)
-    found = target_clusters(source, clusters, target, shifted)
+    found = target_clusters(model.classes, source, clusters, target, shifted, rng)
     arrivals = np.eye(len(means))[found]
     # The common shift counts as one more row, for a cluster that the target lacks.
     expected = means + target.mean(0) - shifted @ means

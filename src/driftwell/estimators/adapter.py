@@ -8,10 +8,11 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.estimators.adaptation import Adaptation, adaptation_of, reweighted_rows
+from driftwell.estimators.adaptation import Adaptation, adaptation_of
 from driftwell.estimators.base import TableTransformer
 from driftwell.estimators.columns import is_identifier
 from driftwell.estimators.frames import Frame, gaps_in, is_numeric
+from driftwell.estimators.pseudo_labels import reweighted_rows
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import optimize, sparse, special
-from sklearn.neighbors import NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
 from driftwell.core.arrays import Floats
 from driftwell.estimators.prototypes import (
@@ -13,7 +13,9 @@ from driftwell.estimators.prototypes import (
     fitted_prototypes,
     shrunk,
 )
+from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
+from driftwell.particles.transport import fitted_transport
 
 # The constants below were chosen together on image features, and none is sharply tuned.
 ROUNDS, NEIGHBOURS, SMOOTHING = 10, 7, 0.6
@@ -26,6 +28,9 @@ FEWEST_FOR_ANGLES = 16
 # Clusters stand clearly apart if they leave less than this share of the variance unexplained.
 CLEAR = 0.4
 MOST_STARTS, SHARE_ROUNDS = 12, 25
+# With so many rows a column, neighbours after a transport may label the target. They do so if they
+# label this much more of the source rightly, since self-training copes better with a large shift.
+ROWS_A_COLUMN, CLEARLY_BETTER, MOST_JUDGED = 30, 0.02, 2_048
 
 
 def unshifted_shares(model: Prototypes, source: Floats, members: Floats, target: Floats) -> Floats:
@@ -66,10 +71,43 @@ def shifted_shares(model: Prototypes, target: Floats) -> tuple[Floats, bool]:
     return best[1], bool(unexplained < CLEAR * places.var(0).sum())
 
 
+def reweighted_rows(odds: Floats, rng: np.random.Generator) -> np.ndarray:
+    """Indices of as many rows as can be kept with these relative odds."""
+    return np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)
+
+
 def target_clusters(
-    source: Floats, clusters: np.ndarray, target: Floats, shares: Floats
+    classes: np.ndarray,
+    source: Floats,
+    clusters: np.ndarray,
+    target: Floats,
+    shares: Floats,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """`shares` are those that the target is expected to have."""
+    """`classes` are the clusters', and `shares` those that the target is expected to have."""
+    kept = reweighted_rows((shares / np.bincount(clusters))[clusters], rng)
+    is_dense = min(len(kept), len(target)) >= ROWS_A_COLUMN * source.shape[1]
+    if not is_dense or _are_round(classes, source, clusters):
+        return _voted(source, clusters, target, shares)
+    moved, units = (
+        fitted_transport(source[kept], target, REVERSE_KL, None, rng)(source),
+        spreads(target),
+    )
+    return KNeighborsClassifier(NEIGHBOURS).fit(moved / units, clusters).predict(target / units)
+
+
+def _are_round(classes: np.ndarray, source: Floats, clusters: np.ndarray) -> bool:
+    """Whether self-training finds the source's own labels about as well as its neighbours do."""
+    source, clusters = source[:MOST_JUDGED], clusters[:MOST_JUDGED]
+    labels, (present, clusters) = classes[clusters], np.unique(clusters, return_inverse=True)
+    trained = classes[present][
+        _voted(source, clusters, source, np.bincount(clusters) / len(source))
+    ]
+    near = (_neighbour_graph(source / spreads(source)) @ np.eye(labels.max() + 1)[labels]).argmax(1)
+    return bool((near == labels).mean() - (trained == labels).mean() < CLEARLY_BETTER)
+
+
+def _voted(source: Floats, clusters: np.ndarray, target: Floats, shares: Floats) -> np.ndarray:
     units, votes = spreads(source, target), np.zeros((len(target), len(shares)))
     for power in RELEVANCE_POWERS:
         model = fitted_prototypes(source, clusters, clusters, units, power)
