@@ -1,6 +1,7 @@
 """The published presets: the pace of their own settings, and their error on a cut budget.
 
-DRIFTWELL_FULL_PRESET=1 also runs all of their steps, which takes hours without an accelerator.
+DRIFTWELL_PRESET=small also runs all of their steps on the cut batches, which takes an hour, and
+DRIFTWELL_PRESET=full runs them as published, which takes a day without an accelerator.
 """
 
 import os
@@ -10,6 +11,7 @@ from benchmarks.harness import timed
 
 FULL_STEPS = 10_000
 CUT = {"steps": 600, "paths": 128, "times": 5}
+LONG = {"small": CUT | {"steps": FULL_STEPS}, "full": {}}
 
 
 def jobs(options):
@@ -18,8 +20,8 @@ def jobs(options):
         yield problem, "driftwell", default, dim
         yield problem, "published ODE, pace", pace, dim
         yield problem, "published ODE, cut", preset, dim, "NeuralODE", CUT
-        if os.environ.get("DRIFTWELL_FULL_PRESET"):
-            yield problem, "published ODE, full", preset, dim, "NeuralODE", {}
+        if size := os.environ.get("DRIFTWELL_PRESET"):
+            yield problem, f"published ODE, {size}", preset, dim, "NeuralODE", LONG[size]
     yield "wells in 2-D", "published couplings, cut", preset, 2, "CouplingFlow", CUT
 
 

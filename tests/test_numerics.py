@@ -5,10 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import driftwell as dw
 from driftwell.core.arrays import precise, stack, take
+from driftwell.equations.start import start_of
 from driftwell.matching import runge_kutta
+from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.field import divergence_of
 from driftwell.matching.frame import FRAME_TERMS, Clock, Frame
+from driftwell.matching.framing import Framing
 from driftwell.matching.gated_network import GatedNetwork
 from driftwell.matching.window import Window
 
@@ -68,3 +72,18 @@ def test_a_continued_field_keeps_its_velocity():
     x = rng.normal(size=(5, 2))
     before, after = (take(w.branch(0).velocity(np.float64(1), x), ...) for w in (old, new))
     np.testing.assert_allclose(after[0], before[0], rtol=1e-4, atol=1e-4)
+
+
+def test_features_lie_in_the_few_directions_along_which_a_drift_bends():
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((40, 3)))[0]
+    problem = dw.FokkerPlanck(
+        lambda t, x: -x - axes @ (x @ axes) ** 3, 1.0, dw.Gaussian(np.zeros(40), 1.0), 1.0
+    )
+    rng, start = np.random.default_rng(1), start_of(problem, 1e-3)
+    with precise():
+        peers = Ensemble.even(start, rng)
+        (bases,) = Framing(problem, dw.NeuralODE(), start, 1e-3, peers).bending_directions(
+            peers, rng
+        )
+    np.testing.assert_allclose(np.linalg.norm(bases @ axes, axis=-1), 1, atol=1e-3)
+    assert dw.NeuralODE().aligned_field(rng, bases).inner.shape == (40, 144)

@@ -23,10 +23,6 @@ class Field(eqx.Module):
         """The field u, and the divergence of u @ mix."""
         return divergence_of(lambda y: self(s, y), z, mix)
 
-    def aligned(self, bases: Array) -> Self:
-        """An untrained field whose features look along the rows of bases (k, d, d), if it can."""
-        return self
-
     def trainable(self) -> Self:
         """The part that gradient steps improve."""
         return self

@@ -29,6 +29,8 @@ BOUNDARY_LAYER = 20.0
 BENDING_PAIRS = 12
 # A change in the Jacobian below this share of its size is rounding, or of no account.
 FAINT_BEND = 1e-4
+# The law also bends along directions that the linear part couples to those.
+SPARE_ROWS, FEWEST_ROWS = 2, 16
 
 
 class Framing:
@@ -75,7 +77,7 @@ class Framing:
         raise SolveError(f"the solution diverged at t = {t:.4g}: its velocity grows without limit")
 
     def bending_directions(self, peers: Ensemble, rng: np.random.Generator) -> Floats:
-        """Bases (branches, k, d, d), in z, along whose rows the velocity is not linear.
+        """Bases (branches, k, r, d), in z, along whose rows the velocity is not linear.
 
         They are the singular vectors of the difference between its Jacobians at two points. In
         many dimensions, gradient steps take long to find them. Where it is linear, a row is zero.
@@ -101,8 +103,9 @@ class Framing:
             slopes = rates[:, :, 1:] - rates[:, :, :1]
             _, bends, rows = np.linalg.svd(transposed(slopes[0] - slopes[1]))
             bases.append(rows * (bends > FAINT_BEND * np.abs(slopes).max())[..., None])
+        found = _in_subspace(np.array(bases), rng)
         # A direction that recurs has the same sign each time.
-        return np.where(np.array(bases) @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * bases
+        return np.where(found @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * found
 
     def _resting_frame(self, peers: Ensemble, before: Window | None) -> Frame:
         """The frame that whitens the peers, and turns least from the one before."""
@@ -144,6 +147,20 @@ class Framing:
     ) -> closure.Split:
         cloud = window.pose(0.0).enter(peers.cloud)
         return closure.split_residual(self._equation, window, cloud, self._start.weights, phases)
+
+
+def _in_subspace(bases: Floats, rng: np.random.Generator) -> Floats:
+    """If all rows span few of many dimensions, fewer rows that all lie in that span."""
+    dim = bases.shape[-1]
+    _, sizes, span = np.linalg.svd(bases.reshape(-1, dim), full_matrices=False)
+    span = span[sizes > 1e-2]
+    count = max(SPARE_ROWS * len(span), FEWEST_ROWS)
+    if not len(span) or count >= dim:
+        return bases
+    bases = bases[:, :, :count]
+    random = rng.standard_normal((*bases.shape[:3], len(span))) @ span
+    random /= np.linalg.norm(random, axis=-1, keepdims=True)
+    return np.where(bases.any(-1, keepdims=True), bases, random)
 
 
 def _even_clock(start: float, end: float) -> Clock:

@@ -87,14 +87,17 @@ class GatedNetwork(Field):
         return value, divergence + jnp.trace(linear)
 
     def aligned(self, bases: Array) -> Self:
-        """Each basis bends at another level. The sharpest units, and zero rows, stay random."""
-        inner, biases, dim = self.inner.copy(), self.biases.copy(), len(self.inner)
-        bases = bases[: max(inner.shape[1] - UNALIGNED, 0) // dim]
-        sharpness = np.linalg.norm(inner[:, : len(bases) * dim], axis=0)
+        """Untrained features that look along the rows of bases (k, r, d).
+
+        Each basis bends at another level. The sharpest units, and zero rows, stay random.
+        """
+        inner, biases, (_, rank, dim) = self.inner.copy(), self.biases.copy(), bases.shape
+        bases = bases[: max(inner.shape[1] - UNALIGNED, 0) // rank]
+        sharpness = np.linalg.norm(inner[:, : len(bases) * rank], axis=0)
         levels = ALIGNED_REACH * ((2 * np.arange(len(bases)) + 1) / max(len(bases), 1) - 1)
         units = np.flatnonzero((rows := bases.reshape(-1, dim)).any(1))
         inner[:, units] = (rows.T * sharpness)[:, units]
-        biases[0, units] = (levels.repeat(dim) * sharpness)[units]
+        biases[0, units] = (levels.repeat(rank) * sharpness)[units]
         return dataclasses.replace(self, inner=inner, biases=biases)
 
     def trainable(self) -> Self:

@@ -48,10 +48,11 @@ class March:
         self._first_peers = Ensemble.even(start, rng)
         self._inputs = equation.dim * (2 if isinstance(equation.domain, Periodic) else 1)
         self._framing = Framing(equation, method, start, tol, self._first_peers)
-        fields = [method.field(rng, self._inputs) for _ in start.parts]
         if self._inputs == equation.dim > 1:
             directions = self._framing.bending_directions(self._first_peers, rng)
-            fields = [field.aligned(rows) for field, rows in zip(fields, directions, strict=True)]
+            fields = [method.aligned_field(rng, bases) for bases in directions]
+        else:
+            fields = [method.field(rng, self._inputs) for _ in start.parts]
         self._first_field = stack(fields)
         self.timeline = self._framing.timeline
 

@@ -70,6 +70,10 @@ class Method(ABC):
     def field(self, rng: np.random.Generator, dim: int) -> Field:
         """An untrained field."""
 
+    def aligned_field(self, rng: np.random.Generator, bases: Floats) -> Field:
+        """One for a velocity that bends along the rows of bases (k, r, d), if that is of use."""
+        return self.field(rng, bases.shape[2])
+
     def polishes(self, dim: int) -> bool:
         """Whether each window ends with Gauss-Newton steps."""
         return False

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from driftwell.core import checks
+from driftwell.core.arrays import Floats
 from driftwell.matching.field import Field
 from driftwell.matching.gated_network import GatedNetwork
 from driftwell.matching.method import Method
@@ -33,7 +34,13 @@ class NeuralODE(Method):
             checks.count("width", self.width, 2, 4096)
 
     def field(self, rng: np.random.Generator, dim: int) -> Field:
-        first = self.width or min(8 * round((34 + 7 * dim) / 8), WIDEST)
+        return self._network(rng, dim, dim)
+
+    def aligned_field(self, rng: np.random.Generator, bases: Floats) -> Field:
+        return self._network(rng, bases.shape[2], bases.shape[1]).aligned(bases)
+
+    def _network(self, rng: np.random.Generator, dim: int, directions: int) -> GatedNetwork:
+        first = self.width or min(8 * round((34 + 7 * directions) / 8), WIDEST)
         return GatedNetwork.at_rest(rng, dim, first, min(first, SECOND_WIDTH))
 
     def polishes(self, dim: int) -> bool:
