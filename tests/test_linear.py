@@ -121,7 +121,8 @@ def test_rates_a_million_apart_in_unlike_units():
     rates, units = np.array([1e-1, 1e2, 1e5]), np.array([1e-7, 1.0, 1e8])
     start = dw.Gaussian(3 * units, (0.1 * units) ** 2)
     problem = dw.FokkerPlanck(lambda t, x: -rates * x, rates * units**2, start, 10.0)
-    solution = dw.solve(problem, tol=1e-6, progress=False)
+    solution = dw.solve(problem, tol=1e-6, max_steps=1, progress=False)
+    assert solution.steps == 0
     for t in (1e-5, 1e-2, 10.0):
         decay = np.exp(-rates * t)
         law = stats.norm(3 * units * decay, units * np.sqrt(1 - 0.99 * decay**2))

@@ -85,7 +85,10 @@ def inverse(values: Array, ridge: Array) -> Array:
     """(D + diag(ridge))^-1, in the form of D."""
     if values.ndim == 2:
         return 1 / (values + ridge)
-    return jnp.linalg.inv(values + ridge * jnp.eye(values.shape[1]))
+    values = values + ridge * jnp.eye(values.shape[1])
+    # A unit diagonal makes the inverse as exact in any units.
+    scale = jnp.sqrt(diagonals(values))[:, :, None]
+    return jnp.linalg.inv(values / scale / transposed(scale)) / scale / transposed(scale)
 
 
 def square_root(values: Array) -> Array:

@@ -120,7 +120,9 @@ class Framing:
         if domain is not None:
             return Frame.at_rest(mean, scale)
         scale = before.pose(1.0).scale if before else scale
-        z = np.linalg.solve(scale, transposed(x - mean[:, None]))
+        # Rows carry the units of x, which would mislead the choice of pivots.
+        units = widths[:, :, None]
+        z = np.linalg.solve(scale / units, transposed(x - mean[:, None]) / units)
         variances, axes = np.linalg.eigh(z @ transposed(z) / x.shape[1])
         return Frame.at_rest(mean, scale @ (axes * np.sqrt(variances)[:, None]) @ transposed(axes))
 
