@@ -200,3 +200,8 @@ def test_against_a_fine_grid(name):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build(dw.Gaussian([0, 0], 1))
+
+
+def test_an_energy_prints_as_it_was_written():
+    energy = 2 * dw.Potential(abs) + dw.InternalEnergy(3) + dw.Entropy(0.5)
+    assert repr(energy) == "2 * Potential(abs) + InternalEnergy(3) + Entropy(0.5)"

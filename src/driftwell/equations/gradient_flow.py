@@ -22,7 +22,7 @@ from driftwell.particles.divergences import FDivergence
 Weighted = tuple[tuple[float, Any], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Energy:
     """A sum of terms. Energies add, and take a positive factor."""
 
@@ -46,6 +46,16 @@ class Energy:
         return Energy(a, b, c, d, factor * self.temperature)
 
     __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        functions = ("Potential", self.potentials), ("Interaction", self.interactions)
+        terms = [
+            *((c, f"{k}({getattr(f, '__name__', '...')})") for k, g in functions for c, f in g),
+            *((c, f"InternalEnergy({m:g})") for c, m in self.pressures),
+            *((c, "Divergence(...)") for c, _ in self.pulls),
+            *[(1.0, f"Entropy({self.temperature:g})")] * bool(self.temperature),
+        ]
+        return " + ".join(f"{c:g} * " * (c != 1) + term for c, term in terms) or "Energy()"
 
 
 class Potential(Energy):

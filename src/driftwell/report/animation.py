@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from driftwell.core.files import PathLike, replacing
 from driftwell.report.evolution import Evolution, columns_of, visible_range
+from driftwell.report.plots import smoothed_histograms
 
 FRAMES, PATHS = 60, 3_000
 
@@ -16,7 +17,7 @@ FRAMES, PATHS = 60, 3_000
 def write_animation(
     solution: Evolution, path: PathLike, variables: Sequence[int | str] | None = None
 ) -> None:
-    """One variable is drawn as a histogram, and two as moving particles."""
+    """One variable is drawn as its density, and two as moving particles."""
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"path must end in .gif, found {str(path)!r}")
     columns = columns_of(solution, variables, 2)
@@ -29,9 +30,10 @@ def write_animation(
     axes = figure.subplots(subplot_kw={"xlim": visible_range(paths[..., 0])})
     axes.set_xlabel(solution.names[columns[0]], parse_math=False)
     if len(columns) == 1:
-        edges = np.linspace(*axes.get_xlim(), 61)
-        heights = np.array([np.histogram(x, edges)[0] for x in paths]) / PATHS / np.diff(edges)
-        bars = axes.stairs(heights[0], edges, fill=True, color="navy")
+        grid, heights = smoothed_histograms(paths[..., 0])
+        if len(solution.names) == 1:
+            heights = np.array([solution.density(t, grid[:, None]) for t in times])
+        (curve,) = axes.plot(grid, heights[0], color="navy", linewidth=2)
         axes.set(ylabel="density", ylim=(0, 1.2 * np.quantile(heights.max(1), 0.9)))
     else:
         dots = axes.scatter(
@@ -43,7 +45,7 @@ def write_animation(
     with replacing(path) as scratch, writer.saving(figure, scratch, dpi=80):
         for index, t in enumerate(times):
             if len(columns) == 1:
-                bars.set_data(heights[index])
+                curve.set_ydata(heights[index])
             else:
                 dots.set_offsets(paths[index])
             axes.set_title(f"t = {t:.3g}")

@@ -66,6 +66,7 @@ def _line_figure(solution: Evolution, t: float) -> Figure:
     above.plot(x, density, color="navy")
     above.set(title=f"density and current at t = {t:.4g}", ylabel="density", ylim=(0, None))
     below.plot(x, density * solution.velocity(t, x)[:, 0], color="darkorange")
+    below.locator_params("y", nbins=4)
     below.axhline(0, color="0.7", linewidth=0.8)
     below.set_ylabel("current")
     below.set_xlabel(solution.names[0], parse_math=False)

@@ -15,7 +15,7 @@ def run_figure(particles: Floats, trajectory: Floats | None, history: Floats) ->
     figure.set_size_inches(9, 3.6)
     places, progress = figure.subplots(1, 2)
     draw_particles(places, particles, trajectory)
-    draw_history(progress, history)
+    _draw_history(progress, history)
     return figure
 
 
@@ -36,8 +36,9 @@ def draw_particles(axes: Axes, particles: Floats, trajectory: Floats | None) -> 
         axes.set(xlabel="step", ylabel="x0")
 
 
-def draw_history(axes: Axes, history: Floats, label: str | None = None) -> None:
-    axes.plot(history, ".-" if len(history) < 40 else "-", label=label)
+def _draw_history(axes: Axes, history: Floats) -> None:
+    axes.plot(history, ".-" if len(history) < 40 else "-")
+    axes.locator_params("x", integer=True)
     axes.set_yscale("symlog", linthresh=0.01)
     axes.set(xlabel="step", ylabel="divergence")
     axes.set_ylim(bottom=0, auto=None)

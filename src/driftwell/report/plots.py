@@ -32,7 +32,7 @@ def marginals_figure(
     rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
     for column, (history, profile) in zip(columns, rows, strict=True):
         values = paths[:, :, column]
-        grid, densities = _marginal(values)
+        grid, densities = smoothed_histograms(values)
         peak = np.quantile(densities.max(1), 0.9)
         shading = PowerNorm(0.7, 0, peak, clip=True)
         history.pcolormesh(
@@ -70,7 +70,7 @@ def error_figure(solution: Evolution, figure: Figure) -> Figure:
     return figure
 
 
-def _marginal(values: Floats) -> tuple[Floats, Floats]:
+def smoothed_histograms(values: Floats) -> tuple[Floats, Floats]:
     """A grid, and smoothed histograms of shape (times, grid)."""
     edges = np.linspace(*visible_range(values), BINS + 1)
     grid = (edges[1:] + edges[:-1]) / 2
