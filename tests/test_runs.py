@@ -18,6 +18,14 @@ PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.
 GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
 
 
+@pytest.fixture(autouse=True)
+def usual_ctrl_c():
+    """A job that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def solve(**settings):
     return dw.solve(PROBLEM, progress=False, **settings)
 

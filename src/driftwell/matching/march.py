@@ -62,11 +62,12 @@ class March:
         The windows of `begun` are taken as they are.
         """
         equation, method, budget = self._equation, self._method, self._budget
-        known = (w.field for w in (guide.windows if guide else ()))
-        self._first_field = next(
-            (f.trainable() for f in known if f and _alike(f.trainable(), self._first_field)),
-            self._first_field,
-        )
+        guiding, resumed = _first_trained(guide), _first_trained(begun)
+        # A resumed sweep keeps its own network, which another seed may have sized otherwise.
+        if known := resumed or (
+            guiding if guiding and _alike(guiding, self._first_field) else None
+        ):
+            self._first_field = known
         trainer, steps = Trainer(equation, method, self._first_field), budget.planned_steps
         track = Track(equation, method, self._start, self._first_peers, steps, self._rng)
         length = np.inf
@@ -123,6 +124,11 @@ class March:
             plain = Frame.at_rest(origin, origin[:, None] + np.eye(self._inputs))
             return last.field.continued(plain.pose(last.clock, 1.0), plain.pose(window.clock, 0.0))
         return last.field.continued(last.pose(1.0), window.pose(0.0))
+
+
+def _first_trained(sweep: Sweep | None) -> Field | None:
+    fields = (window.field for window in (sweep.windows if sweep else ()))
+    return next((field.trainable() for field in fields if field), None)
 
 
 def _alike(first: Field, second: Field) -> bool:
