@@ -75,8 +75,7 @@ class Gaussian(Distribution):
         return self._from_standard(normal_points(rng, n, self.dim))
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
-        # Keeps about half of the effective sample size in any dimension.
-        widening = 1 + 0.5 / np.sqrt(self.dim) + 0.5 / self.dim
+        widening = widening_in(self.dim)
         z = widening * special.ndtri(uniform_points(rng, n, self.dim))
         log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
         return self._from_standard(z), np.exp(log_weight)
@@ -116,6 +115,11 @@ class GaussianMixture(Distribution):
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         return mix_with_scores(self.weights, [part.log_density_and_score(x) for part in self.parts])
+
+
+def widening_in(dim: int) -> float:
+    """Of a Gaussian, which keeps about half of the effective sample size in any dimension."""
+    return 1 + 0.5 / np.sqrt(dim) + 0.5 / dim
 
 
 def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:

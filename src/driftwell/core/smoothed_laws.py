@@ -1,20 +1,34 @@
 """What a rough start has become after a short time, and any law folded into a domain."""
 
-from typing import Any
+from abc import abstractmethod
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from driftwell.core.arrays import Floats, slices
 from driftwell.core.devices import HOST_PAIRS
-from driftwell.core.distributions import Distribution, Gaussian, mix_with_scores
+from driftwell.core.distributions import Distribution, Gaussian, mix_with_scores, widening_in
 from driftwell.core.domains import Box, Domain
 from driftwell.core.quadrature import uniform_points
 
 MOST_IMAGES = 3_000
 
 
-class BlurredPoints(Distribution):
+class Blurred(Distribution):
+    """A rough law plus Gaussian noise. Its tails are the noise's."""
+
+    @abstractmethod
+    def widened(self, factor: float) -> Self:
+        """With so many times the noise."""
+
+    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        wider = self.widened(widening_in(self.dim))
+        x = wider.draw(rng, n)
+        return x, np.exp(self.log_density_and_score(x)[0] - wider.log_density_and_score(x)[0])
+
+
+class BlurredPoints(Blurred):
     """Equal Gaussians of one covariance, on `centres`."""
 
     stored = ("centres", "cov")
@@ -22,6 +36,9 @@ class BlurredPoints(Distribution):
     def __init__(self, centres: Floats, cov: Floats) -> None:
         self.centres, self.cov, self.dim = centres, cov, centres.shape[1]
         self._kernel = Gaussian(np.zeros(self.dim), cov)
+
+    def widened(self, factor: float) -> Self:
+        return type(self)(self.centres, factor**2 * self.cov)
 
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
         return self.centres[rng.integers(len(self.centres), size=n)] + self._kernel.draw(rng, n)
@@ -42,13 +59,16 @@ class BlurredPoints(Distribution):
         return log_density, score
 
 
-class BlurredBox(Distribution):
+class BlurredBox(Blurred):
     """A uniform law on a box, plus independent Gaussian noise of standard deviation `blur`."""
 
     stored = ("low", "high", "blur")
 
     def __init__(self, low: Floats, high: Floats, blur: Floats) -> None:
         self.low, self.high, self.blur, self.dim = low, high, blur, len(low)
+
+    def widened(self, factor: float) -> Self:
+        return type(self)(self.low, self.high, factor * self.blur)
 
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
         return self._from_uniform(rng.random((n, 2 * self.dim)))
