@@ -1,8 +1,8 @@
 """Array types, and the JAX settings under which driftwell computes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,7 +13,6 @@ Floats = NDArray[np.float64]
 Array = Any
 Seed = int | jax.Array | np.ndarray
 Tree = TypeVar("Tree")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -25,12 +24,6 @@ def precise() -> Iterator[None]:
     """
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
-
-
-def compiled(function: Function, static: tuple[str, ...] = ()) -> Function:
-    """`jax.jit`, without the LLVM passes that cost more time than they save on our programs."""
-    options = {"xla_backend_optimization_level": 1}
-    return cast(Function, jax.jit(function, static_argnames=static, compiler_options=options))
 
 
 def generator(seed: Seed) -> np.random.Generator:

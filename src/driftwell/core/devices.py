@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from driftwell.core.arrays import Array, Tree, compiled, concatenate, precise, slices, take, to_host
+from driftwell.core.arrays import Array, Tree, concatenate, precise, slices, take, to_host
 from driftwell.core.threads import side_by_side
 
 # Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
@@ -95,7 +95,7 @@ class OnDevices:
         def gathered(mesh: Mesh | None, *arguments: Any) -> Any:
             return whole(function(*arguments), mesh)
 
-        self._compiled = compiled(gathered, static=("mesh",))
+        self._compiled = jax.jit(gathered, static_argnames=("mesh",))
 
     @precise()
     def __call__(self, rows: Any, *shared: Any, size: int) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, compiled, precise
+from driftwell.core.arrays import Array, Floats, precise
 from driftwell.core.devices import in_blocks
 from driftwell.core.distributions import Distribution
 from driftwell.core.domains import Box, Domain
@@ -71,8 +71,8 @@ class NumPyroLaw(Distribution):
         )
         self.low, self.high = (np.broadcast_to(end, self.dim).astype(float) for end in (low, high))
         self._law = law
-        self._sample = compiled(lambda seed: law.sample(jax.random.key(seed), (BLOCK,)))
-        self._evaluate = compiled(jax.vmap(jax.value_and_grad(self._log_density)))
+        self._sample = jax.jit(lambda seed: law.sample(jax.random.key(seed), (BLOCK,)))
+        self._evaluate = jax.jit(jax.vmap(jax.value_and_grad(self._log_density)))
 
     def _log_density(self, x: Array) -> Array:
         return jnp.sum(self._law.log_prob(x.reshape(self._law.shape()))).astype(x.dtype)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend.core import check_jaxpr
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, compiled, precise
+from driftwell.core.arrays import Array, precise
 from driftwell.core.index_check import refuse_index_past_end
 from driftwell.core.programs import separated
 from driftwell.core.pytrees import Compilable
@@ -58,7 +58,7 @@ class Traced(Compilable):
         arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
         return jnp.reshape(self._program(self._constants, *arrays), self.shape)
 
-    @compiled
+    @jax.jit
     def on_rows(self, *arguments: Array) -> Array:
         """For each row of the last argument."""
         return jax.vmap(partial(self, *arguments[:-1]))(arguments[-1])

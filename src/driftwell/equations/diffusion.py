@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, compiled, transposed
+from driftwell.core.arrays import Array, Floats, transposed
 from driftwell.core.domains import Domain, into_domain
 from driftwell.core.pytrees import Compilable
 from driftwell.core.tracing import traced_coefficient
@@ -48,7 +48,7 @@ class Diffusion(Compilable):
         return jnp.einsum("nii->ni" if slopes.ndim == 3 else "nijj->ni", slopes)
 
 
-_on_rows = compiled(Diffusion.__call__)
+_on_rows = jax.jit(Diffusion.__call__)
 
 
 def is_definite(values: Floats, where: str = "") -> bool:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, compiled, precise, to_host
+from driftwell.core.arrays import Array, Floats, precise, to_host
 from driftwell.core.domains import Domain
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Equation, Law, require_finite
@@ -94,7 +94,7 @@ class DriftDiffusion(Equation):
         return all(definite)
 
 
-@compiled
+@jax.jit
 def _terms(equation: DriftDiffusion, times: Array, x: Array) -> dict[str, Array]:
     def at(t: Array) -> dict[str, Array]:
         found = {"drift": equation.drift(t, x), "diffusion": equation.diffusion(t, x)}

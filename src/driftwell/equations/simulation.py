@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, compiled
+from driftwell.core.arrays import Array, Floats
 from driftwell.core.domains import Box, Domain
 from driftwell.core.errors import SolveError
 from driftwell.equations import diffusion
@@ -109,7 +109,7 @@ def simulate(
     return np.stack([draws[t] for t in times])
 
 
-@compiled
+@jax.jit
 def _advance(
     equation: DriftDiffusion,
     state: Walk,

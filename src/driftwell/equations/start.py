@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, compiled, to_host, transposed
+from driftwell.core.arrays import Array, Floats, to_host, transposed
 from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
 from driftwell.core.domains import Box, Domain
 from driftwell.core.rough_laws import Barenblatt, Empirical, Uniform
@@ -207,4 +207,4 @@ def _at_points(
     return jax.vmap(jax.jacfwd(coefficients) if slopes else coefficients)(x, log_density)
 
 
-_coefficients = compiled(_at_points, static=("slopes",))
+_coefficients = jax.jit(_at_points, static_argnames=("slopes",))

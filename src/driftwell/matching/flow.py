@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from driftwell.core.arrays import Array, Floats, compiled
+from driftwell.core.arrays import Array, Floats
 from driftwell.core.distributions import mix
 from driftwell.equations.start import Start
 from driftwell.matching.frame import Cloud
@@ -107,6 +108,6 @@ def _average(shares: Floats, vectors: list[Floats]) -> Floats:
     return (shares[:, :, None] * np.array(vectors)).sum(0)
 
 
-@compiled
+@jax.jit
 def _velocity(window: Window, t: Array, x: Array) -> Array:
     return window.velocity(t, x)[0]

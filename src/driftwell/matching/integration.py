@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, Floats, Tree, compiled, take
+from driftwell.core.arrays import Array, Floats, Tree, take
 from driftwell.matching.field import InvertibleField
 from driftwell.matching.frame import Cloud
 from driftwell.matching.runge_kutta import CASH_KARP
@@ -77,10 +77,10 @@ def in_blocks(function: Callable[[Cloud], Tree], cloud: Cloud) -> Tree:
     return devices.in_blocks(function, cloud, BLOCK if small else LARGE_CLOUD)
 
 
-_jump = compiled(Window.jump)
+_jump = jax.jit(Window.jump)
 
 
-@compiled
+@jax.jit
 def _fixed_steps(
     window: Window, cloud: Cloud, s_from: Array, s_to: Array, steps: Array
 ) -> tuple[Cloud, Array]:

@@ -7,11 +7,12 @@ to the weights. They serve one dimension: in more, a few thousand paths leave th
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, compiled, stack, take, to_host, transposed
+from driftwell.core.arrays import Array, Floats, stack, take, to_host, transposed
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
@@ -180,7 +181,7 @@ def _jacobian(slopes: _Slopes) -> Floats:
     return (in_time.reshape(n, -1, 3 * nodes) @ sources).reshape(n * nodes, -1)
 
 
-@compiled
+@jax.jit
 def _linearise(equation: Equation, window: Window, s: Array, cloud: Cloud, crowd: Crowd) -> _Slopes:
     assert isinstance(window.field, GatedNetwork)
     field, pose = window.field, window.pose(s)

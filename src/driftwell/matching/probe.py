@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, compiled, precise
+from driftwell.core.arrays import Array, Floats, precise
 from driftwell.core.distributions import Distribution
 from driftwell.core.rough_laws import Empirical
 from driftwell.equations.base import Equation, Law
@@ -57,7 +57,7 @@ def _terms(equation: Equation, times: Floats, points: Floats) -> Floats:
     return np.asarray(_compiled_terms(equation, times, points))
 
 
-@compiled
+@jax.jit
 def _compiled_terms(equation: Equation, times: Array, points: Array) -> Array:
     def at(t: Array, x: Array) -> Array:
         law = Law(-jnp.log(x.std(0)).sum().repeat(len(x)), 0 * x, x, np.full(len(x), 1 / len(x)))

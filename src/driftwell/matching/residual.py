@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, compiled
+from driftwell.core.arrays import Array
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation, Law
 from driftwell.matching.frame import Cloud, Pose
@@ -80,4 +81,4 @@ def residual_of(
     )
 
 
-residual_at = compiled(residual_of)
+residual_at = jax.jit(residual_of)

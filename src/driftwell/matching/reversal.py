@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, compiled, take
+from driftwell.core.arrays import Array, Floats, take
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import Walk
@@ -74,7 +74,7 @@ def _run_back(
     return Cloud(np.asarray(walk.x), np.asarray(log_density))
 
 
-@compiled
+@jax.jit
 def _cross(
     equation: DriftDiffusion, window: Window, walk: Walk, log_density: Array, seed: Array
 ) -> tuple[Walk, Array]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from driftwell.core.arrays import Array, compiled, transposed
+from driftwell.core.arrays import Array, transposed
 
 # Self-consistency makes the gradient field rotate, and more momentum would spin up.
 MOMENTUM = 0.92
@@ -71,7 +71,7 @@ def scale_by_soap() -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-@compiled
+@jax.jit
 def refresh_bases(state: Any) -> Any:
     """Diagonalises anew in any optimiser state that holds SOAP's moments."""
     return jax.tree.map(

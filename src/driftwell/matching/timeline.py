@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, compiled
+from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import in_blocks
 from driftwell.equations.base import Equation, Law
 from driftwell.matching import chebyshev
@@ -101,6 +101,6 @@ def _forcing(equation: Equation, times: Floats, x: Floats, law: Law) -> Floats:
     return np.nan_to_num(values).reshape(len(times), -1)
 
 
-@compiled
+@jax.jit
 def _velocities(equation: Equation, times: Array, x: Array, law: Law) -> Array:
     return jnp.asarray(jax.lax.map(lambda t: equation.velocity(t, x, law), times))

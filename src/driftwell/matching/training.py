@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, Floats, compiled, take, to_host
+from driftwell.core.arrays import Array, Floats, take, to_host
 from driftwell.equations.base import Equation
 from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud
@@ -89,7 +89,7 @@ def _single(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
-@partial(compiled, static=("mesh",))
+@partial(jax.jit, static_argnames=("mesh",))
 def _train_chunk(
     mesh: Mesh | None,
     method: Method,

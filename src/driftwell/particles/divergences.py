@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, compiled, namespace, precise
+from driftwell.core.arrays import Array, namespace, precise
 from driftwell.core.tracing import Traced
 
 # c and its first two derivatives at u.
@@ -31,7 +31,7 @@ class FDivergence:
         slope = jax.grad(traced.__call__)
         r = np.exp(np.linspace(-REACH, REACH, 4801))
         with precise():
-            table = compiled(jax.vmap(lambda r: (traced(r), slope(r), jax.grad(slope)(r))))(r)
+            table = jax.jit(jax.vmap(lambda r: (traced(r), slope(r), jax.grad(slope)(r))))(r)
         values, slopes, bends = np.array(table)
         if not (np.isfinite(table).all() and (bends > 0).all()):
             raise ValueError("f must be finite, smooth and strictly convex for r > 0")
