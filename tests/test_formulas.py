@@ -59,7 +59,11 @@ def test_refusals(text, message):
 
 
 @settings(max_examples=500, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from([*"x190.+-*/^%(),<[]'\\ ", "sin(", "if", " or "]), max_size=9))
+@given(
+    st.lists(
+        st.sampled_from([*"x190.+-*/^%(),<[]'\\ ", "sin(", "if", "lambda", " or "]), max_size=9
+    )
+)
 def test_any_text_gives_a_number_or_a_value_error(pieces):
     formula = None
     with contextlib.suppress(ValueError):

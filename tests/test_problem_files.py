@@ -46,6 +46,7 @@ def test_equations(read, text, velocity):
     ("text", "mean"),
     [
         ('kind = "point", at = {x = 1, y = "pi"}', [1, np.pi]),
+        ('kind = "uniform", low = 0, high = [2, 4]', [1, 2]),
         ("low = 0, high = [2, 4]", [1, 2]),
         ('kind = "samples", points = [[0, 1], [2, 5]]', [1, 3]),
         ('kind = "barenblatt", m = 2, age = 0.1, centre = [1, 2]', [1, 2]),

@@ -32,6 +32,10 @@ def test_other_parameter_values_compile_nothing(caplog):
 
 
 def hidden_in_a_jit(value):
+    return jax.jit(lambda x: np.array([value, 1.0]) * x)
+
+
+def hidden_in_a_helper(value):
     large = np.resize([value, 1.0], 4_000)
     helper = jax.jit(lambda x: (large * x[0])[:2])
     return lambda x: helper(x)
@@ -56,6 +60,7 @@ def hidden_in_a_callback(value):
         lambda value: lambda x: x.at[0].multiply(np.float32(value)),
         lambda value: lambda x: x * jnp.array([(2 * x[1]) ** float(np.log2(value)), 1]),
         hidden_in_a_jit,
+        hidden_in_a_helper,
         hidden_in_a_callback,
     ],
 )

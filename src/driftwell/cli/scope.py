@@ -10,6 +10,7 @@ import numpy as np
 
 from driftwell.cli.formulas import parse
 from driftwell.cli.suggestions import suggestion
+from driftwell.cli.toml_table import MISPLACED
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 
@@ -94,7 +95,7 @@ class Scope:
             if key not in self.variables:
                 raise ValueError(
                     f"unknown variable {key!r} in [{where}]: {suggestion(key, self.variables)} "
-                    "(a key of the whole problem goes above the first [table])"
+                    f"{MISPLACED}"
                 )
         if default is None and (missing := [name for name in self.variables if name not in source]):
             raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from driftwell.cli.suggestions import suggestion
 
+MISPLACED = "(a key of the whole problem goes above the first [table])"
 _REQUIRED = object()
 
 
@@ -15,7 +16,7 @@ class Table:
         if not isinstance(content, dict):
             raise ValueError(f"{where} must be a table, found {content!r:.60}")
         self._prefix = f"{where}." if where else ""
-        self._hint = "" if where else " (a key of the whole problem goes above the first [table])"
+        self._hint = "" if where else f" {MISPLACED}"
         self._content: dict[str, Any] = {}
         for key, value in content.items():
             if key.lower() not in allowed:

@@ -83,9 +83,7 @@ def _series_cells(series: Any) -> Cells:
         raise ValueError(f"column {series.name!r} is sparse: make it dense first")
     if series.dtype in (nw.Int64, nw.UInt64):
         # Arrow refuses to cast a whole number that a float would round.
-        return np.array(series.fill_null(0).to_numpy(), float) + np.where(
-            series.is_null(), np.nan, 0
-        )
+        return np.where(series.is_null(), np.nan, np.array(series.fill_null(0).to_numpy(), float))
     if series.dtype.is_numeric():
         return np.array(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
     cells = np.fromiter(series.to_list(), object, len(series))

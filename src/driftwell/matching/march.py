@@ -63,11 +63,11 @@ class March:
         """
         equation, method, budget = self._equation, self._method, self._budget
         guiding, resumed = _first_trained(guide), _first_trained(begun)
-        # A resumed sweep keeps its own network, which another seed may have sized otherwise.
-        if known := resumed or (
-            guiding if guiding and _alike(guiding, self._first_field) else None
-        ):
-            self._first_field = known
+        if resumed:
+            # It keeps its own network, which another seed may have sized otherwise.
+            self._first_field = resumed
+        elif guiding and _alike(guiding, self._first_field):
+            self._first_field = guiding
         trainer, steps = Trainer(equation, method, self._first_field), budget.planned_steps
         track = Track(equation, method, self._start, self._first_peers, steps, self._rng)
         length = np.inf

@@ -56,17 +56,15 @@ def scale_by_soap() -> optax.GradientTransformation:
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         leaves, structure = jax.tree.flatten(gradients)
-        count, moments = state.count + 1, []
-        steps: dict[int, Array] = {}
+        count, moments, steps = state.count + 1, [], list(leaves)
         debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
         for old, group in zip(state.moments, _groups(leaves), strict=True):
             new = _absorb(old, jnp.concatenate([leaves[i] for i in group], -2))
             step = debias * new.restore(new.first * jax.lax.rsqrt(new.second + 1e-30))
-            steps.update(zip(group, jnp.split(step, len(group), -2), strict=True))
+            for index, part in zip(group, jnp.split(step, len(group), -2), strict=True):
+                steps[index] = part
             moments.append(new)
-        return jax.tree.unflatten(structure, map(steps.get, sorted(steps))), SoapState(
-            count, moments
-        )
+        return jax.tree.unflatten(structure, steps), SoapState(count, moments)
 
     return optax.GradientTransformation(init, update)
 

@@ -25,7 +25,7 @@ def marginals_figure(
     solution: Evolution, figure: Figure, variables: Sequence[int | str] | None = None
 ) -> Figure:
     """For each variable, its density over time with quantiles, and its profile at three times."""
-    columns = columns_of(solution, variables, 6)
+    columns, is_exact = columns_of(solution, variables, 6), len(solution.names) == 1
     figure.set_size_inches(9, 0.4 + 2.5 * len(columns))
     times = np.linspace(solution.t0, solution.t1, TIMES)
     paths = solution.trajectories(times, PATHS)
@@ -44,11 +44,10 @@ def marginals_figure(
         history.set(xlabel="t", ylim=(grid[0], grid[-1]))
         history.set_ylabel(solution.names[column], parse_math=False)
         for index, shade in ((0, "0.7"), (TIMES // 4, "lightsteelblue"), (-1, "navy")):
-            is_exact = len(solution.names) == 1
+            if np.ptp(values[index]) <= 3 * (grid[1] - grid[0]):
+                continue  # a point start is narrower than the grid
             line = solution.density(times[index], grid[:, None]) if is_exact else densities[index]
-            # A point start is narrower than the grid.
-            if np.ptp(values[index]) > 3 * (grid[1] - grid[0]):
-                profile.plot(line, grid, color=shade, label=f"t = {times[index]:.3g}")
+            profile.plot(line, grid, color=shade, label=f"t = {times[index]:.3g}")
         profile.set(xlabel="density", xlim=(0, 1.6 * max(peak, densities[-1].max())))
     for axes in rows[0]:
         axes.legend(loc="upper right", fontsize="small")
