@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import driftwell
+from driftwell.cli import table_commands
+from driftwell.cli.options import Force, OutputFile, SeedOption
 from driftwell.core.errors import AccuracyWarning, SolveError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
@@ -17,13 +19,6 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 Tol = Annotated[float | None, typer.Option(help="The KL divergence to reach.  [default: 1e-3]")]
 MaxTime = Annotated[float | None, typer.Option(help="Seconds that the solve may take.")]
-SeedOption = Annotated[int | None, typer.Option(help="The random seed.  [default: 0]")]
-Force = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
-OutputFile = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
-Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
-Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
-Gaps = Annotated[list[str] | None, typer.Option("--gap", help="A further mark of a gap, as -999.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress bar.")]
 
 
@@ -89,49 +84,8 @@ def sample(
         raise typer.Exit(130)
 
 
-@app.command()
-def impute(
-    table: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file with gaps.")],
-    output: OutputFile,
-    draws: Annotated[
-        int | None, typer.Option(help="Write so many numbered draws, and not the best guess.")
-    ] = None,
-    kind: Annotated[
-        list[str] | None, typer.Option(help="COLUMN=KIND: number, whole, category or other.")
-    ] = None,
-    report: Report = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    gap: Gaps = None,
-    seed: SeedOption = None,
-    force: Force = False,
-) -> None:
-    """Fill the gaps of a table. Every other cell keeps its text."""
-    from driftwell.cli.table_jobs import Dialect, impute_file, parsed_kinds
-
-    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()))
-    print(impute_file(table, output, draws, report, dialect, seed or 0, force))
-
-
-@app.command()
-def adapt(
-    source: Annotated[Path, typer.Argument(help="The table to move.")],
-    target: Annotated[Path, typer.Argument(help="The table that it should come to look like.")],
-    output: OutputFile,
-    label: Annotated[str | None, typer.Option(help="The source's column of classes.")] = None,
-    keep: Annotated[list[str] | None, typer.Option(help="A column that must not move.")] = None,
-    report: Report = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    gap: Gaps = None,
-    seed: SeedOption = None,
-    force: Force = False,
-) -> None:
-    """Move the numeric columns of one table onto another's."""
-    from driftwell.cli.table_jobs import Dialect, adapt_file
-
-    dialect = Dialect(separator, decimal, gap or ())
-    print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))
+app.command()(table_commands.impute)
+app.command()(table_commands.adapt)
 
 
 @app.command()

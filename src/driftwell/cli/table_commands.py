@@ -1,0 +1,56 @@
+"""The arguments of `driftwell impute` and `driftwell adapt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from driftwell.cli.options import Force, OutputFile, SeedOption
+
+Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
+Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
+Gaps = Annotated[list[str] | None, typer.Option("--gap", help="A further mark of a gap, as -999.")]
+
+
+def impute(
+    table: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file with gaps.")],
+    output: OutputFile,
+    draws: Annotated[
+        int | None, typer.Option(help="Write so many numbered draws, and not the best guess.")
+    ] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(help="COLUMN=KIND: number, whole, category or other.")
+    ] = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    gap: Gaps = None,
+    seed: SeedOption = None,
+    force: Force = False,
+) -> None:
+    """Fill the gaps of a table. Every other cell keeps its text."""
+    from driftwell.cli.table_jobs import Dialect, impute_file, parsed_kinds
+
+    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()))
+    print(impute_file(table, output, draws, report, dialect, seed or 0, force))
+
+
+def adapt(
+    source: Annotated[Path, typer.Argument(help="The table to move.")],
+    target: Annotated[Path, typer.Argument(help="The table that it should come to look like.")],
+    output: OutputFile,
+    label: Annotated[str | None, typer.Option(help="The source's column of classes.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="A column that must not move.")] = None,
+    report: Report = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    gap: Gaps = None,
+    seed: SeedOption = None,
+    force: Force = False,
+) -> None:
+    """Move the numeric columns of one table onto another's."""
+    from driftwell.cli.table_jobs import Dialect, adapt_file
+
+    dialect = Dialect(separator, decimal, gap or ())
+    print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))
