@@ -46,6 +46,32 @@ def test_a_truncated_file_is_refused(tmp_path, kept):
         dw.load(tmp_path / "cut")
 
 
+@pytest.mark.parametrize("name", ["solution-1", "transport-1"])
+def test_a_file_whose_end_was_zeroed_is_refused(tmp_path, name):
+    dw.load(STORED / f"{name}.safetensors").save(tmp_path / "file")
+    whole = (tmp_path / "file").read_bytes()
+    (tmp_path / "file").write_bytes(whole[:-30_000] + bytes(30_000))
+    with pytest.raises(ValueError, match="do not match its checksum"):
+        dw.load(tmp_path / "file")
+
+
+def test_no_flipped_bit_changes_what_is_read(tmp_path):
+    path, header = tmp_path / "file", {"tol": 1e-3, "names": ["é"]}
+    arrays = {"a": np.arange(2.0), "b": np.array([[3, 4]]), "c": np.zeros((0, 2)), "d": np.True_}
+    storage.write_archive(path, "solution", 2, header, arrays)
+    whole, refusals = path.read_bytes(), 0
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        try:
+            with storage.opened_archive(path, {"solution": 2}) as archive:
+                assert archive.header == {"kind": "solution", "version": 2, **header}
+                np.testing.assert_equal(archive.arrays, arrays)
+        except ValueError:
+            refusals += 1
+    # The others spell the same JSON, as \u00E9 does for \u00e9.
+    assert refusals > 0.99 * 8 * len(whole)
+
+
 @pytest.mark.parametrize(
     ("version", "message"), [(99, "format version 99.*upgrade driftwell"), (1, "is damaged")]
 )

@@ -1,5 +1,6 @@
-"""Stored results: safetensors archives with versioned JSON metadata."""
+"""Stored results: safetensors archives with versioned JSON metadata and a checksum."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import safetensors.numpy
 from driftwell.core.files import PathLike, replacing
 
 METADATA_KEY = "driftwell"
+FIRST_VERSION_WITH_CHECKSUM = 2
 
 
 class Archive(NamedTuple):
@@ -23,8 +25,9 @@ class Archive(NamedTuple):
 def write_archive(
     path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
-    text = json.dumps({"kind": kind, "version": version, **header}, allow_nan=False)
+    header = {"kind": kind, "version": version, **header}
     tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
+    text = json.dumps(header | {"checksum": _checksum(header, tensors)}, allow_nan=False)
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: text}))
 
@@ -48,7 +51,22 @@ def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
             f"{path} holds a {kind:.40} of format version {version}, which is newer than this "
             "driftwell: upgrade driftwell"
         )
+    checksum = header.pop("checksum", None)
+    if (checksum or version >= FIRST_VERSION_WITH_CHECKSUM) and checksum != _checksum(
+        header, arrays
+    ):
+        raise ValueError(f"{path} is damaged: its contents do not match its checksum")
     try:
         yield Archive(header, arrays)
     except (KeyError, IndexError, TypeError) as fault:
         raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault
+
+
+def _checksum(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+    """The SHA-256 digest of the metadata, and of each array's name, type, shape and bytes."""
+    names = sorted(arrays)
+    layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([header, layout]).encode())
+    for name in names:
+        digest.update(arrays[name].astype(arrays[name].dtype.newbyteorder("<"), copy=False).data)
+    return digest.hexdigest()

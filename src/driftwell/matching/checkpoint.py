@@ -14,7 +14,7 @@ from driftwell.matching.method import Method
 from driftwell.matching.outcome import Outcome
 from driftwell.matching.track import Sweep
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2
 # The best whole sweep, and the one under way.
 PARTS = ("finished", "begun")
 SECONDS_BETWEEN_WRITES = 5.0

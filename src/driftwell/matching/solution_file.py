@@ -27,7 +27,7 @@ from driftwell.matching.probe import Probe, probe_of
 from driftwell.matching.published_network import PublishedNetwork
 from driftwell.matching.window import Window
 
-KIND, VERSION = "solution", 1
+KIND, VERSION = "solution", 2
 # The keys are part of the format, whatever the classes come to be called.
 FIELDS: dict[str, type[Field]] = {
     "gated": GatedNetwork,

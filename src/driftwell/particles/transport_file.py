@@ -9,7 +9,7 @@ from driftwell.core.storage import Archive, write_archive
 from driftwell.particles.loop import Run
 from driftwell.particles.moves import AffineMove, KernelMove, Move, SlicedMove
 
-KIND, VERSION = "transport", 1
+KIND, VERSION = "transport", 2
 # The keys are part of the format, whatever the classes come to be called.
 MOVES: dict[str, type[Move]] = {"affine": AffineMove, "sliced": SlicedMove, "kernel": KernelMove}
 
