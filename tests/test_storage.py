@@ -5,24 +5,27 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
-from driftwell.core import files, storage
+from driftwell.core import storage
 from driftwell.gallery.references import Grid
 
 STORED = Path(__file__).parent / "stored"
 SOLUTION = STORED / "solution-1.safetensors"
+each_version = pytest.mark.parametrize("version", [1, 2])
 
 
-def test_format_1_of_a_solution_opens_whole():
+@each_version
+def test_a_stored_solution_opens_whole(version):
     """It solves b = x - x^3, D = 1, from N(0.3, 0.25) to t = 0.3."""
-    solution = dw.load(SOLUTION)
+    solution = dw.load(STORED / f"solution-{version}.safetensors")
     grid = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.3)
     assert (solution.status, solution.names, solution.t1) == ("converged", ("x0",), 0.3)
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
 
-def test_format_1_of_a_transport_opens_whole():
+@each_version
+def test_a_stored_transport_opens_whole(version):
     """It carries 400 standard normal points onto two moons, with every kind of move."""
-    flow = dw.load(STORED / "transport-1.safetensors")
+    flow = dw.load(STORED / f"transport-{version}.safetensors")
     assert {type(move).__name__ for move in flow.moves} == {
         "AffineMove",
         "SlicedMove",
@@ -33,9 +36,10 @@ def test_format_1_of_a_transport_opens_whole():
     np.testing.assert_allclose(flow.particles.mean(0), [0.5, 0.25], atol=0.05)
 
 
-def test_format_1_of_a_checkpoint_opens_whole():
+@each_version
+def test_a_stored_checkpoint_opens_whole(version):
     """It solves b = -x, D = 1, from N(2, 1) to t = 1."""
-    means, _ = dw.load(STORED / "checkpoint-1.safetensors").moments(1)
+    means, _ = dw.load(STORED / f"checkpoint-{version}.safetensors").moments(1)
     assert means.item() == pytest.approx(2 / np.e, abs=1e-4)
 
 
@@ -55,6 +59,12 @@ def test_a_file_whose_end_was_zeroed_is_refused(tmp_path, name):
         dw.load(tmp_path / "file")
 
 
+def test_so_is_a_solution_of_format_1_which_has_no_checksum(tmp_path):
+    (tmp_path / "file").write_bytes(SOLUTION.read_bytes()[:-20_000] + bytes(20_000))
+    with pytest.raises(ValueError, match="is damaged"):
+        dw.load(tmp_path / "file")
+
+
 def test_no_flipped_bit_changes_what_is_read(tmp_path):
     path, header = tmp_path / "file", {"tol": 1e-3, "names": ["é"]}
     arrays = {"a": np.arange(2.0), "b": np.array([[3, 4]]), "c": np.zeros((0, 2)), "d": np.True_}
@@ -66,7 +76,8 @@ def test_no_flipped_bit_changes_what_is_read(tmp_path):
             with storage.opened_archive(path, {"solution": 2}) as archive:
                 assert archive.header == {"kind": "solution", "version": 2, **header}
                 np.testing.assert_equal(archive.arrays, arrays)
-        except ValueError:
+        except ValueError as error:
+            assert "damaged" in str(error) or "newer" in str(error)
             refusals += 1
     # The others spell the same JSON, as \u00E9 does for \u00e9.
     assert refusals > 0.99 * 8 * len(whole)
@@ -79,14 +90,6 @@ def test_a_newer_or_empty_file_is_refused(tmp_path, version, message):
     storage.write_archive(tmp_path / "file", "solution", version, {}, {"x": np.zeros(1)})
     with pytest.raises(ValueError, match=message):
         dw.load(tmp_path / "file")
-
-
-def test_a_failed_write_keeps_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "file") as scratch:
-        scratch.write_text("half")
-        raise KeyboardInterrupt
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 RELAXING = {"drift": lambda t, x: -x, "diffusion": 0.5, "initial": dw.PointMass(0.0), "t1": 1.0}

@@ -29,11 +29,24 @@ def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -
     with opened_archive(path, NEWEST) as archive:
         if archive.header["kind"] == checkpoint.KIND:
             finished, begun = (checkpoint.part(archive, name) for name in checkpoint.PARTS)
-            return _solution(finished or begun or archive, problem, initial)
+            if (reached := finished or begun) is None:
+                raise ValueError(
+                    f"{path} holds no solution yet: its solve stopped before the first time "
+                    "window was trained. Solve again, with it as the checkpoint"
+                )
+            return _solution(reached, problem, initial)
         if archive.header["kind"] == solution_file.KIND:
+            if archive.header["version"] == 1 and not _ends_whole(archive):
+                raise ValueError(f"{path} is damaged: its arrays contradict each other")
             return _solution(archive, problem, initial)
         run, moves = transport_file.read(archive)
         return Transport(**vars(run), moves=moves)
+
+
+def _ends_whole(archive: Archive) -> bool:
+    """Version 1 has no checksum, but an end that was lost takes these two arrays with it."""
+    header, arrays = archive
+    return bool(arrays["trained"].any() == bool(header["field"]) and arrays["start/weights"].any())
 
 
 def _solution(archive: Archive, problem: Equation | None, initial: Any) -> Solution:

@@ -1,12 +1,15 @@
 """`driftwell demo`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from driftwell.cli.output_files import OutputFiles, Writers
 from driftwell.cli.suggestions import suggestion
 from driftwell.core import checks
-from driftwell.core.files import replacing, require_folder
 from driftwell.gallery.catalogue import DEMOS
+
+ENDINGS = (".png", ".gif", ".safetensors")
 
 
 def listing() -> str:
@@ -16,7 +19,9 @@ def listing() -> str:
     )
 
 
-def run_demo(name: str, folder: Path, progress: bool, options: dict[str, Any]) -> str:
+def run_demo(
+    name: str, folder: Path, progress: bool, options: dict[str, Any], force: bool = False
+) -> str:
     """Writes the demo's files, and returns what to print."""
     name = name.lower()
     if name not in DEMOS:
@@ -24,12 +29,10 @@ def run_demo(name: str, folder: Path, progress: bool, options: dict[str, Any]) -
     for option in options.keys() - DEMOS[name].options:
         raise ValueError(f"the demo {name!r} takes no --{option.replace('_', '-')}")
     checks.count("--dim", options.get("dim", 1), most=checks.MAX_DIMENSION)
-    require_folder(folder)
+    stem = f"demo-{name}"
+    outputs = OutputFiles(folder, f".{stem}.outputs", force)
+    outputs.check(stem + ending for ending in ENDINGS)
     lines, picture, files = DEMOS[name].show(progress=progress, **options)
-    folder.mkdir(parents=True, exist_ok=True)
-    stem = folder / f"demo-{name}"
-    with replacing(stem.with_suffix(".png")) as scratch:
-        picture.savefig(scratch, dpi=110)
-    for suffix, write in files.items():
-        write(stem.with_suffix(suffix))
-    return "\n".join([*lines, "wrote " + ", ".join(f"{stem}{s}" for s in (".png", *files))])
+    writers: Writers = {".png": partial(picture.savefig, dpi=110), **files}
+    outputs.write({stem + ending: write for ending, write in writers.items()})
+    return "\n".join([*lines, "wrote " + ", ".join(f"{folder / stem}{end}" for end in writers)])

@@ -1,15 +1,16 @@
 """The folder that `driftwell solve` writes."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from driftwell.cli.output_files import OutputFiles
 from driftwell.cli.problem_file import Job
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
-from driftwell.core.files import replacing, require_folder
+from driftwell.core.interrupts import interruptible
 from driftwell.matching.checkpoint import owner_of
 from driftwell.matching.solution import Solution
 from driftwell.matching.solve import solve
@@ -20,29 +21,31 @@ RESUMABLE = ("time_limit", "interrupted")
 MOST_VARIABLES_WITH_COVARIANCES = 10
 
 
-def check_folder(folder: Path, force: bool) -> None:
-    """Fails before the solve. An earlier run's results may be replaced, and nobody else's files."""
-    require_folder(folder)
-    present = [name for name in FILES if (folder / name).exists()]
-    if present and FILES[0] not in present and not force:
-        raise ValueError(f"{folder / present[0]} exists: choose another folder, or pass --force")
-
-
-def solve_into(folder: Path, job: Job, **options: Any) -> tuple[Solution, str]:
+def solve_into(folder: Path, job: Job, force: bool = False, **options: Any) -> tuple[Solution, str]:
     """Also gives what to print. The checkpoint stays if the same command could go on from it."""
-    settings, is_new = job.settings | options, not folder.exists()
+    outputs = OutputFiles(folder, FILES[0], force)
+    outputs.check(FILES)
+    settings = job.settings | options
     owner = owner_of(job.equation, settings["method"])
     checkpoint = folder / f"checkpoint-{owner[:12]}.safetensors"
-    resumes = checkpoint.exists()
+    solution = _solved(job, checkpoint, settings)
+    if solution.status == "interrupted" and (folder / FILES[0]).exists():
+        return solution, f"{solution.summary()}\nthe earlier results in {folder} were kept"
+    _write_results(solution, job, outputs)
+    if solution.status not in RESUMABLE:
+        checkpoint.unlink(missing_ok=True)
+    return solution, f"{solution.summary()}\nreport: {folder / 'report.html'}"
+
+
+def _solved(job: Job, checkpoint: Path, settings: dict[str, Any]) -> Solution:
+    """A failure that another run would repeat leaves no new file or folder behind."""
+    folder, resumes = checkpoint.parent, checkpoint.exists()
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        solution = solve(job.equation, names=job.names, checkpoint=checkpoint, **settings)
-        if solution.status == "interrupted" and (folder / FILES[0]).exists():
-            return solution, f"{solution.summary()}\nthe earlier results in {folder} were kept"
-        _write_results(solution, job, folder)
-        if solution.status not in RESUMABLE:
-            checkpoint.unlink(missing_ok=True)
-        return solution, f"{solution.summary()}\nreport: {folder / 'report.html'}"
+        # With the progress on disk, there is no call to wait for a sweep to be finished roughly.
+        with interruptible(at_once=True):
+            return solve(job.equation, names=job.names, checkpoint=checkpoint, **settings)
     except (SolveError, ValueError) as error:
         partial = error.partial if isinstance(error, SolveError) else None
         if not (partial.status in RESUMABLE if partial else resumes):
@@ -53,25 +56,24 @@ def solve_into(folder: Path, job: Job, **options: Any) -> tuple[Solution, str]:
             folder.rmdir()
 
 
-def _write_results(solution: Solution, job: Job, folder: Path) -> None:
-    """No file is replaced until all four are complete."""
+def _write_results(solution: Solution, job: Job, outputs: OutputFiles) -> None:
     from driftwell.report.page import render_page  # Matplotlib is slow to import
 
     times = np.unique(np.maximum(job.times, solution.t0))
     draws = solution.trajectories(times, job.samples)
+    columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
     facts = {
         "Time of this run": f"{solution.seconds:.1f} s",
         "Its training steps": f"{solution.steps:,}",
     }
-    with ExitStack() as pending:
-        stored, moments, samples, report = (
-            pending.enter_context(replacing(folder / f)) for f in FILES
-        )
-        solution.save(stored)
-        _write_table(moments, _moments(solution, times))
-        columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
-        _write_table(samples, {"t": times.repeat(job.samples), **columns})
-        report.write_text(render_page(solution, job.title, facts, job.source), encoding="utf-8")
+    page = render_page(solution, job.title, facts, job.source)
+    writers: list[Callable[[Path], object]] = [
+        solution.save,
+        lambda path: _write_table(path, _moments(solution, times)),
+        lambda path: _write_table(path, {"t": times.repeat(job.samples), **columns}),
+        lambda path: path.write_text(page, encoding="utf-8"),
+    ]
+    outputs.write(dict(zip(FILES, writers, strict=True)))
 
 
 def _moments(solution: Solution, times: Floats) -> dict[str, Floats]:

@@ -1,26 +1,128 @@
-"""Ctrl-C as a request, so that it does not land in the middle of a step."""
+"""Ctrl-C that is never lost, and Ctrl-C as a request to finish early.
 
+Python raises KeyboardInterrupt in whatever code happens to run. A garbage collector's callback
+(JAX has one) drops it, and other code may turn it into another error. So it is raised
+again and again, until it has left the block that listens for it.
+"""
+
+import _thread
 import signal
+import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from importlib.machinery import ExtensionFileLoader
+from types import FrameType
 from typing import Any
 
+# Soon enough to feel immediate.
+SECONDS_BETWEEN_REPEATS = 0.05
 
-@contextmanager
-def first_interrupt_calls(request: Callable[[], None]) -> Iterator[None]:
-    """A second Ctrl-C raises as usual. A handler of the user's own stays in place."""
 
-    def handle(*_: Any) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        request()
+def interruptible(
+    *, exclusive: bool = False, at_once: bool = False
+) -> AbstractContextManager[None]:
+    """A Ctrl-C within the block always leaves it, as KeyboardInterrupt.
 
-    is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not is_usual or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    An inner block of this module takes the Ctrl-C for itself, so that its caller can catch it and
+    return what was reached.
+
+    Args:
+        exclusive: inner blocks get no Ctrl-C, so that it ends this block whoever catches it.
+        at_once: inner blocks raise on the first Ctrl-C, and take none as a request.
+    """
+    return _Listener(None, exclusive, at_once)
+
+
+def first_interrupt_calls(request: Callable[[], None]) -> AbstractContextManager[None]:
+    """As `interruptible`, but the first Ctrl-C only calls `request`."""
+    return _Listener(request, exclusive=False, at_once=False)
+
+
+def raise_if_interrupted() -> None:
+    """Goes before a step that must not follow a Ctrl-C, even one that was dropped just now."""
+    listener = signal.getsignal(signal.SIGINT)
+    is_pressed = isinstance(listener, _Listener) and listener.is_pressed
+    if is_pressed and _in_main_thread() and not _is_unwinding():
+        raise KeyboardInterrupt
+
+
+class _Listener:
+    """The handler of SIGINT for one block. A handler of the user's own stays in place."""
+
+    def __init__(self, request: Callable[[], None] | None, exclusive: bool, at_once: bool) -> None:
+        self._request, self._exclusive, self._at_once = request, exclusive, at_once
+        self.is_pressed = self._is_repeat = self._listens = False
+        self._closed = threading.Event()
+        self._repeater = threading.Thread(target=self._repeat, daemon=True)
+
+    def __enter__(self) -> None:
+        raise_if_interrupted()
+        outer = self._outer = signal.getsignal(signal.SIGINT)
+        gives_way = outer is signal.default_int_handler
+        if isinstance(outer, _Listener):
+            gives_way, self._at_once = not outer._exclusive, self._at_once or outer._at_once
+        self._listens = gives_way and _in_main_thread()
+        if self._listens:
+            self._outer_hook, sys.unraisablehook = sys.unraisablehook, self._report_dropped
+            signal.signal(signal.SIGINT, self)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not self._listens:
+            return
+        self._listens = False
+        self._closed.set()
+        if self._repeater.is_alive():
+            self._repeater.join()
+        sys.unraisablehook = self._outer_hook
+        signal.signal(signal.SIGINT, self._outer)
+        if self.is_pressed and not isinstance(error, KeyboardInterrupt):
+            raise KeyboardInterrupt
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if (request := self._request) and not self._at_once:
+            self._request = None
+            request()
+            return
+        is_repeat, self._is_repeat = self._is_repeat, False
+        was_pressed, self.is_pressed = self.is_pressed, True
+        if self._listens and not was_pressed:
+            self._repeater.start()
+        if self._listens and not _must_wait(frame) and not (is_repeat and _is_unwinding()):
+            raise KeyboardInterrupt
+
+    def _repeat(self) -> None:
+        while not self._closed.wait(SECONDS_BETWEEN_REPEATS):
+            self._is_repeat = signal.getsignal(signal.SIGINT) is self
+            if self._is_repeat:
+                _thread.interrupt_main()
+
+    def _report_dropped(self, dropped: Any) -> None:
+        if not isinstance(dropped.exc_value, KeyboardInterrupt):
+            self._outer_hook(dropped)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _must_wait(frame: FrameType | None) -> bool:
+    """Whether an exception in this frame would do harm, so that a later repeat must serve.
+
+    In this module it could leave a handler in place after its block. A compiled module that is
+    being loaded would print it, or abort the process.
+    """
+    loading = ExtensionFileLoader.create_module.__code__, ExtensionFileLoader.exec_module.__code__
+    return frame is not None and (
+        frame.f_globals is globals()
+        or any(caller.f_code in loading for caller, _ in traceback.walk_stack(frame))
+    )
+
+
+def _is_unwinding() -> bool:
+    """Whether the code that runs now is cleaning up after a KeyboardInterrupt."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

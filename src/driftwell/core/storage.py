@@ -11,10 +11,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from driftwell.core.files import PathLike, replacing
+from driftwell.core.files import PathLike, holds_data, replacing
 
 METADATA_KEY = "driftwell"
 FIRST_VERSION_WITH_CHECKSUM = 2
+# An array of a type that NumPy lacks gives TypeError or AttributeError.
+UNREADABLE = (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError)
 
 
 class Archive(NamedTuple):
@@ -25,11 +27,25 @@ class Archive(NamedTuple):
 def write_archive(
     path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
+    """Replaces a stored file or an empty one, and no other."""
     header = {"kind": kind, "version": version, **header}
     tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
     text = json.dumps(header | {"checksum": _checksum(header, tensors)}, allow_nan=False)
     with replacing(path) as scratch:
+        if holds_data(path) and stored_header(path) is None:
+            raise ValueError(
+                f"{path} exists, and is not a driftwell file: delete it, or choose another path"
+            )
         scratch.write_bytes(safetensors.numpy.save(tensors, {METADATA_KEY: text}))
+
+
+def stored_header(path: PathLike) -> dict[str, Any] | None:
+    """The metadata, unchecked, or None if `path` is not a driftwell file."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return _header(file)
+    except (OSError, *UNREADABLE):
+        return None
 
 
 @contextmanager
@@ -39,27 +55,35 @@ def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
         raise FileNotFoundError(f"there is no file {path}")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})[METADATA_KEY])
+            header = _header(file)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        kind, version = str(header["kind"]), int(header["version"])
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a driftwell file, or is cut short ({error})") from error
-    if kind not in newest:
-        raise ValueError(f"{path} holds a {kind:.40}, and not a {' or '.join(newest)}")
-    if version > newest[kind]:
+    except UNREADABLE as error:
+        raise ValueError(
+            f"{path} is not a driftwell file, or is damaged or cut short ({error!s:.200})"
+        ) from error
+    kind, version = header["kind"], header["version"]
+    if version > newest.get(kind, version):
         raise ValueError(
             f"{path} holds a {kind:.40} of format version {version}, which is newer than this "
             "driftwell: upgrade driftwell"
         )
     checksum = header.pop("checksum", None)
-    if (checksum or version >= FIRST_VERSION_WITH_CHECKSUM) and checksum != _checksum(
-        header, arrays
-    ):
+    is_unchecked = checksum is None and version < FIRST_VERSION_WITH_CHECKSUM
+    if not is_unchecked and checksum != _checksum(header, arrays):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
+    if kind not in newest:
+        raise ValueError(f"{path} holds a {kind:.40}, and not a {' or '.join(newest)}")
     try:
         yield Archive(header, arrays)
     except (KeyError, IndexError, TypeError) as fault:
         raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault
+
+
+def _header(file: Any) -> dict[str, Any]:
+    header = json.loads((file.metadata() or {})[METADATA_KEY])
+    if not (isinstance(header["kind"], str) and isinstance(header["version"], int)):
+        raise ValueError("its metadata has no kind and version")
+    return header
 
 
 def _checksum(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:

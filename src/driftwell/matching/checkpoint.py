@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 
-from driftwell.core.files import PathLike, require_parent
+from driftwell.core.files import PathLike, holds_data, require_parent
 from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
 from driftwell.matching import solution_file
@@ -23,27 +23,25 @@ Part = tuple[Sweep, Outcome] | None
 
 
 class Checkpoint:
-    """With no path, it keeps nothing."""
+    """Keeps a solve's progress in a file, which exists from the start. With no path it is idle."""
 
     def __init__(self, path: PathLike | None, problem: Equation, method: Method) -> None:
         self._path, self._problem = None if path is None else Path(path), problem
         self._unwritten: tuple[Part, Part] | None = None
         self._written_at = time.monotonic()
+        self._stored: list[Archive | None] = [None, None]
         if self._path:
             require_parent(self._path)
             self._owner = owner_of(problem, method)
+            if holds_data(self._path):
+                self._stored = self._own_parts(self._path)
+            if not any(self._stored):
+                self._unwritten = None, None
+                self.flush()
 
     def read(self) -> list[Sweep | None]:
-        """The two parts, or None for each that there is not."""
-        if not self._path or not self._path.exists():
-            return [None, None]
-        with opened_archive(self._path, {KIND: VERSION}) as archive:
-            if archive.header.get("owner") != self._owner:
-                raise ValueError(
-                    f"{self._path} is no checkpoint of this problem and method, under this "
-                    "version of JAX: delete it, or choose another path"
-                )
-            return [self._sweep(part(archive, name)) for name in PARTS]
+        """The two parts as this solve found them, or None for each that there was not."""
+        return [self._sweep(stored) for stored in self._stored]
 
     def note(self, finished: Part, begun: Part) -> None:
         self._unwritten = finished, begun
@@ -62,6 +60,21 @@ class Checkpoint:
                     whole.arrays[f"{name}/{key}"] = array
         write_archive(self._path, KIND, VERSION, *whole)
         self._unwritten, self._written_at = None, time.monotonic()
+
+    def _own_parts(self, path: Path) -> list[Archive | None]:
+        """Fails if writing to `path` would lose anything but this problem's progress."""
+        advice = "delete it, or choose another path"
+        try:
+            with opened_archive(path, {KIND: VERSION}) as archive:
+                parts = [part(archive, name) for name in PARTS]
+        except ValueError as error:
+            raise ValueError(f"{error}. It cannot be this solve's checkpoint: {advice}") from error
+        if any(parts) and archive.header.get("owner") != self._owner:
+            raise ValueError(
+                f"{path} is no checkpoint of this problem and method, under this version of JAX: "
+                f"{advice}"
+            )
+        return parts
 
     def _sweep(self, stored: Archive | None) -> Sweep | None:
         if stored is None:

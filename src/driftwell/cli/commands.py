@@ -1,0 +1,123 @@
+"""The commands. They import JAX themselves, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import driftwell
+from driftwell.cli import table_commands
+from driftwell.cli.options import Force, OutputFile, SeedOption
+from driftwell.core.interrupts import interruptible
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+
+# After Ctrl-C these write what they have reached. The others write nothing.
+KEEPING_COMMANDS = ("solve", "sample")
+NETCDF_ENDINGS = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", "")
+
+Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+Tol = Annotated[float | None, typer.Option(help="The KL divergence to reach.  [default: 1e-3]")]
+MaxTime = Annotated[float | None, typer.Option(help="Seconds that the solve may take.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress bar.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"driftwell {driftwell.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Move probability mass along velocity fields: solve, sample, impute and adapt."""
+    context.with_resource(
+        interruptible(exclusive=context.invoked_subcommand not in KEEPING_COMMANDS)
+    )
+
+
+@app.command()
+def solve(
+    problem: Annotated[Path, typer.Argument(help="A problem file in TOML.")],
+    output: Output = Path("out"),
+    tol: Tol = None,
+    max_time: MaxTime = None,
+    seed: SeedOption = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Solve a problem file. Writes the solution, moments, samples and a report."""
+    from driftwell.cli.compile_cache import use_compile_cache
+    from driftwell.cli.problem_file import read_problem
+    from driftwell.cli.results import FILES, solve_into
+    from driftwell.core.files import require_apart
+
+    use_compile_cache()
+    require_apart([output / name for name in FILES], [problem])
+    options = _given(tol=tol, max_time=max_time, seed=seed, progress=not quiet)
+    solution, summary = solve_into(output, read_problem(problem), force, **options)
+    print(summary)
+    if solution.status == "interrupted":
+        raise KeyboardInterrupt
+
+
+@app.command()
+def sample(
+    model: Annotated[Path, typer.Argument(help="A Python file with a NumPyro `model`. It is run.")],
+    data: Annotated[Path | None, typer.Option(help="The model's arguments, in JSON.")] = None,
+    output: OutputFile = Path("posterior.nc"),
+    particles: Annotated[int, typer.Option("--particles", "-n", help="How many.")] = 256,
+    seed: SeedOption = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Sample a posterior. Writes a NetCDF file that ArviZ reads."""
+    from driftwell.cli.compile_cache import use_compile_cache
+    from driftwell.cli.model_file import sample_file
+    from driftwell.core.files import require_apart
+
+    use_compile_cache()
+    require_apart([output], [model, data])
+    if output.suffix.lower() not in NETCDF_ENDINGS:
+        raise ValueError(f"the output is a NetCDF file: give it the ending .nc, found {output}")
+    result = sample_file(
+        model, data, output, force, n=particles, seed=seed or 0, progress=not quiet
+    )
+    print(
+        f"{result.summary()}\n{result.status}: Stein discrepancy {result.ksd:.2g}\nwrote {output}"
+    )
+    if result.status == "interrupted":
+        raise KeyboardInterrupt
+
+
+app.command()(table_commands.impute)
+app.command()(table_commands.adapt)
+
+
+@app.command()
+def demo(
+    name: Annotated[str | None, typer.Argument(help="Leave it out for a list.")] = None,
+    output: Output = Path("out"),
+    dim: Annotated[int | None, typer.Option(help="The dimension, where a demo has one.")] = None,
+    tol: Tol = None,
+    max_time: MaxTime = None,
+    seed: SeedOption = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Run a problem of the gallery, and compare the result with a reference."""
+    from driftwell.cli.compile_cache import use_compile_cache
+    from driftwell.cli.demos import listing, run_demo
+
+    use_compile_cache()
+    options = _given(dim=dim, tol=tol, max_time=max_time, seed=seed)
+    print(listing() if name is None else run_demo(name, output, not quiet, options, force))
+
+
+def _given(**options: float | None) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
