@@ -81,3 +81,23 @@ def test_domain_and_method(read):
 def test_refusals(read, text, message):
     with pytest.raises(ValueError, match=message):
         read("drift = [0, 0]", text, GAUSSIAN)
+
+
+def test_a_count_may_be_a_formula_like_any_number(read):
+    counts = 'output = {times = "11", samples = "2*n"}', "solver.seed = 9007199254740993"
+    job = read("drift = [0, 0]", "noise = 1", GAUSSIAN, "parameters.n = 1e3", *counts)
+    assert (len(job.times), job.samples, job.settings["seed"]) == (11, 2000, 2**53 + 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('noise =\N{NO-BREAK SPACE}"x"', r"line 3.*noise =\\xa0\"x\"'$"),
+        ("```toml", "line 3.* in '```toml'$"),
+        ("noise = 2*x", r"2\*x'. Formulas go in plain quotes"),
+        ("noise = \N{LEFT DOUBLE QUOTATION MARK}x\N{RIGHT DOUBLE QUOTATION MARK}", "plain quotes"),
+    ],
+)
+def test_a_line_that_is_not_toml_is_shown(read, line, message):
+    with pytest.raises(ValueError, match=message):
+        read(line, GAUSSIAN)

@@ -1,5 +1,6 @@
 """Reads a problem file. docs/problem-files.md describes it."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,14 +49,23 @@ def read_problem(path: Path) -> Job:
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}. Formulas go in quotes") from error
+        raise ValueError(f"{path} is not valid TOML: {error}{_hint(source, error)}") from error
     except RecursionError as error:
         raise ValueError(f"{path} is nested too deeply") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
 
 
+def _hint(source: str, error: tomllib.TOMLDecodeError) -> str:
+    """Shows the line at fault, with look-alikes such as a no-break space spelt out."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = source.split("\n")[int(place[1]) - 1] if place else source.rpartition("\n")[2]
+    return f" in {line!a:.80}" + ". Formulas go in plain quotes" * ("=" in line and '"' not in line)
+
+
 def _job(source: str, content: dict[str, Any], path: Path) -> Job:
+    if not content:
+        raise ValueError("it is empty")
     keys, build = EQUATIONS[
         kind_of("equation", content, EQUATIONS, "fokker_planck", key="equation")
     ]
@@ -78,13 +88,13 @@ def _settings(content: Any, scope: Scope) -> dict[str, Any]:
     solver = Table("solver", content, ("method", *counts, *amounts))
     return {
         "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode", "method")](),
-        **{key: solver.count(key) for key in counts if key in solver},
+        **{key: scope.count(solver.path(key), solver.get(key)) for key in counts if key in solver},
         **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
     }
 
 
 def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
-    given = output.count("times", 21)
+    given = output.get("times", 21)
     if isinstance(given, list):
         times = scope.numbers("output.times", given)
         if (
@@ -95,6 +105,8 @@ def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
         ):
             raise ValueError(f"output.times must list 1 to {MOST_TIMES:,} times in [0, {t1:g}]")
     else:
-        times = np.linspace(0, t1, checks.count("output.times", given, 2, MOST_TIMES))
+        count = checks.count("output.times", scope.count("output.times", given), 2, MOST_TIMES)
+        times = np.linspace(0, t1, count)
     most = MOST_SAMPLE_VALUES // (len(times) * len(scope.variables))
-    return times, checks.count("output.samples", output.count("samples", min(1_000, most)), 0, most)
+    samples = scope.count("output.samples", output.get("samples", min(1_000, most)))
+    return times, checks.count("output.samples", samples, 0, most)

@@ -42,6 +42,13 @@ class Scope:
             raise ValueError(f"{where} is not a number, found {source!r:.60}")
         return value
 
+    def count(self, where: str, source: Any) -> int | float:
+        """As `number`, with 1e4 as an integer. An integer keeps all of its digits."""
+        if type(source) is int:
+            return source
+        value = self.number(where, source)
+        return int(value) if value.is_integer() else value
+
     def numbers(self, where: str, source: Any, default: float | None = None) -> Floats:
         """A number, nested lists of them, or a table with one for each variable."""
         values = self._nested(where, source, self.number, default)

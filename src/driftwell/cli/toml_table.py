@@ -36,11 +36,6 @@ class Table:
             raise ValueError(f"the key {self.path(key)!r} is missing{self._hint}")
         return self._content.get(key, default)
 
-    def count(self, key: str, default: Any = _REQUIRED) -> Any:
-        """As `get`, with 1e4 as a whole number."""
-        value = self.get(key, default)
-        return int(value) if isinstance(value, float) and value.is_integer() else value
-
     def one_of(self, *keys: str) -> str:
         """The one among `keys` that is given."""
         given = [key for key in keys if key in self]
