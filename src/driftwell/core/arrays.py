@@ -1,8 +1,9 @@
 """Array types, and the JAX settings under which driftwell computes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -15,15 +16,40 @@ Seed = int | jax.Array | np.ndarray
 Tree = TypeVar("Tree")
 
 
+class Settings(NamedTuple):
+    """The JAX settings under which the user's own code runs."""
+
+    x64: bool
+    mesh: jax.sharding.AbstractMesh
+
+
+_USERS_SETTINGS: ContextVar[Settings | None] = ContextVar("users_settings", default=None)
+
+
+def users_settings() -> Settings:
+    """Those that hold outside every `precise` block."""
+    outside = _USERS_SETTINGS.get()
+    return outside or Settings(jax.enable_x64.value, jax.sharding.get_abstract_mesh())
+
+
 @contextmanager
 def precise() -> Iterator[None]:
-    """Allows float64 and forbids TF32, in this thread and for this block alone.
+    """Allows float64, forbids TF32 and leaves the user's mesh, in this thread and block alone.
 
     Equations are evaluated in float64 so that no choice of units overflows or cancels.
     Networks see standardised coordinates, and stay in float32.
     """
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        yield
+    on_users_mesh = _USERS_SETTINGS.get() is None and not users_settings().mesh.empty
+    token = _USERS_SETTINGS.set(users_settings())
+    try:
+        with (
+            jax.set_mesh(None) if on_users_mesh else nullcontext(),
+            jax.enable_x64(True),
+            jax.default_matmul_precision("highest"),
+        ):
+            yield
+    finally:
+        _USERS_SETTINGS.reset(token)
 
 
 def generator(seed: Seed) -> np.random.Generator:

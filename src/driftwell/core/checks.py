@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import Any
 
+import jax
 import numpy as np
 
 from driftwell.core.arrays import Floats, transposed
@@ -10,12 +11,18 @@ from driftwell.core.arrays import Floats, transposed
 MAX_DIMENSION = 100
 # Matrices built in float32 are symmetric and semi-definite only up to this rounding.
 ROUNDING = 1e-5
+TRACED_VALUE = (
+    "a value that JAX is tracing. driftwell cannot run inside jax.grad, jax.jit or jax.vmap: "
+    "call it on plain numbers, and take finite differences for a derivative"
+)
 
 
 def real_array(name: str, value: Any, *, infinite: bool = False) -> Floats:
     """A float64 copy of `value`, which must hold finite real numbers."""
     try:
         array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        raise ValueError(f"{name} holds {TRACED_VALUE}") from None
     except ValueError:
         raise ValueError(f"{name} must be an array with rows of equal length") from None
     if array.dtype.kind not in "iuf":

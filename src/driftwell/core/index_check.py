@@ -13,7 +13,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
         for name in ("lt", "add", "sub", "mul")
     },
     "select_n": lambda step, which, *cases: np.choose(np.asarray(which, int), cases),
-    "convert_element_type": lambda step, a: a,
+    "convert_element_type": lambda step, a: a.astype(step.params["new_dtype"]),
     "concatenate": lambda step, *parts: np.concatenate(parts, step.params["dimension"]),
     "broadcast_in_dim": lambda step, a: _broadcast(a, **step.params),
 }

@@ -1,7 +1,7 @@
 """A traced function with its numbers taken out, so that other values need no compilation."""
 
 import hashlib
-from collections.abc import Iterator
+import uuid
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from driftwell.core.arrays import Array, precise
+from driftwell.core.jaxprs import values_in
 
 # The arrays that the function closes over, and all of its real scalars in one vector.
 Constants = tuple[list[Array], Array]
@@ -18,8 +19,9 @@ Constants = tuple[list[Array], Array]
 class Program:
     """Two programs are equal if they compute the same from their constants and arguments."""
 
-    def __init__(self, jaxpr: Any, scalar_types: list[Any], inputs: Any) -> None:
-        self._jaxpr, self._scalar_types, self._inputs = jaxpr, scalar_types, inputs
+    def __init__(self, jaxpr: Any, rules: list[Any], scalar_types: list[Any], inputs: Any) -> None:
+        self._jaxpr, self._rules = jaxpr, rules
+        self._scalar_types, self._inputs = scalar_types, inputs
 
     def __call__(self, constants: Constants, *arguments: Array) -> Array:
         arrays, packed = constants
@@ -33,12 +35,15 @@ class Program:
 
         with precise():
             text = jax.jit(run, keep_unused=True).lower(*self._inputs).as_text()
-        # The text does not say which Python function a callback calls.
-        unique = str(id(self)) if "callback" in text else ""
+        # That text leaves out the rules for derivatives, and the large arrays in helpers.
+        text += "".join(map(str, self._rules))
+        # Nor does it say which Python function a callback calls.
+        unique = uuid.uuid4().hex if "callback" in text else ""
         digest = hashlib.sha256((text + unique).encode())
-        # Nor does it hold the large arrays that a nested compiled function closes over.
-        for value in _arrays_in(self._jaxpr):
-            digest.update(np.asarray(value).tobytes())
+        for value in filter(np.ndim, values_in(self._jaxpr)):
+            digest.update(value.tobytes())
+        for value in (value for rule in self._rules for value in values_in(rule)):
+            digest.update(value.tobytes())
         return digest.hexdigest()
 
     def __hash__(self) -> int:
@@ -51,8 +56,8 @@ class Program:
         return f"Program({self._digest})"
 
 
-def separated(traced: Any) -> tuple[Program, Constants]:
-    """From what `jax.make_jaxpr` gives. Call it under `precise`."""
+def separated(traced: Any, rules: list[Any]) -> tuple[Program, Constants]:
+    """From the jaxpr and the rules of a `Recording`. Call it under `precise`."""
     jaxpr = traced.jaxpr
     # An exponent stays in place, where the compiler can turn it into products and roots.
     uses = [
@@ -75,24 +80,13 @@ def separated(traced: Any) -> tuple[Program, Constants]:
         jaxpr.effects,
         jaxpr.debug_info._replace(arg_names=None),
     )
-    arrays = [a if isinstance(a, jax.Array) else np.array(a) for a in traced.consts]
+    arrays = list(map(np.asarray, traced.consts))
     constants = arrays, np.array([atom.val for atom in literals], np.float64)
     inputs = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (constants, *traced.in_avals)
     )
     kinds = [atom.aval.dtype for atom in literals]
-    return Program(opened, kinds, inputs), constants
-
-
-def _arrays_in(jaxpr: Any) -> Iterator[Array]:
-    """The numeric arrays that a jaxpr closes over, at any depth."""
-    written = (a.val for step in jaxpr.eqns for a in step.invars if isinstance(a, Literal))
-    for value in (*getattr(jaxpr, "consts", ()), *written):
-        if np.ndim(value) and isinstance(value.dtype, np.dtype):
-            yield value
-    for nested in jax.tree.leaves([step.params for step in jaxpr.eqns]):
-        if hasattr(nested, "eqns"):
-            yield from _arrays_in(nested)
+    return Program(opened, rules, kinds, inputs), constants
 
 
 def _is_real_scalar(atom: Any) -> bool:

@@ -1,7 +1,5 @@
 """Users' functions, traced once so that mistakes show at once and later edits change nothing."""
 
-import gc
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,13 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import check_jaxpr
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, precise
 from driftwell.core.index_check import refuse_index_past_end
+from driftwell.core.jax_caches import afresh
+from driftwell.core.jaxprs import live_steps
 from driftwell.core.programs import separated
 from driftwell.core.pytrees import Compilable
+from driftwell.core.recording import RECORDED, Recording
 
 
 class Traced(Compilable):
@@ -39,24 +39,25 @@ class Traced(Compilable):
             first = function.__code__.co_varnames[: function.__code__.co_argcount][:2]
             if first in (("x", "t"), ("y", "t")):
                 raise ValueError(f"{call} takes the time first, found {name}({', '.join(first)})")
-        inputs = [jax.ShapeDtypeStruct(shape, jnp.float64) for shape in shapes.values()]
         given = ", ".join(f"{key} of shape {shape}" for key, shape in shapes.items())
-        with explained(call, f" on {given}"):
-            program = _traced(unjitted(function), inputs)
-            refuse_index_past_end(program, [None] * len(inputs))
-        self.shape: tuple[int, ...] = program.out_avals[0].shape
-        with precise():
-            self._program, self._constants = separated(program)
-        needed = set(map(id, program.jaxpr.outvars))
-        for step in reversed(program.jaxpr.eqns):
-            if needed.intersection(map(id, step.outvars)):
-                needed.update(map(id, step.invars))
-        named = zip(shapes, program.jaxpr.invars, strict=True)
+        function = unjitted(function)
+        with precise(), afresh():
+            with explained(call, f" on {given}"):
+                recording = Recording(lambda *a: _real(function(*a)), *shapes.values())
+                recording.require_repeatable()
+                jaxpr = recording.jaxpr
+                refuse_index_past_end(jaxpr, [None] * len(shapes))
+            self._program, self._constants = separated(jaxpr, recording.rules())
+        self.shape: tuple[int, ...] = jaxpr.out_avals[0].shape
+        operands = (atom for step in live_steps(jaxpr) for atom in step.invars)
+        needed = set(map(id, (*operands, *jaxpr.outvars)))
+        named = zip(shapes, jaxpr.invars, strict=True)
         self._read = {key for key, variable in named if id(variable) in needed}
 
     def __call__(self, *arguments: Array) -> Array:
         arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
-        return jnp.reshape(self._program(self._constants, *arrays), self.shape)
+        with jax.named_scope(RECORDED):
+            return jnp.reshape(self._program(self._constants, *arrays), self.shape)
 
     @jax.jit
     def on_rows(self, *arguments: Array) -> Array:
@@ -83,7 +84,7 @@ def traced_coefficient(name: str, value: Any, dim: int) -> Traced:
 
 
 def unjitted(function: Any) -> Any:
-    """A compiled function remembers the globals of its first call, and hides its numbers."""
+    """A compiled function hides its numbers, so that other values would need a compilation."""
     is_jitted = type(function) is type(jax.jit(abs))
     return function.__wrapped__ if is_jitted else function
 
@@ -102,29 +103,11 @@ def explained(call: str, given: str = "") -> Iterator[None]:
         raise ValueError(f"{call} failed{given}: {_first_line(error)}") from error
 
 
-@precise()
-def _traced(function: Callable[..., Any], inputs: list[Any]) -> Any:
-    def trace() -> Any:
-        program = jax.make_jaxpr(lambda *a: _real(function(*a)))(*inputs)
-        check_jaxpr(program.jaxpr)
-        return program
-
-    # Once code in float32 has used a NumPy array, JAX hands out that copy of it in float64 too.
-    try:
-        return trace()
-    except TypeError as error:
-        if not re.search("(float|int)32", str(error)):
-            raise
-    jax.clear_caches()
-    gc.collect()
-    return trace()
-
-
 def _real(value: Any) -> Array:
     array = jnp.asarray(value)
     if jnp.iscomplexobj(array):
         raise TypeError("the result is complex, and must be real")
-    return array.astype(jnp.float64)
+    return array.astype(float)
 
 
 def _first_line(error: Exception) -> str:

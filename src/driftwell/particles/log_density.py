@@ -8,6 +8,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import OnDevices
+from driftwell.core.jax_caches import afresh
 from driftwell.core.tracing import Traced
 
 
@@ -16,7 +17,8 @@ class LogDensity:
 
     def __init__(self, function: Callable[..., Any], dim: int, block: int) -> None:
         traced = Traced("log_density", function, x=(dim,)).expect(())
-        self._evaluate = OnDevices(jax.vmap(jax.value_and_grad(traced.__call__)))
+        # The backward rule of a `custom_vjp` is traced only when the gradient is.
+        self._evaluate = OnDevices(afresh()(jax.vmap(jax.value_and_grad(traced.__call__))))
         self.dim, self._block = dim, min(block, 4096)
 
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:

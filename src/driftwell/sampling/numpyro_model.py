@@ -1,19 +1,21 @@
 """Particles for the posterior of a NumPyro model."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from numpyro import handlers
-from numpyro.distributions import Delta, biject_to
+from numpyro import handlers, validation_enabled
+from numpyro.distributions import Delta, Distribution, MaskedDistribution, biject_to, constraints
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import constrain_fn, potential_energy
+from numpyro.primitives import Messenger
 
-from driftwell.core.arrays import Array, Seed, generator, precise
+from driftwell.core.arrays import Array, Seed, generator
 from driftwell.core.devices import OnDevices, on_devices
+from driftwell.core.recording import Recording
 from driftwell.core.tracing import explained
 from driftwell.particles.loop import warn_if_short
 from driftwell.particles.stein import SVGD
@@ -49,7 +51,8 @@ def sample_numpyro(
     def sites(x: Array) -> dict[str, Array]:
         return constrain_fn(*call, layout.unflatten(x), return_deterministic=True)
 
-    constrain = OnDevices(jax.vmap(sites))
+    with explained("the model"):
+        constrain = OnDevices(jax.vmap(Recording(sites, (layout.dim,))))
     start = rng.uniform(-2, 2, (64, layout.dim))
     try:
         with on_devices(devices):
@@ -63,55 +66,83 @@ def sample_numpyro(
                 progress,
             )
     except NoSupportError as error:
-        names = _impossible_sites(*call, layout.unflatten(start[0]))
+        names = _impossible_sites(*call, layout, start[0])
         raise ValueError(f"{error}. Look at the sites {names}" if names else error) from None
     warn_if_short(result, ADVICE)
     return result
 
 
 def _prepared(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A parameter draws the same value each time, and observations are JAX's own arrays."""
+    """A parameter draws the same value each time, and no data may lie outside their support."""
+    # Without validation, NumPyro gives Uniform(0, top) the same density at a y above the top.
+    with validation_enabled(), _Observations():
+        return handlers.seed(model, 0)(*args, **kwargs)
 
-    def observation(site: dict[str, Any]) -> Array:
-        # NumPyro checks NumPy's arrays in NumPy, which fails against a latent bound.
-        is_given = site["type"] == "sample" and site["is_observed"]
-        return jnp.asarray(_plain(site["value"])) if is_given else None
 
-    return handlers.substitute(handlers.seed(model, 0), substitute_fn=observation)(*args, **kwargs)
+class _Observations(Messenger):
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["type"] == "sample" and site["is_observed"]:
+            # NumPyro checks NumPy's arrays in NumPy, which fails against a latent bound.
+            site["value"] = jnp.asarray(_plain(site["value"]))
+            site["fn"] = _bounded(site["fn"])
+
+
+def _bounded(law: Any) -> Any:
+    """A copy in which bounds that are parameters hold, even under `validate_args=False`."""
+    if type(law) in (list, tuple):
+        return type(law)(map(_bounded, law))
+    if not isinstance(law, Distribution):
+        return law
+    law = copy.copy(law)
+    vars(law).update({name: _bounded(part) for name, part in vars(law).items()})
+    if constraints.is_dependent(type(law).support) and hasattr(law.support, "lower_bound"):
+        law._validate_args |= not law.support.is_discrete
+    return law
 
 
 def _plain(value: Any) -> Any:
-    """JAX cannot compute with a series, and keeps the float32 copy of an array that it has met."""
+    """JAX cannot compute with a series."""
     if type(value) is dict:
         return {key: _plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_plain, value))
-    value = value.to_numpy() if hasattr(value, "to_frame") else value
-    return value.view() if isinstance(value, np.ndarray) else value
+    return value.to_numpy() if hasattr(value, "to_frame") else value
 
 
 def _is_latent(site: dict[str, Any]) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-@precise()
-def _impossible_sites(model: Callable[..., Any], args: Any, kwargs: Any, point: Any) -> list[str]:
+def _impossible_sites(
+    model: Callable[..., Any], args: Any, kwargs: Any, layout: Layout, point: Array
+) -> list[str]:
     """Those whose values have no probability at an unconstrained point."""
-    placed = handlers.substitute(model, constrain_fn(model, args, kwargs, point))
-    return [
-        name
-        for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items()
-        if site["type"] == "sample" and not np.isfinite(site["fn"].log_prob(site["value"])).all()
-    ]
+
+    def possible(x: Array) -> dict[str, Array]:
+        placed = handlers.substitute(model, constrain_fn(model, args, kwargs, layout.unflatten(x)))
+        return {
+            name: jnp.isfinite(site["fn"].log_prob(site["value"])).all()
+            for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items()
+            if site["type"] == "sample"
+        }
+
+    found = OnDevices(jax.vmap(Recording(possible, point.shape)))(point[None], size=1)
+    return [name for name, is_possible in found.items() if not is_possible]
 
 
-@precise()
 def _layout(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Layout:
     """Of the latent sites on their unconstrained scales. The model is traced, and never run."""
     shapes: dict[str, tuple[int, ...]] = {}
 
     def feasible(site: dict[str, Any]) -> Array:
         name = site["name"]
+        is_masked = _is_latent(site) and isinstance(site["fn"], MaskedDistribution)
+        if is_masked and name.endswith("_unobserved"):
+            raise ValueError(
+                f"obs_mask= at the site {name.removesuffix('_unobserved')!r} adds a latent value "
+                "with no density for each observed one, so the posterior is improper. Use "
+                "dist.mask(observed) to leave the gaps out, or give them a site of their own"
+            )
         if _is_latent(site) and site["fn"].support.is_discrete:
             raise ValueError(f"the latent site {name!r} is discrete: sum it out of the model")
         if _is_latent(site) and isinstance(site["fn"], Delta):
@@ -127,7 +158,7 @@ def _layout(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
                 shapes[name] = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
 
     with explained("the model"):
-        jax.eval_shape(record)
+        Recording(record)
     if not shapes:
         raise ValueError("the model has no latent site to sample")
     return Layout(jax.tree.structure(dict.fromkeys(shapes, 0)), [shapes[k] for k in sorted(shapes)])

@@ -11,7 +11,6 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, concatenate, generator, slices
 from driftwell.core.devices import on_devices
 from driftwell.core.threads import serial_blas
-from driftwell.core.tracing import unjitted
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.fields import paired
 from driftwell.particles.log_density import LogDensity
@@ -60,7 +59,7 @@ def sample(
         raise ValueError("give either init, which is one point, or particles")
     if not callable(log_density):
         raise ValueError(f"log_density must be a function, found {log_density!r:.80}")
-    many, log_density = init is None, unjitted(log_density)
+    many = init is None
     start, layout = flattened("particles" if many else "init", particles if many else init, many)
     n = (len(start) if many else 256) if n is None else n
     with on_devices(devices):
