@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification, make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import driftwell as dw
@@ -166,3 +168,23 @@ def test_irregular_classes_are_labelled_by_their_neighbours():
     moved = dw.FlowAdapter(random_state=0).fit_transform(source, y[:1_200], X_target=target)
     unshifted = KNeighborsClassifier().fit(source, y[:1_200]).score(x[1_200:], y[1_200:])
     assert KNeighborsClassifier().fit(moved, y[:1_200]).score(target, y[1_200:]) > unshifted - 0.02
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_scaler_that_the_target_would_miss_is_refused(is_nested, tmp_path):
+    source, y, target, _ = turned()
+    step, prefix = adapter(new_rows="target"), "flowadapter"
+    if is_nested:
+        step, prefix = make_pipeline(step), "pipeline__flowadapter"
+    pipeline = make_pipeline(StandardScaler(), step, LogisticRegression(), memory=str(tmp_path))
+    with pytest.raises(ValueError, match=r"through standardscaler .*transform_input"):
+        pipeline.fit(source, y, **{f"{prefix}__X_target": target})
+
+
+def test_with_routing_the_target_is_scaled_too():
+    source, y, target, hidden = turned()
+    steps = StandardScaler(), adapter(new_rows="target"), LogisticRegression()
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(*steps, transform_input=["X_target"])
+        pipeline.fit(100 * source + 500, y, X_target=100 * target + 500)
+        assert pipeline.score(100 * target + 500, hidden) > 0.99

@@ -267,11 +267,11 @@ def test_draws_of_a_table_that_is_wider_than_long():
 
 def test_unusual_types():
     x = np.r_[np.arange(200), 400]
-    small = pl.DataFrame({"a": x, "b": [*range(200), None]})
+    small = pl.DataFrame({"a": x / 2, "b": [*range(200), None]})
     for stored, expected in (pl.UInt8, pl.Int64), (pl.Decimal(10, 2), pl.Decimal(10, 2)):
         filled = imputer().fit_transform(small.cast({"b": stored}))["b"]
         assert (filled.dtype, filled[-1]) == (expected, 400)
-    masked = np.ma.masked_equal(np.c_[x, np.r_[x[:-1], -999]], -999)
+    masked = np.ma.masked_equal(np.c_[x / 2, np.r_[x[:-1], -999]], -999)
     assert imputer().fit_transform(masked)[-1, 1] == 400
     table = pd.DataFrame({"x": x, "bin": pd.cut(x, [-1, 99, 400]), "day": 20231201 + x % 28})
     filled = imputer().fit_transform(table.mask(np.outer(x == 7, [False, True, True])))

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -42,3 +44,20 @@ x = np.linspace(-5, 5, 1_000_000)
 print(abs(np.trapezoid(solution.density(0.3, x[:, None]), x) - 1))""")
     assert error < 1e-4
     assert peak < 1
+
+
+@pytest.mark.slow
+def test_a_file_of_a_million_rows_of_ten(tmp_path):
+    rng = np.random.default_rng(0)
+    truth = (rng.standard_normal((10**6, 1)) + rng.standard_normal((10**6, 10))).round(4)
+    hidden = rng.random(truth.shape) < 0.2
+    hidden[:, 0] = False
+    pl.DataFrame(np.where(hidden, np.nan, truth)).fill_nan(None).write_csv(tmp_path / "in.csv")
+    _, peak = figure_and_peak_gib(f"""
+from pathlib import Path
+from driftwell.cli.table_jobs import Dialect, impute_file
+path = Path({str(tmp_path / "in.csv")!r})
+print(len(impute_file(path, path.with_stem("out"), None, None, Dialect(), 0, False)))""")
+    error = (pl.read_csv(tmp_path / "out.csv").to_numpy() - truth)[hidden].std()
+    assert error == pytest.approx(1.06, rel=0.01)
+    assert peak < 1.5

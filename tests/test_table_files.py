@@ -94,6 +94,7 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
         (text("").replace("7.50", "7.5 kg", 1), "'7.5 kg' in line 9, column 'x', is not a number"),
         (text("").replace("large", "large,7", 1), "line 22 has 5 cells"),
         (text("").encode("utf-16").decode("utf-8", "surrogateescape"), "save it as CSV"),
+        ('a,b\n1,"x\n2,y\n,y\n', "name its --separator"),
         ("a,b\n", "needs a header and a row"),
     ],
 )
@@ -104,11 +105,12 @@ def test_an_unclear_file_is_refused_with_its_cause(tmp_path, content, message):
 
 
 def test_no_file_is_replaced_unasked(tmp_path):
+    (tmp_path / "out.csv").write_text("mine")
     with pytest.raises(ValueError, match="--force"):
-        impute(tmp_path, text(""), output="in.csv")
-    assert (tmp_path / "in.csv").read_text() == text("")
-    impute(tmp_path, text(""), output="in.csv", force=True)
-    assert (tmp_path / "in.csv").read_text() == text()
+        impute(tmp_path, text(""))
+    assert (tmp_path / "out.csv").read_text() == "mine"
+    impute(tmp_path, text(""), force=True)
+    assert (tmp_path / "out.csv").read_text() == text()
 
 
 def test_draws_are_numbered_and_a_report_keeps_text_as_text(tmp_path):

@@ -1,11 +1,12 @@
 """Numbers and gaps as people write them in a table."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from driftwell.core.arrays import Floats
 
@@ -14,20 +15,18 @@ GAPS = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "?", "\
 GAPS_AMONG_NUMBERS = frozenset(
     {"none", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "n.a.", "nil"}
 )
+_MINUS = "\N{MINUS SIGN}"
 MARKS = {".": ",", ",": "."}
-_BLANKS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_BLANKS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
-def _pattern(decimal: str) -> re.Pattern[str]:
+def _pattern(decimal: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:[{MARKS[decimal]}{_BLANKS}]\d{{3}})+"
-    return re.compile(
-        rf"(?P<sign>[-+\N{{MINUS SIGN}}]?)(?P<prefix>[$€£¥] ?|)(?=[{decimal}]?\d)"
-        rf"(?P<whole>{grouped}|0|[1-9]\d*|)(?:[{decimal}](?P<places>\d*))?"
-        r"(?P<power>[eE][-+]?\d+|)(?P<suffix>\s?[%$€£¥]|)"
+    return (
+        rf"^[-+{_MINUS}]?(?P<prefix>[$€£¥] ?|)"
+        rf"(?:(?:{grouped}|0|[1-9]\d*)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+        rf"(?:[eE][-+]?\d+)?(?P<suffix>[{_BLANKS}]?[%$€£¥]|)$"
     )
-
-
-_PATTERNS = {decimal: _pattern(decimal) for decimal in MARKS}
 
 
 class Spelling(NamedTuple):
@@ -35,48 +34,91 @@ class Spelling(NamedTuple):
 
     decimal: str
     places: int | None
-    prefix: str
-    suffix: str
+    prefix: str = ""
+    suffix: str = ""
 
-    def written(self, value: float, finest: float = np.inf) -> str:
-        """With more places than the column has, if they are needed to show a step of `finest`."""
-        needed = int(max(0, np.ceil(-np.log10(finest)))) if np.isfinite(finest) else 0
-        digits = (
-            f"{value:.15g}" if self.places is None else f"{value:z.{max(self.places, needed)}f}"
-        )
-        sign, size = "-" * digits.startswith("-"), digits.removeprefix("-")
-        return sign + self.prefix + size.replace(".", self.decimal) + self.suffix
+    def written(self, values: Floats, finest: float | None = None) -> list[str]:
+        """With more places than the column has, to show a step of `finest` or a tiny value."""
+        if self.places is None:
+            texts = [f"{value:.15g}" for value in values.tolist()]
+        else:
+            places = np.full(len(values), self.places)
+            if finest is not None:
+                steps = np.where(values == 0, finest, np.minimum(finest, np.abs(values)))
+                places = np.maximum(places, np.ceil(-np.log10(steps))).astype(int)
+            pairs = zip(values.tolist(), places.tolist(), strict=True)
+            texts = [f"{value:z.{count}f}" for value, count in pairs]
+        if (self.decimal, self.prefix, self.suffix) == (".", "", ""):
+            return texts
+        return [
+            "-" * text.startswith("-")
+            + f"{self.prefix}{text.removeprefix('-').replace('.', self.decimal)}{self.suffix}"
+            for text in texts
+        ]
 
 
 class Reading(NamedTuple):
-    """The distinct cells of a column under one decimal mark. `strays` are not numbers."""
+    """A column under one decimal mark. `strays` are the rows that hold neither number nor gap."""
 
-    values: dict[str, float]
-    strays: list[str]
+    values: Floats
+    strays: np.ndarray
     spelling: Spelling
 
-    def numbers(self, cells: Sequence[str]) -> Floats:
-        return np.array([self.values.get(cell, np.nan) for cell in cells])
+    @property
+    def number_count(self) -> int:
+        return int((~np.isnan(self.values)).sum())
 
 
-def is_gap(cell: str, extra: Collection[str]) -> bool:
-    """`extra` marks are the user's. One that is a whole number may also end in zeros, as -999.0."""
-    return cell.lower() in GAPS or bool(extra and {cell, re.sub(r"[.,]0*$", "", cell)} & {*extra})
+def plain(cells: pa.Array) -> pa.Array:
+    """The text of cells, without the spaces and quotes around it."""
+    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    if not pc.any(pc.starts_with(cells, '"')).as_py():
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(matching(cells, '(?s)^".*"$'), pc.utf8_trim_whitespace(inner), cells)
 
 
-def reading_of(distinct: Collection[str], decimal: str) -> Reading:
-    values: dict[str, float] = {}
-    strays, places, units = [], 0.0, {}
-    for cell in distinct:
-        if found := _PATTERNS[decimal].fullmatch(cell):
-            sign, prefix, whole, fraction, power, suffix = found.groups("")
-            whole = whole if whole.isdigit() else re.sub(r"\D", "", whole)
-            size = float(f"0{whole}.{fraction}{power}")
-            values[cell] = size if sign in "+" else -size
-            places = np.inf if power else max(places, len(fraction))
-            units[cell] = prefix, suffix
-        elif cell.lower() not in GAPS_AMONG_NUMBERS:
-            strays.append(cell)
-    unit = Counter(units.values()).most_common(1)[0][0] if units else ("", "")
-    strays += [cell for cell in units if units[cell] != unit]
-    return Reading(values, strays, Spelling(decimal, None if places > 20 else int(places), *unit))
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.array(pc.match_substring_regex(cells, pattern))
+
+
+def among(cells: pa.Array, texts: Collection[str]) -> np.ndarray:
+    return np.array(pc.is_in(cells, pa.array(list(texts), pa.string())))
+
+
+def marked(cells: pa.Array, marks: Collection[str]) -> np.ndarray:
+    """Which cells hold one of the user's marks. A whole number may end in zeros, as -999.0."""
+    if not marks:
+        return np.zeros(len(cells), bool)
+    return among(cells, marks) | among(pc.replace_substring_regex(cells, "[.,]0*$", ""), marks)
+
+
+def numbers_among(marks: Collection[str]) -> list[float]:
+    return [float(mark) for mark in marks if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", mark)]
+
+
+def reading_of(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> Reading:
+    """`marks` are the user's for a gap."""
+    if (is_wide := matching(cells, "^[-.,0-9\uff0c-\uff19]*[\uff10-\uff19]")).any():
+        # East Asian keyboards type digits of full width.
+        cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
+    is_gap = among(pc.utf8_lower(cells), GAPS | GAPS_AMONG_NUMBERS) | marked(cells, marks)
+    is_number = matching(cells, _pattern(decimal)) & ~is_gap
+    digits, unit, ornament = cells.filter(is_number), ("", ""), f"[^-0-9eE{decimal}]"
+    if matching(digits, ornament).any():
+        parts = pc.extract_regex(digits, _pattern(decimal)).flatten()
+        units = pc.binary_join_element_wise(*parts, "|").dictionary_encode()
+        usual = np.bincount(units.indices).argmax()
+        unit = units.dictionary[usual].as_py().split("|")
+        is_number[is_number] = is_usual = units.indices.to_numpy() == usual
+        digits = pc.replace_substring(digits.filter(is_usual), _MINUS, "-")
+        digits = pc.replace_substring_regex(digits, ornament, "")
+    digits = pc.replace_substring(digits, decimal, ".")
+    values = np.full(len(cells), np.nan)
+    values[is_number] = digits.cast(pa.float64())
+    values[np.isin(values, numbers_among(marks))] = np.nan
+    points = pc.find_substring(digits, ".").to_numpy()
+    places = int((pc.binary_length(digits).to_numpy() - points - 1)[points >= 0].max(initial=0))
+    is_free = places > 20 or matching(digits, "[eE]").any()
+    spelling = Spelling(decimal, None if is_free else places, *unit)
+    return Reading(values, np.flatnonzero(~is_number & ~is_gap), spelling)

@@ -10,7 +10,16 @@ from driftwell.cli.options import Force, OutputFile, SeedOption
 Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
 Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
-Gaps = Annotated[list[str] | None, typer.Option("--gap", help="A further mark of a gap, as -999.")]
+Gaps = Annotated[
+    list[str] | None, typer.Option("--gap", help="A further mark of a gap: -999, or COLUMN=-999.")
+]
+Levels = Annotated[
+    list[str] | None, typer.Option("--level", help="Text that is no gap: NA, or COLUMN=NA.")
+]
+Kinds = Annotated[
+    list[str] | None,
+    typer.Option("--kind", help="COLUMN=KIND: number, whole, category, group or other."),
+]
 
 
 def impute(
@@ -19,20 +28,19 @@ def impute(
     draws: Annotated[
         int | None, typer.Option(help="Write so many numbered draws, and not the best guess.")
     ] = None,
-    kind: Annotated[
-        list[str] | None, typer.Option(help="COLUMN=KIND: number, whole, category or other.")
-    ] = None,
+    kind: Kinds = None,
     report: Report = None,
     separator: Separator = None,
     decimal: Decimal = None,
     gap: Gaps = None,
+    level: Levels = None,
     seed: SeedOption = None,
     force: Force = False,
 ) -> None:
     """Fill the gaps of a table. Every other cell keeps its text."""
     from driftwell.cli.table_jobs import Dialect, impute_file, parsed_kinds
 
-    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()))
+    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
     print(impute_file(table, output, draws, report, dialect, seed or 0, force))
 
 
@@ -42,15 +50,17 @@ def adapt(
     output: OutputFile,
     label: Annotated[str | None, typer.Option(help="The source's column of classes.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="A column that must not move.")] = None,
+    kind: Kinds = None,
     report: Report = None,
     separator: Separator = None,
     decimal: Decimal = None,
     gap: Gaps = None,
+    level: Levels = None,
     seed: SeedOption = None,
     force: Force = False,
 ) -> None:
     """Move the numeric columns of one table onto another's."""
-    from driftwell.cli.table_jobs import Dialect, adapt_file
+    from driftwell.cli.table_jobs import Dialect, adapt_file, parsed_kinds
 
-    dialect = Dialect(separator, decimal, gap or ())
+    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
     print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))

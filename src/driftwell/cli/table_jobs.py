@@ -1,21 +1,26 @@
 """`driftwell impute` and `driftwell adapt`."""
 
+import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from driftwell.cli.table_files import Dialect, is_parquet, named, opened_table
+from driftwell.cli.table_dialect import Dialect, matched, named, suggested
+from driftwell.cli.table_files import TableFile, check_outputs, opened_table
 from driftwell.core import checks
-from driftwell.core.files import replacing, require_free
+from driftwell.core.files import replacing
 from driftwell.estimators.adapter import FlowAdapter, movable
-from driftwell.estimators.frames import Frame, gaps_in
-from driftwell.estimators.imputer import FlowImputer
+from driftwell.estimators.imputer import MOST_WIDTH, FlowImputer
+from driftwell.estimators.tables.frames import Frame, gaps_in, printable
+from driftwell.estimators.tables.gap_codes import GapCodeError
+from driftwell.particles.transport import MOST_COLUMNS
 
-MOST_DRAWS = 1_000
+MOST_DRAWS, MOST_LISTED = 1_000, 12
+NUMBERS = ("number", "whole")
 
 
 def parsed_kinds(options: Sequence[str]) -> dict[str, str]:
@@ -36,11 +41,15 @@ def impute_file(
     """Writes the filled tables, and returns what to print."""
     numbers = () if draws is None else range(1, checks.count("--draws", draws, 1, MOST_DRAWS) + 1)
     outputs = [output.with_stem(f"{output.stem}-{number}") for number in numbers] or [output]
-    _check_outputs(path, outputs, report, force)
-    file = opened_table(path, dialect)
-    kinds = {named(name, file.table.column_names): kind for name, kind in dialect.kinds.items()}
-    with warnings.catch_warnings(action="ignore"):  # the summary names an empty column
-        imputer = FlowImputer(kinds=kinds, random_state=seed).fit(file.table)
+    check_outputs([path], outputs, report, force)
+    file = opened_table(path, dialect, MOST_WIDTH, output)
+    imputer = FlowImputer(kinds=dialect.kinds_among(file.table.column_names), random_state=seed)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the summary names an empty column
+            imputer.fit(file.table)
+    except GapCodeError as error:
+        raise _about_codes(error, path, "pass") from None
+    _require_clear(file, [name for name, kind in imputer.kinds_.items() if kind == "category"])
     tables = imputer.sample(file.table, draws) if draws else [imputer.transform(file.table)]
     before, after = Frame(file.table), Frame(tables[0])
     filled = [gaps_in(a) & ~gaps_in(b) for a, b in zip(before.columns, after.columns, strict=True)]
@@ -71,29 +80,38 @@ def adapt_file(
     force: bool,
 ) -> str:
     """Writes the moved source, and returns what to print."""
-    _check_outputs(path, [output], report, force)
-    kept = [*keep, *([] if label is None else [label])]
-    file = opened_table(path, dialect._replace(kinds=dict.fromkeys(keep, "other")))
-    source, target = file.table, opened_table(target_path, dialect).table
-    kept = [named(name, source.column_names) for name in kept]
-    frame = Frame(source)
-    moved = [frame.names[index] for index in movable(frame) if frame.names[index] not in kept]
-    if not moved:
-        raise ValueError(f"{path} has no numeric column to move")
+    check_outputs([path, target_path], [output], report, force)
+    held = dict.fromkeys([*keep, *([] if label is None else [label])], "other")
+    dialect = dialect._replace(kinds={**dialect.kinds, **held})
+    file = opened_table(path, dialect, MOST_COLUMNS, output)
+    source, names = file.table, file.table.column_names
+    kinds, frame = dialect.kinds_among(names), Frame(source)
+    other = opened_table(target_path, dialect._replace(kinds=kinds)).table
+    target = _matched(other, [name for name in names if kinds.get(name, "number") in NUMBERS])
+    indices = movable(frame, Frame(target) if target else None, frame.by_index("kinds", kinds))
+    if not (moved := [names[index] for index in indices]):
+        raise ValueError(f"{path} has no numeric column to move: --kind COLUMN=number names one")
+    for name in (name for name in moved if name not in target.column_names):
+        raise ValueError(
+            f"{target_path}: there is no column {name!r}: {suggested(name, other.column_names)}. "
+            "--keep leaves a column out"
+        )
+    labels = None
+    if label is not None:
+        _require_clear(file, [label := named(label, names)])
+        labels = frame.columns[names.index(label)]
+    adapter = FlowAdapter(kinds=kinds, random_state=seed)
     try:
-        target = target.select([named(name, target.column_names) for name in moved])
-    except ValueError as error:
-        raise ValueError(f"{target_path}: {error}. --keep leaves a column out") from None
-    target, adapter = target.rename_columns(moved), FlowAdapter(random_state=seed)
-    labels = None if label is None else frame.columns[frame.names.index(kept[-1])]
-    result = adapter.fit_transform(source.select(moved), labels, X_target=target)
-    columns = [result[name] if name in moved else source[name] for name in frame.names]
-    others = [name for name in frame.names if name not in moved]
+        result = adapter.fit_transform(source, labels, X_target=target)
+    except GapCodeError as error:
+        table = path if error.table == "X" else target_path
+        raise _about_codes(error, table, "first run driftwell impute with") from None
+    others = [name for name in names if name not in moved]
     summary = (
         f"columns moved: {_listed(moved)}\ncolumns kept: {_listed(others)}\n{adapter.summary()}"
     )
     with ExitStack() as pending:
-        file.write(pa.table(columns, frame.names), pending.enter_context(replacing(output)), True)
+        file.write(result, pending.enter_context(replacing(output)), exact=True)
         if report:
             sets = {"target": target, "after": result, "before": source}
             shown = {c: {k: table[c].to_numpy() for k, table in sets.items()} for c in moved}
@@ -101,13 +119,26 @@ def adapt_file(
     return f"{file.remark}{summary}\n{_wrote([output], report)}"
 
 
-def _check_outputs(path: Path, outputs: list[Path], report: Path | None, force: bool) -> None:
-    if is_parquet(path) != is_parquet(outputs[0]):
-        raise ValueError(f"the output keeps the input's format: give it the ending {path.suffix}")
-    if report and report.suffix.lower() != ".html":
-        raise ValueError(f"--report must end in .html, found {report}")
-    for target in (*outputs, *filter(None, [report])):
-        require_free(target, force)
+def _matched(target: pa.Table, names: Sequence[str]) -> pa.Table:
+    """The target's columns that have those names in any spelling, under those names."""
+    found = {name: matched(name, target.column_names) for name in names}
+    return pa.table({name: target[own] for name, own in found.items() if own is not None})
+
+
+def _require_clear(file: TableFile, names: Collection[str]) -> None:
+    for name in (name for name in names if name in file.doubts):
+        raise ValueError(file.doubts[name])
+
+
+def _about_codes(error: GapCodeError, path: Path, remedy: str) -> ValueError:
+    codes = [(printable(name), code) for name, found in error.codes.items() for code in found]
+    found = ", ".join(f"{code} in column {name!r}" for name, code in codes[:MOST_LISTED])
+    options = (shlex.quote(f"{name}={code}") for name, code in codes[:MOST_LISTED])
+    return ValueError(
+        f"{path}: far from the other values, and like a code for a gap, is {found}. If it is one, "
+        f"{remedy} --gap {' --gap '.join(options)}. If it was measured, pass --kind "
+        f"{shlex.quote(f'{codes[0][0]}=number')}"
+    )
 
 
 def _write_report(
@@ -115,11 +146,20 @@ def _write_report(
 ) -> None:
     from driftwell.report.table_page import render_table_page  # Matplotlib is slow to import
 
+    columns = {
+        printable(name): {key: _shown(cells) for key, cells in groups.items()}
+        for name, groups in columns.items()
+    }
     path.write_text(render_table_page(source.name, summary, columns), "utf-8", "replace")
 
 
+def _shown(cells: np.ndarray) -> np.ndarray:
+    return np.array([printable(cell) for cell in cells], object) if cells.dtype == object else cells
+
+
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12) or "none"
+    more = f" and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
+    return ", ".join(map(printable, names[:MOST_LISTED])) + more or "none"
 
 
 def _wrote(outputs: list[Path], report: Path | None) -> str:

@@ -1,20 +1,32 @@
 """A CSV or TSV file, held as its own text so that only the changed cells change."""
 
+import codecs
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from driftwell.cli.cell_text import GAPS_AMONG_NUMBERS, is_gap
+from driftwell.cli.cell_grid import CellGrid
+from driftwell.cli.cell_text import GAPS, GAPS_AMONG_NUMBERS, matching, plain
+from driftwell.core.arrays import slices
 
-SNIFFED_CHARACTERS = 2**18
-_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
+SNIFFED_BYTES, RECORDS_AT_ONCE = 2**18, 2**15
+_TOTAL = re.compile(
+    r"(grand )?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?", re.IGNORECASE
+)
 _CELL = r"[^,;|\t\n]{0,30}\d,\d[^,;|\t\n]{0,30}"
 _DECIMAL_COMMA = re.compile(rf"^{_CELL}(?=[;|\t])|(?<=[;|\t]){_CELL}(?=[;|\t]|$)", re.MULTILINE)
 _NUMBER = re.compile(r"[-+]?[.,]?\d[-+\d.,eE]*")
+
+# Some rows of a column, and the bytes that are to stand in them.
+Changes = tuple[np.ndarray, pa.Array]
 
 
 class TextTable:
@@ -23,23 +35,30 @@ class TextTable:
     Lines above the header, empty lines, units, a total and notes below are kept, and are not rows.
     """
 
-    def __init__(self, path: Path, separator: str | None, gaps: Collection[str]) -> None:
-        self._gaps = gaps
-        # Bytes that are not UTF-8 pass through as they are.
-        text = path.read_bytes().decode("utf-8", "surrogateescape")
-        if "\0" in text:
+    def __init__(
+        self, path: Path, separator: str | None, gaps: Collection[str], most_bytes: int = -1
+    ) -> None:
+        with path.open("rb") as file:
+            data = file.read(most_bytes)
+        # UTF-16, workbooks and archives all have a zero among their first bytes.
+        if b"\0" in data[:16]:
             raise ValueError(f"{path} is not a text table in UTF-8: save it as CSV (UTF-8)")
-        self._mark = "\N{BYTE ORDER MARK}" * text.startswith("\N{BYTE ORDER MARK}")
-        text = text.removeprefix(self._mark)
-        self.separator = separator or _sniffed_separator(text, path)
-        self._records, self._endings = _split(text, self.separator)
-        filled = [i for i, cells in enumerate(self._records) if any(map(_plain, cells))]
-        if len(filled) < 2:
+        self._mark = codecs.BOM_UTF8 * data.startswith(codecs.BOM_UTF8)
+        data = data.removeprefix(self._mark)
+        # Bytes that are not UTF-8 are read as their escapes, and written back as they are.
+        readable = data.decode("utf-8", "backslashreplace").encode()
+        self.separator, self._gaps = separator or _sniffed_separator(readable, path), gaps
+        self._grid = self._stored = CellGrid(data, self.separator.encode())
+        if readable != data:
+            self._grid = CellGrid(readable, self.separator.encode())
+        ends = self._last_cells()
+        if len(filled := np.flatnonzero(ends)) < 2:
             raise ValueError(f"{path} holds no table: it needs a header and a row")
-        header, self._rows = self._located(filled, path)
-        names = [_plain(cell) for cell in self._records[header]]
-        while not names[-1] and not any(self.column(len(names) - 1)):
-            names.pop()
+        header, self._rows = self._located(filled, ends, path)
+        names = self._record(header)
+        del names[max(ends[header], ends[self._rows].max()) :]
+        if not separator and len(names) == 1 and "," in names[0]:
+            raise ValueError(f"{path} has a comma in its only column's name: name its --separator")
         if _is_data(names):
             if (
                 not separator
@@ -50,88 +69,106 @@ class TextTable:
                     f"{path} could be one column with decimal commas, or two with no header: "
                     "pass --separator ';' for the first, or ',' for the second"
                 )
-            names, self._rows = [""] * len(names), [header, *self._rows]
-        self.skipped_lines = sorted(line + 1 for line in {*filled} - {header, *self._rows})
+            names, self._rows = [""] * len(names), np.r_[header, self._rows]
+        skipped = filled[~np.isin(filled, np.r_[header, self._rows])]
+        self.skipped_lines = [self._grid.line(record) for record in skipped[:20]]
         counts = Counter(names)
         self.names = [
             name if name and counts[name] == 1 else f"{name or 'column'} {index + 1}"
             for index, name in enumerate(names)
         ]
 
-    def column(self, index: int) -> list[str]:
-        records = (self._records[row] for row in self._rows)
-        return [_plain(cells[index]) if index < len(cells) else "" for cells in records]
+    def column(self, index: int) -> pa.Array:
+        return plain(self._grid.cells(self._rows, index))
+
+    def are_quoted(self, index: int) -> np.ndarray:
+        return matching(self._grid.cells(self._rows, index), '^ *"')
 
     def line(self, row: int) -> int:
-        return self._rows[row] + 1
+        return self._grid.line(self._rows[row])
 
-    def raw(self, row: int, index: int) -> str:
-        return self._records[self._rows[row]][index]
+    def stored(self, rows: np.ndarray, index: int) -> pa.Array:
+        """Those cells' bytes as they stand in the file."""
+        return self._stored.cells(self._rows[rows], index)
 
     def quoted(self, text: str) -> str:
         return f'"{text}"' if self.separator in text else text
 
-    def write(self, path: Path, changes: Mapping[int, Mapping[int, str]]) -> None:
-        """`changes` gives, by column and then by row, cells as they are to stand in the file."""
-        records = [list(cells) for cells in self._records]
-        for index, column in changes.items():
-            for row, text in column.items():
-                cells = records[self._rows[row]]
-                cells += [""] * (index + 1 - len(cells))
-                cells[index] = text
-        lines = (
-            self.separator.join(c) + end for c, end in zip(records, self._endings, strict=True)
-        )
-        path.write_bytes((self._mark + "".join(lines)).encode("utf-8", "surrogateescape"))
+    def write(self, path: Path, changes_in: Callable[[slice], Sequence[Changes]]) -> None:
+        """`changes_in` gives each column's changes within a block of rows."""
+        blocks = slices(len(self._rows), RECORDS_AT_ONCE)
+        edges = [0, *self._rows[RECORDS_AT_ONCE::RECORDS_AT_ONCE], len(self._stored.widths)]
+        with path.open("wb") as file:
+            file.write(self._mark)
+            for block, span in zip(blocks, pairwise(edges), strict=True):
+                rows, texts = zip(*changes_in(block), strict=True)
+                records = self._rows[block][np.concatenate(rows)]
+                columns = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
+                file.write(self._stored.replaced(*span, records, columns, pa.concat_arrays(texts)))
 
-    def _located(self, filled: list[int], path: Path) -> tuple[int, list[int]]:
+    def _record(self, record: int) -> list[str]:
+        return plain(self._grid.cells(record, np.arange(self._grid.widths[record]))).to_pylist()
+
+    def _last_cells(self) -> np.ndarray:
+        """For each record, how many cells it has up to the last that is not blank."""
+        ends = np.zeros_like(self._grid.widths)
+        for block in slices(len(ends), RECORDS_AT_ONCE):
+            widths = self._grid.widths[block]
+            starts = widths.cumsum() - widths
+            records = np.repeat(block.start + np.arange(len(widths)), widths)
+            columns = np.arange(len(records)) - np.repeat(starts, widths)
+            lengths = pc.binary_length(plain(self._grid.cells(records, columns))).to_numpy()
+            ends[block] = np.maximum.reduceat((columns + 1) * (lengths > 0), starts)
+        return ends
+
+    def _located(self, filled: np.ndarray, ends: np.ndarray, path: Path) -> tuple[int, np.ndarray]:
         """The header is the first line that names most of the table's columns."""
-        records = self._records
-        ends = {i: max(k + 1 for k, c in enumerate(records[i]) if _plain(c)) for i in filled}
-        usual = sorted(ends.values())[len(ends) * 3 // 4]
-        names = {i: sum(bool(_plain(cell)) for cell in records[i]) for i in filled[:200]}
+        usual = np.sort(ends[filled])[len(filled) * 3 // 4]
         least = 1 if usual == 1 else max(2, usual // 2 + 1)
-        wide = (i for i in names if len(records[i]) >= usual and names[i] >= least)
-        header = next(wide, filled[0])
-        rows, width = [i for i in filled if i > header], len(records[header])
-        firsts = Counter(_plain(records[row][0]) for row in rows)
+        wide = (i for i in filled[:200] if self._grid.widths[i] >= usual)
+        header = next((i for i in wide if sum(map(bool, self._record(i))) >= least), filled[0])
+        rows, width = filled[filled > header], self._grid.widths[header]
         if len(rows) > 2 and width > 1:
-            del rows[len(rows) - self._trailing_notes(rows, ends, firsts) :]
-        while len(rows) > 2 and _TOTAL.fullmatch(word := _plain(records[rows[-1]][0])):
-            if firsts[word] > 1:
-                break
-            rows.pop()
-        if len(rows) > 2 and _gives_units(records[rows[0]], records[rows[1]], self._gaps):
-            del rows[0]
-        for row in (row for row in rows if ends[row] > width):
+            rows = rows[: len(rows) - self._trailing_notes(rows, ends)]
+        while len(rows) > 2 and self._is_total(rows):
+            rows = rows[:-1]
+        if len(rows) > 2 and _gives_units(self._record(rows[0]), self._record(rows[1]), self._gaps):
+            rows = rows[1:]
+        for row in rows[ends[rows] > width]:
             raise ValueError(
-                f"{path}: line {row + 1} has {ends[row]} cells, and the header in line "
-                f"{header + 1} has {width}, with the separator {self.separator!r} (see --separator)"
+                f"{path}: line {self._grid.line(row)} has {ends[row]} cells, and the header in "
+                f"line {self._grid.line(header)} has {width}, with the separator "
+                f"{self.separator!r} (see --separator)"
             )
-        if not rows or (width == 1 and re.search(r"[;\t|]| .* ", records[rows[0]][0])):
+        if not len(rows) or (width == 1 and re.search(r"[;\t|]| .* ", self._record(rows[0])[0])):
             raise ValueError(f"{path} holds no rows of several columns: name its --separator")
         return header, rows
 
-    def _trailing_notes(
-        self, rows: list[int], ends: Mapping[int, int], firsts: Counter[str]
-    ) -> int:
+    def _trailing_notes(self, rows: np.ndarray, ends: np.ndarray) -> int:
         """Notes are lone words, after an empty line or with no separator at all."""
         found = 0
         for count in range(1, min(len(rows), 20)):
-            row, word = rows[-count], _plain(self._records[rows[-count]][0])
-            if ends[row] > 1 or firsts[word] > 1 or _NUMBER.fullmatch(word):
+            row, word = rows[-count], self._record(rows[-count])[0]
+            if ends[row] > 1 or _NUMBER.fullmatch(word) or self._recurs(word, rows, 0):
                 break
-            if len(self._records[row]) == 1 or rows[-count - 1] < row - 1:
+            if self._grid.widths[row] == 1 or rows[-count - 1] < row - 1:
                 found = count
         return found
+
+    def _is_total(self, rows: np.ndarray) -> bool:
+        """Whether the last row starts with a word such as Total that its column lacks."""
+        index, word = next(cell for cell in enumerate(self._record(rows[-1])) if cell[1])
+        return bool(_TOTAL.fullmatch(word)) and not self._recurs(word, rows, index)
+
+    def _recurs(self, word: str, rows: np.ndarray, index: int) -> bool:
+        return bool(pc.sum(pc.equal(plain(self._grid.cells(rows, index)), word)).as_py() > 1)
 
 
 def _gives_units(first: list[str], second: list[str], gaps: Collection[str]) -> bool:
     """Whether a line has words or only dashes, and no number, where the next has numbers."""
-    own = [_plain(cell) for cell in first]
-    cells = [a for a, b in zip(own, second, strict=False) if _NUMBER.fullmatch(_plain(b))]
-    has_words = not all(is_gap(c, gaps) or c.lower() in GAPS_AMONG_NUMBERS for c in cells)
-    return (has_words or set(own) <= {"", "-"}) and not any(map(_NUMBER.fullmatch, own))
+    cells = [a for a, b in zip(first, second, strict=False) if _NUMBER.fullmatch(b)]
+    has_words = not all(c in gaps or c.lower() in GAPS | GAPS_AMONG_NUMBERS for c in cells)
+    return (has_words or set(first) <= {"", "-"}) and not any(map(_NUMBER.fullmatch, first))
 
 
 def _is_data(first: list[str]) -> bool:
@@ -139,14 +176,15 @@ def _is_data(first: list[str]) -> bool:
     counted = [str(index) for index in range(len(first))]
     if first == counted or first == ["", *counted[:-1]]:
         return False
-    is_numeric = all(_NUMBER.fullmatch(cell) or is_gap(cell, ()) for cell in first)
+    is_numeric = all(_NUMBER.fullmatch(cell) or cell.lower() in GAPS for cell in first)
     return is_numeric and not all(re.fullmatch(r"\d{4}", cell) for cell in first[1:])
 
 
-def _sniffed_separator(text: str, path: Path) -> str:
-    head = text if len(text) < SNIFFED_CHARACTERS else text[:SNIFFED_CHARACTERS].rpartition("\n")[0]
+def _sniffed_separator(data: bytes, path: Path) -> str:
+    start = data[:SNIFFED_BYTES].decode("utf-8", "ignore").splitlines()
+    head = "\n".join(start if len(data) <= SNIFFED_BYTES else start[:-1])
     # DuckDB would take decimal commas for separators, where every cell has one.
-    head = _DECIMAL_COMMA.sub(lambda cell: cell[0].replace(",", "."), "\n".join(head.splitlines()))
+    head = _DECIMAL_COMMA.sub(lambda cell: cell[0].replace(",", "."), head)
     query = """select Delimiter from sniff_csv(?, all_varchar = true, quote = '"',
         null_padding = true, strict_mode = false, parallel = false)"""
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as engine:
@@ -156,26 +194,3 @@ def _sniffed_separator(text: str, path: Path) -> str:
             return engine.execute(query, [str(sample)]).fetchall()[0][0]
         except duckdb.Error:
             raise ValueError(f"cannot tell how {path} is laid out: name its --separator") from None
-
-
-def _split(text: str, separator: str) -> tuple[list[list[str]], list[str]]:
-    """Each record's cells, quotes and all, and its line ending."""
-    mark = re.escape(separator)
-    cell = re.compile(rf'((?: *+"(?:[^"]++|"")*+")?[^{mark}\r\n]*+)({mark}|\r\n?|\n|\Z)')
-    records: list[list[str]] = [[]]
-    endings = []
-    for content, ending in cell.findall(text):
-        records[-1].append(content)
-        if ending != separator:
-            records.append([])
-            endings.append(ending)
-    return records[:-1], endings
-
-
-def _plain(cell: str) -> str:
-    cell = cell.strip()
-    return (
-        cell[1:-1].replace('""', '"').strip()
-        if len(cell) > 1 and cell[0] == cell[-1] == '"'
-        else cell
-    )

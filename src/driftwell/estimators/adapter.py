@@ -1,7 +1,8 @@
 """`FlowAdapter`."""
 
 import warnings
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -10,9 +11,20 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.estimators.adaptation import Adaptation, adaptation_of
 from driftwell.estimators.base import TableTransformer
-from driftwell.estimators.columns import is_identifier
-from driftwell.estimators.frames import Frame, gaps_in, is_numeric
+from driftwell.estimators.pipelines import require_target_transformed
 from driftwell.estimators.pseudo_labels import reweighted_rows
+from driftwell.estimators.signs import kept_signs
+from driftwell.estimators.tables.columns import KINDS
+from driftwell.estimators.tables.frames import (
+    Frame,
+    are_whole,
+    as_numbers,
+    gaps_in,
+    is_numeric,
+    printable,
+)
+from driftwell.estimators.tables.gap_codes import require_no_codes
+from driftwell.estimators.tables.identifiers import Label, labels_among
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS
@@ -29,9 +41,12 @@ VERDICTS = {
 class FlowAdapter(TableTransformer):
     """Moves the numeric columns of source rows onto a target. It never sees a target's label.
 
-    Identifiers and flags of 0 and 1 stay as they are.
+    Identifiers, dates and flags of 0 and 1 stay as they are. A column that has one sign in both
+    tables keeps it.
 
     Args:
+        kinds: for a column's name or index, "number" to move it whatever it looks like, or "other"
+            to hold it back.
         new_rows: whether `transform` is given "source" rows, which it moves, or "target" rows,
             which it leaves. A pipeline that is to predict on the target needs "target".
         random_state: None, an integer or a NumPy generator.
@@ -42,8 +57,17 @@ class FlowAdapter(TableTransformer):
         divergences_: from the target, before and after, with the classes in those shares.
     """
 
-    def __init__(self, *, new_rows: str = "source", random_state: Any = None) -> None:
-        self.new_rows, self.random_state = new_rows, random_state
+    # Under metadata routing, the target reaches the adapter without a `set_fit_request`.
+    __metadata_request__fit: ClassVar = {"X_target": True}
+
+    def __init__(
+        self,
+        *,
+        kinds: Mapping[Any, str] | None = None,
+        new_rows: str = "source",
+        random_state: Any = None,
+    ) -> None:
+        self.kinds, self.new_rows, self.random_state = kinds, new_rows, random_state
 
     def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
         """`y` holds the source's classes. A measurement, or None, moves all rows as one class."""
@@ -54,18 +78,28 @@ class FlowAdapter(TableTransformer):
         """The source rows, each moved with its own class."""
         checks.choice("new_rows", self.new_rows, ("source", "target"))
         frame, rng = self._first_frame(X), self._generator()
-        self._moved = movable(frame)
+        other = None if X_target is None else Frame(X_target, "X_target", FEWEST_ROWS)
+        kinds = frame.by_index("kinds", self.kinds)
+        self._moved = movable(frame, other, kinds)
+        if not self._moved:
+            raise ValueError("X has no numeric column to move: kinds= can name one as a 'number'")
         checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
         source = _numbers(frame, self._moved, "X")
+        self._watch_for_codes(frame, [index for index in self._moved if index not in kinds])
         self.classes_, labels = _classes(y, len(frame))
-        if X_target is None:
+        if other is None:
             warnings.warn("no X_target was given, so nothing is moved", stacklevel=3)
             target, self._adaptation = source, Adaptation("none", [()])
         else:
-            target = self._target(frame, X_target)
+            require_target_transformed(self)
+            target = self._target(frame, other)
+            columns = zip(self._moved, target.T, strict=True)
+            require_no_codes({frame.names[i]: c for i, c in columns if i not in kinds}, "X_target")
             checks.count("the number of source rows", len(source), FEWEST_ROWS)
             self._adaptation = adaptation_of(source, labels, target, rng)
         moved, shares = self._adaptation(source, labels), self._adaptation.shares
+        self._signs = kept_signs(source, moved, target)
+        moved = self._signed(source, moved)
         self.kind_, self.target_shares_ = self._adaptation.kind, shares
         odds = np.ones(len(source))
         if shares is not None and labels is not None:
@@ -85,7 +119,8 @@ class FlowAdapter(TableTransformer):
             labels = np.array([places.get(label, -1) for label in _labels(y, len(x)).tolist()])
         if self.new_rows == "target":
             return frame.changed({})
-        return self._rebuilt(frame, self._adaptation(x, labels))
+        self._check_for_codes(frame)
+        return self._rebuilt(frame, self._signed(x, self._adaptation(x, labels)))
 
     def summary(self) -> str:
         """What was done, and how close it came."""
@@ -96,11 +131,12 @@ class FlowAdapter(TableTransformer):
         ]
         if self.target_shares_ is not None and self.classes_ is not None:
             shares = zip(self.classes_[:20], self.target_shares_, strict=False)
-            lines.append("the target's classes: " + ", ".join(f"{c} {s:.0%}" for c, s in shares))
+            listed = ", ".join(f"{printable(name)} {share:.0%}" for name, share in shares)
+            lines.append(f"the target's classes: {listed}")
         return "\n".join(lines)
 
-    def _target(self, source: Frame, table: Any) -> Floats:
-        target, wanted = Frame(table, "X_target", FEWEST_ROWS), self._moved
+    def _target(self, source: Frame, target: Frame) -> Floats:
+        wanted = self._moved
         if source.has_names and target.has_names:
             names = [source.names[index] for index in wanted]
             if lacking := [name for name in names if name not in target.names]:
@@ -112,6 +148,12 @@ class FlowAdapter(TableTransformer):
             )
         return _numbers(target, wanted, "X_target")
 
+    def _signed(self, x: Floats, moved: Floats) -> Floats:
+        moved = moved.copy()
+        for index, kept in self._signs.items():
+            moved[:, index] = kept(x[:, index], moved[:, index])
+        return moved
+
     def _rebuilt(self, frame: Frame, moved: Floats) -> Any:
         pairs, rows = zip(self._moved, moved.T, strict=True), np.arange(len(frame))
         return frame.changed(
@@ -119,21 +161,37 @@ class FlowAdapter(TableTransformer):
         )
 
 
-def movable(frame: Frame) -> list[int]:
-    """The numeric columns, less identifiers and, unless there are only those, flags of 0 and 1."""
-    named = enumerate(zip(frame.names, frame.columns, strict=True))
-    numeric = [i for i, (name, c) in named if is_numeric(c) and not is_identifier(name, c)]
-    return [i for i in numeric if np.unique(frame.columns[i]).tolist() != [0, 1]] or numeric
+def movable(source: Frame, target: Frame | None, kinds: Mapping[int, str]) -> list[int]:
+    """The columns of measurements, less flags of 0 and 1 unless there are only those."""
+    for index, kind in kinds.items():
+        checks.choice(f"the kind of column {source.names[index]!r}", kind, KINDS)
+    labels = labels_among(source)
+    others = {} if target is None else dict(zip(target.names, target.columns, strict=True))
+    found = []
+    for index, (name, cells) in enumerate(zip(source.names, source.columns, strict=True)):
+        other = others.get(name, cells)
+        # No running number has fractions in the target.
+        has_fractions = is_numeric(other) and not are_whole(other[~np.isnan(other)])
+        is_label = index in labels and not (labels[index] == Label.RUNNING and has_fractions)
+        is_measured = is_numeric(cells) and not is_label and not np.isnan(cells).all()
+        if kinds[index] in ("number", "whole") if index in kinds else is_measured:
+            found.append(index)
+    return [i for i in found if i in kinds or not _is_flag(source.columns[i])] or found
+
+
+def _is_flag(cells: Floats) -> bool:
+    return bool(np.unique(cells[~np.isnan(cells)]).tolist() == [0, 1])
 
 
 def _numbers(frame: Frame, indices: list[int], name: str) -> Floats:
-    for index in indices:
-        label, cells = frame.names[index], frame.columns[index]
+    columns = [as_numbers(frame.columns[index]) for index in indices]
+    for index, cells in zip(indices, columns, strict=True):
+        label = frame.names[index]
         if not is_numeric(cells):
             raise ValueError(f"column {label!r} of {name} must hold numbers")
         if np.isnan(cells).any():
             raise ValueError(f"column {label!r} of {name} has gaps (NaN): impute them first")
-    return np.stack([frame.columns[index] for index in indices], axis=1)
+    return np.stack(columns, axis=1)
 
 
 def _labels(y: Any, count: int) -> np.ndarray:

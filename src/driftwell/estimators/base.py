@@ -7,7 +7,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from driftwell.core.arrays import generator
-from driftwell.estimators.frames import Frame
+from driftwell.estimators.tables.frames import Frame, is_numeric
+from driftwell.estimators.tables.gap_codes import beside_tails, require_no_codes, tails_of
 
 
 class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -34,6 +35,22 @@ class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         # scikit-learn compares only names that are text.
         if self._has_names and frame.has_names and frame.names != self._names:
             raise ValueError(f"X must have the columns of fit, in order: {self._names!s:.300}")
+        return frame
+
+    def _watch_for_codes(self, frame: Frame, indices: list[int]) -> None:
+        """Refuses a code such as -999 in these columns, and prepares `_check_for_codes`."""
+        indices = [index for index in indices if is_numeric(frame.columns[index])]
+        require_no_codes({frame.names[index]: frame.columns[index] for index in indices}, "X")
+        self._tails = {index: tails_of(frame.columns[index]) for index in indices}
+
+    def _check_for_codes(self, frame: Frame) -> Frame:
+        """New rows may be too few to judge alone, so they are set beside those of fit."""
+        columns = {
+            self._names[index]: beside_tails(frame.columns[index], tails)
+            for index, tails in self._tails.items()
+            if is_numeric(frame.columns[index])
+        }
+        require_no_codes(columns, "X")
         return frame
 
     def _generator(self) -> np.random.Generator:

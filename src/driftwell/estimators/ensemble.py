@@ -7,8 +7,8 @@ from scipy import special
 
 from driftwell.core.arrays import Floats, slices
 from driftwell.core.threads import side_by_side
-from driftwell.estimators.columns import chances
 from driftwell.estimators.mixture import Gapped, Mixture, estimated
+from driftwell.estimators.tables.columns import chances
 from driftwell.particles.coarse_moves import quantile_move
 from driftwell.particles.kernels import lifted, ranked_rows, with_ones
 from driftwell.particles.moves import SlicedMove
@@ -160,8 +160,8 @@ def _cost(x: Floats) -> int:
 
 def _training_rows(x: Floats, rng: np.random.Generator) -> Floats:
     """A random choice, in an order of its own, with enough values of every column."""
-    x = x[rng.permutation(ranked_rows(np.nan_to_num(x, nan=-9.0)))]
-    seen = ~np.isnan(x)
+    order = rng.permutation(ranked_rows(np.nan_to_num(x, nan=-9.0)))
+    seen = ~np.isnan(x)[order]
     most = min(MOST_ROWS, max(2 * x.shape[1], BLOCK_VALUES // _cost(x)))
-    wanted = (seen & (seen.cumsum(0) <= FEWEST_SEEN)).any(1)
-    return x[seen.any(1) & (wanted | (np.arange(len(x)) < most))]
+    wanted = (seen & (seen.cumsum(0, np.int32) <= FEWEST_SEEN)).any(1)
+    return x[order[seen.any(1) & (wanted | (np.arange(len(x)) < most))]]

@@ -25,37 +25,32 @@ MOST_BOOTSTRAPS = 10
 _SOLVER = Solver(NAMED["forward_kl"], ridge=1.0, damping=0.1)
 
 
-def completed(
-    ensemble: Ensemble,
-    x: Floats,
-    count: int,
-    flows: bool,
-    rng: np.random.Generator,
-) -> Floats:
-    """So many draws of the rows x, shape (count, n, d)."""
+def completed(ensemble: Ensemble, tables: Floats, flows: bool, rng: np.random.Generator) -> Floats:
+    """Draws the gaps of `tables` (count, n, d) in place. They all have the same gaps."""
+    count, _, dim = tables.shape
     # A lone table has no spread between tables to get right.
     refits = rng.spawn(min(count, MOST_BOOTSTRAPS) * (count > 1))
     models = side_by_side(ensemble.bootstrapped, refits) or [ensemble]
     axes = np.linalg.eigh(ensemble.members[0].covs[0])[1][:, -MOST_AXES:]
-    tables, dim = np.repeat(x[None], count, 0), x.shape[1]
 
     def fill(block: tuple[np.ndarray, np.random.Generator]) -> None:
         rows, rng = block
         q, reach = np.empty((count, len(rows), dim)), np.empty((count, len(rows), *axes.shape))
         for first, model in enumerate(models):
             turns = slice(first, None, len(models))
-            drawn, reaches = model.drawn(np.tile(x[rows], (len(q[turns]), 1)), axes, rng)
+            drawn, reaches = model.drawn(tables[turns, rows].reshape(-1, dim), axes, rng)
             q[turns], reach[turns] = (
                 drawn.reshape(q[turns].shape),
                 reaches.reshape(reach[turns].shape),
             )
         if flows and FEWEST_PARTICLES <= count * len(rows) <= MOST_PARTICLES:
-            p = ensemble.drawn(np.tile(x[rows], (TARGET_FACTOR * count, 1)), axes[:, :0], rng)[0]
+            copies = np.tile(tables[:, rows].reshape(-1, dim), (TARGET_FACTOR, 1))
+            p = ensemble.drawn(copies, axes[:, :0], rng)[0]
             moved = _flowed(q.reshape(-1, dim), p, reach.reshape(-1, *axes.shape), axes, rng)
             q = moved.reshape(q.shape)
         tables[:, rows] = q
 
-    blocks = _blocks(np.flatnonzero(np.isnan(x).any(1)), count)
+    blocks = _blocks(np.flatnonzero(np.isnan(tables[0]).any(1)), count)
     side_by_side(fill, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
     return tables
 

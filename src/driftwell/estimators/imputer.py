@@ -1,6 +1,7 @@
 """`FlowImputer`."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Self
@@ -9,24 +10,44 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, slices
 from driftwell.estimators.base import TableTransformer
-from driftwell.estimators.columns import Column, Number, column_of
 from driftwell.estimators.ensemble import fitted_ensemble
-from driftwell.estimators.frames import Frame, gaps_in, is_numeric
 from driftwell.estimators.gap_flow import completed, straightened
+from driftwell.estimators.group_effects import GroupEffects, group_effects
+from driftwell.estimators.tables.columns import (
+    LEAST_VARIANCE,
+    Column,
+    Group,
+    Number,
+    Running,
+    column_of,
+    level_indices,
+)
+from driftwell.estimators.tables.frames import (
+    Cells,
+    Changes,
+    as_numbers,
+    gaps_in,
+    is_numeric,
+    printable,
+)
+from driftwell.estimators.tables.identifiers import labels_among
 
 MOST_WIDTH, MOST_DRAWN_VALUES = 300, 2 * 10**8
 # The expected error is judged on this many rows.
 JUDGED_ROWS = 1_024
+# Best guesses are made for this many cells at a time, to bound the memory.
+CELLS_AT_ONCE = 2**20
 
 
 class FlowImputer(TableTransformer):
     """Fills the gaps (NaN, None or null) of an array or a data frame.
 
     Args:
-        kinds: for a column's name or index, "number", "whole", "category", or "other" to pass it
-            through. Columns that are left out are read from their values.
+        kinds: for a column's name or index, "number", "whole", "category", "group" to use its
+            levels without filling it, or "other" to pass it through. Columns that are left out are
+            read from their names and values.
         bounds: for a column's name or index, the (low, high) of what is filled in. None is open.
         flow: whether `sample` moves its draws by the flow, or gives its starting point.
         random_state: None, an integer or a NumPy generator.
@@ -44,11 +65,14 @@ class FlowImputer(TableTransformer):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._first_frame(X)
-        kinds, bounds = (
-            _by_index(name, getattr(self, name), frame) for name in ("kinds", "bounds")
-        )
-        read = zip(frame.names, frame.columns, frame.declared, strict=True)
-        self._columns = [column_of(*c, kinds.get(i), bounds.get(i)) for i, c in enumerate(read)]
+        kinds, bounds = frame.by_index("kinds", self.kinds), frame.by_index("bounds", self.bounds)
+        labels = labels_among(frame)
+        self._columns = [
+            column_of(*read, labels.get(i), kinds.get(i), bounds.get(i))
+            for i, read in enumerate(zip(frame.names, frame.columns, frame.declared, strict=True))
+        ]
+        numbers = [i for i, column in enumerate(self._columns) if isinstance(column, Number)]
+        self._watch_for_codes(frame, [i for i in numbers if i not in kinds])
         self._gaps = [int(gaps_in(c).sum()) for c in frame.columns]
         self.kinds_ = {name: c.kind for name, c in zip(frame.names, self._columns, strict=True)}
         floors = np.array([floor for column in self._columns for floor in column.floors])
@@ -57,13 +81,24 @@ class FlowImputer(TableTransformer):
             n for n, gaps in zip(frame.names, self._gaps, strict=True) if gaps == len(frame)
         ]:
             warnings.warn(f"columns with no value at all stay empty: {empty}", stacklevel=2)
-        x, rng = self._encoded(frame), self._generator()
+        self._effects: dict[int, tuple[np.ndarray, GroupEffects]] = {}
+        x, rng = self._encoded(frame.columns), self._generator()
+        parts = [x]
+        for index, column in enumerate(self._columns):
+            if isinstance(column, Group) and len(column.levels) > 1 and len(floors):
+                groups = level_indices(column.levels, frame.columns[index])
+                effects = group_effects(x, groups, floors, rng)
+                self._effects[index] = column.levels, effects
+                parts.append(rng.normal(effects.means[groups], effects.spreads[groups]))
+        if self._effects:
+            x = np.concatenate(parts, axis=1)
+            floors = np.pad(floors, (0, x.shape[1] - len(floors)), constant_values=LEAST_VARIANCE)
         levels = [place for c, place in self._places() if c.kind == "category" and c.width]
         self._ensemble = fitted_ensemble(x, floors, levels, rng) if len(floors) else None
         rows = self._ensemble.rows[:JUDGED_ROWS] if self._ensemble else x
         moments, self._errors = self._moments(rows), {}
         for index, (column, place) in enumerate(self._places()):
-            if (lacking := np.isnan(rows[:, place]).any(1)).any():
+            if column.is_filled and (lacking := np.isnan(rows[:, place]).any(1)).any():
                 predicted = moments[:, lacking, place]
                 self._columns[index] = column.checked(*predicted)
                 self._errors[index] = self._columns[index].error(*predicted)
@@ -71,14 +106,24 @@ class FlowImputer(TableTransformer):
 
     def transform(self, X: Any) -> Any:
         """The table with the best guess in each gap. A row's result depends on that row alone."""
-        frame = self._frame(X)
-        return self._filled(frame, self._moments(self._encoded(frame)), None)
+        frame = self._check_for_codes(self._frame(X))
+        parts = defaultdict(list)
+        for block in slices(len(frame), max(1, CELLS_AT_ONCE // len(frame.names))):
+            columns = [cells[block] for cells in frame.columns]
+            fills = self._fills(columns, self._moments(self._encoded(columns)), None)
+            for index, (rows, values) in fills.items():
+                parts[index].append((block.start + rows, values))
+        changes = {}
+        for index, found in parts.items():
+            rows, values = map(np.concatenate, zip(*found, strict=True))
+            changes[index] = rows, values
+        return frame.changed(changes)
 
     def sample(self, X: Any, n_draws: int = 5) -> list[Any]:
         """Completed tables, whose differences show the uncertainty, for multiple imputation."""
-        frame = self._frame(X)
+        frame = self._check_for_codes(self._frame(X))
         most = max(1, MOST_DRAWN_VALUES // (len(frame) * len(frame.names)))
-        count, x = checks.count("n_draws", n_draws, most=most), self._encoded(frame)
+        count, x = checks.count("n_draws", n_draws, most=most), self._encoded(frame.columns)
         numbers = [(c, place.start) for c, place in self._places() if isinstance(c, Number)]
         # Only a guessed end or a pile needs to know what is predicted.
         guessed = [index for c, index in numbers if c.ends != c.bounds or any(c.piles)]
@@ -87,20 +132,22 @@ class FlowImputer(TableTransformer):
         tables = np.broadcast_to(x, (count, *x.shape))
         if self._ensemble is not None:
             rng = self._generator()
-            tables = completed(self._ensemble, x, count, self.flow, rng)
+            starts = [self._encoded(frame.columns, rng) if self._effects else x for _ in tables]
+            tables = completed(self._ensemble, np.array(starts), self.flow, rng)
             piles = {i: c.encoded(np.array(c.ends))[:, 0] for c, i in numbers if any(c.piles)}
             if piles and self.flow:
                 tables = straightened(self._ensemble, tables, piles, moments[1], rng)
-        return [self._filled(frame, moments, table) for table in tables]
+        return [frame.changed(self._fills(frame.columns, moments, table)) for table in tables]
 
     def summary(self) -> str:
         """How each column was read in `fit`, its gaps, and the error expected of a best guess."""
         check_is_fitted(self)
-        width, lines = max(len(str(name)) for name in self._names), []
-        for index, (name, column) in enumerate(zip(self._names, self._columns, strict=True)):
-            line = f"{name!s:{width}}  {column.kind} ({column.remark})"
+        names, lines = [printable(name) for name in self._names], []
+        width = max(map(len, names))
+        for index, (name, column) in enumerate(zip(names, self._columns, strict=True)):
+            line = f"{name:{width}}  {column.kind} ({column.remark})"
             if gaps := self._gaps[index]:
-                line += f": {gaps:,} {'left empty' if column.kind == 'other' else 'filled'}"
+                line += f": {gaps:,} {'filled' if column.is_filled else 'left empty'}"
             lines.append(line + (f", {self._errors[index]}" if index in self._errors else ""))
         return "\n".join(lines)
 
@@ -113,13 +160,17 @@ class FlowImputer(TableTransformer):
         ends = np.cumsum([column.width for column in self._columns])
         return ((c, slice(end - c.width, end)) for c, end in zip(self._columns, ends, strict=True))
 
-    def _encoded(self, frame: Frame) -> Floats:
-        parts = []
-        for name, column, cells in zip(frame.names, self._columns, frame.columns, strict=True):
-            if isinstance(column, Number) and not is_numeric(cells):
+    def _encoded(self, columns: list[Cells], rng: np.random.Generator | None = None) -> Floats:
+        """The last columns hold the groups' effects: their means, or with `rng` a draw."""
+        x = np.empty((len(columns[0]), sum(column.width for column in self._columns)))
+        for name, (column, place), cells in zip(self._names, self._places(), columns, strict=True):
+            if isinstance(column, Number | Running) and not is_numeric(cells := as_numbers(cells)):
                 raise ValueError(f"column {name!r} must hold numbers, as it did in fit")
-            parts.append(column.encoded(cells))
-        return np.concatenate(parts, axis=1)
+            x[:, place] = column.encoded(cells)
+        for index, (levels, effects) in self._effects.items():
+            groups = level_indices(levels, columns[index])
+            x = np.c_[x, effects.means[groups] if rng is None else effects.drawn(groups, rng)]
+        return x
 
     def _moments(self, x: Floats) -> Floats:
         """Each cell's mean and variance, stacked."""
@@ -128,22 +179,10 @@ class FlowImputer(TableTransformer):
             moments[:, gapped] = self._ensemble.moments(x[gapped])
         return moments
 
-    def _filled(self, frame: Frame, moments: Floats, draw: Floats | None) -> Any:
+    def _fills(self, columns: list[Cells], moments: Floats, draw: Floats | None) -> Changes:
         changes = {}
         for index, (column, place) in enumerate(self._places()):
-            rows = np.flatnonzero(gaps_in(frame.columns[index]))
-            if column.kind != "other" and len(rows):
+            if column.is_filled and len(rows := np.flatnonzero(gaps_in(columns[index]))):
                 fill = column.guessed if draw is None else partial(column.drawn, draw[rows, place])
                 changes[index] = rows, fill(*moments[:, rows, place])
-        return frame.changed(changes)
-
-
-def _by_index(option: str, given: Any, frame: Frame) -> dict[int, Any]:
-    if not isinstance(given, Mapping | None):
-        raise ValueError(f"{option} must map columns to values, found {given!r:.80}")
-    places = dict(enumerate(range(len(frame.names)))) | {n: i for i, n in enumerate(frame.names)}
-    for key in (given or {}).keys() - places.keys():
-        raise ValueError(
-            f"{option} names the column {key!r}, which is not among {frame.names!s:.300}"
-        )
-    return {places[key]: value for key, value in (given or {}).items()}
+        return changes

@@ -1,30 +1,43 @@
 """Between users' tables, of any library, and plain columns."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from driftwell.estimators.scatter import scattered
+from driftwell.estimators.tables.scatter import described_like, scattered
 
-# Numbers are float64 with NaN for a gap. All else is objects, with None for a gap.
+# Numbers are float64 with NaN for a gap. All else is objects, with None for a gap, and so are
+# integers that a float would round.
 Cells = np.ndarray
 # For a column's index: the rows to write, and their new values.
 Changes = Mapping[int, tuple[np.ndarray, np.ndarray]]
 
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
 
 class Frame:
-    """An array, or a data frame that Narwhals knows. Its cells are never written to."""
+    """An array, or a data frame that Narwhals knows. Its cells are never written to.
+
+    `index_names` are the columns in which an Arrow table holds the index of a pandas frame.
+    """
 
     def __init__(self, table: Any, name: str = "X", fewest_rows: int = 1) -> None:
         self.has_names = nw.dependencies.is_into_dataframe(table)
+        notes = table.schema.pandas_metadata if nw.dependencies.is_pyarrow_table(table) else None
+        self.index_names = (notes or {}).get("index_columns", [])
         if self.has_names:
             self._frame = nw.from_native(table, eager_only=True)
             self.names: list[Any] = list(self._frame.columns)
+            if self._frame.implementation.is_polars():
+                # Polars reads a name such as * or ^a.*$ as a pattern.
+                places = [str(place) for place in range(len(self.names))]
+                self._frame = nw.from_native(_polars_renamed(table, places), eager_only=True)
             self.columns = [_series_cells(series) for series in self._frame.iter_columns()]
             self.declared = [d in (nw.Categorical, nw.Enum) for d in self._frame.schema.dtypes()]
             if len(self._frame) < fewest_rows or not self.names:
@@ -55,16 +68,30 @@ class Frame:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def by_index(self, option: str, given: Any) -> dict[int, Any]:
+        """An option that the user keyed by columns' names or indices."""
+        if not isinstance(given, Mapping | None):
+            raise ValueError(f"{option} must map columns to values, found {given!r:.80}")
+        places = {i: i for i in range(len(self.names))} | {n: i for i, n in enumerate(self.names)}
+        for key in (given or {}).keys() - places.keys():
+            raise ValueError(
+                f"{option} names the column {key!r}, which is not among {self.names!s:.300}"
+            )
+        return {places[key]: value for key, value in (given or {}).items()}
+
     def changed(self, changes: Changes) -> Any:
         """A table of the same kind. A column keeps its type if that can hold the new values."""
         if self.has_names:
             new = [scattered(self._frame[:, index], *change) for index, change in changes.items()]
-            return (self._frame.with_columns(new) if new else self._frame.clone()).to_native()
+            table = (self._frame.with_columns(new) if new else self._frame.clone()).to_native()
+            if self._frame.implementation.is_pyarrow():
+                return described_like(self._frame.to_native(), table)
+            is_polars = self._frame.implementation.is_polars()
+            return _polars_renamed(table, self.names) if is_polars else table
         kinds = {values.dtype.kind for _, values in changes.values()}
         holds = self._array.dtype.kind in "fO" or not kinds
-        array = self._array.astype(
-            object if "O" in kinds else self._array.dtype if holds else float
-        )
+        is_mixed = "O" in kinds or not (holds or all(map(is_numeric, self.columns)))
+        array = self._array.astype(object if is_mixed else self._array.dtype if holds else float)
         for index, (rows, values) in changes.items():
             array[rows, index] = values
         return array
@@ -78,14 +105,36 @@ def gaps_in(cells: Cells) -> np.ndarray:
     return np.isnan(cells) if is_numeric(cells) else np.array([c is None for c in cells], bool)
 
 
+def are_whole(numbers: np.ndarray) -> bool:
+    return bool((numbers == numbers.round()).all())
+
+
+def as_numbers(cells: Cells) -> Cells:
+    """With long integers rounded to floats, for a column that is known to be a measurement."""
+    is_long = not is_numeric(cells) and all(map(_is_number, cells))
+    return cells.astype(float) if is_long else cells
+
+
+def printable(text: Any) -> str:
+    """With the characters that a terminal would obey spelled out, as \\x1b."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def _polars_renamed(table: Any, names: list[str]) -> Any:
+    table = table.clone()
+    table.columns = names
+    return table
+
+
 def _series_cells(series: Any) -> Cells:
     if str(getattr(series.to_native(), "dtype", "")).startswith("Sparse"):
         raise ValueError(f"column {series.name!r} is sparse: make it dense first")
     if series.dtype in (nw.Int64, nw.UInt64):
-        # Arrow refuses to cast a whole number that a float would round.
-        return np.where(series.is_null(), np.nan, np.array(series.fill_null(0).to_numpy(), float))
-    if series.dtype.is_numeric():
-        return np.array(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
+        cells = _array_cells(series.fill_null(0).to_numpy())
+        cells[series.is_null().to_numpy()] = np.nan if is_numeric(cells) else None
+        return cells
+    if series.dtype.is_numeric() and series.dtype not in (nw.Int128, nw.UInt128):
+        return np.asarray(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
     cells = np.fromiter(series.to_list(), object, len(series))
     cells[series.is_null().to_numpy()] = None
     return cells if series.dtype in (nw.Categorical, nw.Enum) else _array_cells(cells)
@@ -93,10 +142,15 @@ def _series_cells(series: Any) -> Cells:
 
 def _array_cells(values: np.ndarray) -> Cells:
     if values.dtype.kind in "iuf":
-        return values.astype(float)
+        is_long = values.dtype.kind != "f" and np.abs(values, dtype=float).max(initial=0) >= 2**53
+        return values.astype(object if is_long else float)
     cells = values.astype(object)
     missing = getattr(nw.dependencies.get_pandas(), "NA", None)
     cells[[c is missing or (isinstance(c, Real | Decimal) and c != c) for c in cells]] = None
-    if all(c is None or (isinstance(c, Real | Decimal) and not isinstance(c, bool)) for c in cells):
-        return cells.astype(float)
-    return cells
+    if any(isinstance(c, Integral) and abs(int(c)) >= 2**53 for c in cells):
+        return cells
+    return as_numbers(cells)
+
+
+def _is_number(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, Real | Decimal) and not isinstance(cell, bool))

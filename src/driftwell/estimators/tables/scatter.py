@@ -1,5 +1,6 @@
 """Writes new cells into a copy of a data frame's column, whose type stays if it can."""
 
+import json
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +16,9 @@ def scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     if is_bare and (values.dtype.kind != "f" or not dtype.is_numeric()):
         # A column of gaps alone has no type to keep.
         return nw.new_series(series.name, values.tolist(), backend=backend)
+    if dtype.is_integer() and values.dtype == object:
+        # These are levels that a float would round.
+        return series.scatter(rows, nw.new_series("new", values.tolist(), dtype, backend=backend))
     if dtype.is_numeric():
         series = _widened(series, values := values.astype(float))
         new = nw.new_series("new", values, backend=backend).cast(series.dtype)
@@ -28,6 +32,23 @@ def scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     if str(stored).startswith(("dictionary", "string_view")):
         return _rebuilt(series, rows, cells)
     return series.scatter(rows, cells)
+
+
+def described_like(old: Any, new: Any) -> Any:
+    """An Arrow table with the metadata of the one that it was made from."""
+    import pyarrow as pa
+
+    fields = [f.with_type(kind) for f, kind in zip(old.schema, new.schema.types, strict=True)]
+    metadata = dict(old.schema.metadata or {})
+    if notes := old.schema.pandas_metadata:
+        # pandas would force a column that has widened back into its old type.
+        widened = {f.name: f.type for f in set(fields) - set(old.schema)}
+        for entry in notes["columns"]:
+            if (kind := widened.get(entry.get("field_name"))) is not None:
+                name = pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name
+                entry.update(pandas_type=name, numpy_type=name, metadata=None)
+        metadata[b"pandas"] = json.dumps(notes)
+    return pa.table(new.columns, schema=pa.schema(fields, metadata or None))
 
 
 def _widened(series: Any, values: np.ndarray) -> Any:

@@ -1,6 +1,7 @@
 """How each column of a table is read, and its form as numbers of unit spread."""
 
-import re
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.estimators.frames import Cells, gaps_in, is_numeric
+from driftwell.estimators.tables.frames import Cells, are_whole, as_numbers, gaps_in, is_numeric
+from driftwell.estimators.tables.identifiers import Label
 
-KINDS = ("number", "whole", "category", "other")
+KINDS = ("number", "whole", "category", "group", "other")
 MOST_LEVELS, MOST_DECLARED_LEVELS = 32, 200
+# With more different values than this share of its cells, a column is free text.
+MOST_DISTINCT = 0.7
 # In standard units. It keeps an exact relation between columns, or a repeated value, invertible.
 LEAST_VARIANCE = 1e-6
 # Indicators are blurred, or no component would take a row of another level.
@@ -23,10 +27,6 @@ PILED_UP = 0.03
 # Unless this share of the gaps is predicted beyond it.
 CONTRADICTED = 0.1
 
-_DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[^\W\d]{3,9})\1\d{1,4}|\d{4}-\d\d$|\d\d?:\d\d")
-_IDENTIFIER = re.compile(r"(^|[\W_])(?i:id|uuid|rownames|zip)$|[a-z]I[Dd]$|^(?i:id)[\W_]")
-_INDEX = re.compile(r"column 1|Unnamed: 0|(?i:index)|__index_level_\d+__")
-_PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _WEIGHTS /= _WEIGHTS.sum()
 
@@ -38,6 +38,10 @@ class Column:
     remark: str
     width = 0
     kind = "other"
+
+    @property
+    def is_filled(self) -> bool:
+        return self.kind not in ("group", "other")
 
     def encoded(self, cells: Cells) -> Floats:
         return np.empty((len(cells), 0))
@@ -63,6 +67,26 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Running(Column):
+    """A running number. It is never filled, but other columns may have a trend along it."""
+
+    centre: float
+    spread: float
+    width = 1
+
+    def encoded(self, cells: Cells) -> Floats:
+        return ((cells - self.centre) / self.spread)[:, None]
+
+
+@dataclass(frozen=True)
+class Group(Column):
+    """Says which rows belong together, as a clinic or a patient does. It is never filled."""
+
+    levels: np.ndarray
+    kind = "group"
+
+
+@dataclass(frozen=True)
 class Category(Column):
     levels: np.ndarray
     kind = "category"
@@ -73,9 +97,8 @@ class Category(Column):
 
     def encoded(self, cells: Cells) -> Floats:
         """A level that was never seen says nothing, like a gap."""
-        index = {level: place for place, level in enumerate(self.levels.tolist())}
-        indicators = np.r_[np.eye(len(index), self.width), np.full((1, self.width), np.nan)]
-        return indicators[[index.get(cell, -1) for cell in cells.tolist()]]
+        indicators = np.r_[np.eye(len(self.levels), self.width), np.full((1, self.width), np.nan)]
+        return indicators[level_indices(self.levels, cells)]
 
     def guessed(self, means: Floats, variances: Floats) -> np.ndarray:
         return self.levels[means.argmax(1) if self.width else np.zeros(len(means), int)]
@@ -143,11 +166,10 @@ class Number(Column):
         return values.round() + 0.0 if self.is_whole else values
 
 
-def is_identifier(name: Any, cells: Floats) -> bool:
-    """Whether a column of numbers names its rows."""
-    seen = cells[~np.isnan(cells)]
-    is_index = _INDEX.fullmatch(str(name)) and len(np.unique(seen)) == len(seen)
-    return bool((is_index or _IDENTIFIER.search(str(name))) and (seen == seen.round()).all())
+def level_indices(levels: np.ndarray, cells: Cells) -> np.ndarray:
+    """Each cell's place among the levels, or -1."""
+    places = {_composed(level): place for place, level in enumerate(levels.tolist())}
+    return np.array([places.get(_composed(cell), -1) for cell in cells.tolist()], int)
 
 
 def chances(indicators: Floats) -> Floats:
@@ -156,46 +178,65 @@ def chances(indicators: Floats) -> Floats:
     return odds / odds.sum(1, keepdims=True)
 
 
-def column_of(name: Any, cells: Cells, is_declared: bool, kind: str | None, bounds: Any) -> Column:
+def column_of(
+    name: Any, cells: Cells, is_declared: bool, label: Label | None, kind: str | None, bounds: Any
+) -> Column:
     """`is_declared` says that its type is categorical. `kind` and `bounds` are the user's."""
     seen = cells[~gaps_in(cells)]
     if kind is not None:
         checks.choice(f"the kind of column {name!r}", kind, KINDS)
     if kind == "other" or not len(seen):
         return Column("as asked" if len(seen) else "no value at all")
-    if not is_numeric(cells) and (kind in ("number", "whole") or bounds is not None):
-        raise ValueError(f"column {name!r} must hold numbers, found {seen[0]!r:.40}")
-    if is_numeric(cells) and kind != "category":
+    if kind in ("number", "whole") or (kind is None and bounds is not None):
+        if not is_numeric(seen := as_numbers(seen)):
+            raise ValueError(f"column {name!r} must hold numbers, found {seen[0]!r:.40}")
+        return _numeric(name, seen, kind, bounds)
+    if kind is None and label == Label.DATES:
+        return Column(label)
+    if kind is None and label == Label.RUNNING and len(np.unique(seen)) > len(seen) / 2:
+        return Running(label, seen.mean(), seen.std())
+    if kind is None and label in (None, Label.CALENDAR) and is_numeric(seen):
         return _numeric(name, seen, kind, bounds)
     if not is_declared and not all(
         isinstance(cell, str | bool | np.bool_ | int | float) for cell in seen
     ):
         return Column("neither numbers nor text")
-    levels = np.array(sorted(set(seen.tolist()), key=str), cells.dtype)
+    levels = _levels(seen)
+    count = f"{len(levels):,} level{'s' * (len(levels) > 1)}"
     if kind == "category":
         checks.count(f"the number of levels of {name!r}", len(levels), most=MOST_DECLARED_LEVELS)
-    elif is_declared or isinstance(levels[0], bool | np.bool_):
-        if len(levels) > MOST_DECLARED_LEVELS:
-            return Column(f"{len(levels):,} levels")
-    elif all(_DATE.match(str(level)) for level in levels):
-        return Column("dates or times")
-    elif len(levels) > min(MOST_LEVELS, 0.7 * len(seen)):
-        return Column(f"text with {len(levels):,} different values")
-    elif 2 * len(seen) < len(cells):
+    if kind == "group" and len(levels) == len(seen):
+        raise ValueError(f"column {name!r} cannot form groups: none of its values repeats")
+    if kind is not None:
+        return (Category if kind == "category" else Group)(count, levels)
+    repeats = len(levels) <= MOST_DISTINCT * len(seen)
+    if label not in (None, Label.CODES):
+        return Group(f"{label}, {count}", levels) if repeats else Column(label)
+    if is_declared or isinstance(levels[0], bool | np.bool_):
+        if len(levels) <= MOST_DECLARED_LEVELS:
+            return Category(count, levels)
+    elif repeats and 2 * len(seen) < len(cells):
         return Column("text that is mostly empty")
-    elif _IDENTIFIER.search(str(name)):
-        return Column("an identifier")
-    return Category(f"{len(levels)} level{'s' * (len(levels) > 1)}", levels)
+    if not repeats:
+        return Column(f"{label or 'text'} with {len(levels):,} different values")
+    return (Category if len(levels) <= MOST_LEVELS else Group)(count, levels)
+
+
+def _levels(seen: Cells) -> np.ndarray:
+    """Each in its commonest spelling."""
+    spellings = {_composed(cell): cell for cell, _ in Counter(seen.tolist()).most_common()[::-1]}
+    return np.array([spellings[key] for key in sorted(spellings, key=str)], seen.dtype)
+
+
+def _composed(cell: Any) -> Any:
+    """An accent may be stored within its letter or after it."""
+    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
 
 
 def _numeric(name: Any, seen: Floats, kind: str | None, bounds: Any) -> Column:
     levels, counts = np.unique(seen, return_counts=True)
     # Past 2^53 every float is whole.
-    is_whole = bool((levels == levels.round()).all() and np.abs(levels).max() < 2**53)
-    if kind is None and is_identifier(name, seen):
-        return Column("an identifier")
-    if kind is None and is_whole and all(_PACKED_DATE.fullmatch(f"{x:.0f}") for x in levels):
-        return Column("dates")
+    is_whole = are_whole(levels) and bool(np.abs(levels).max() < 2**53)
     if len(levels) == 1:
         return Category("constant", levels)
     if kind is None and len(levels) == 2 and (counts.sum() >= 10 or levels.tolist() == [0, 1]):
