@@ -70,6 +70,29 @@ def test_a_split_run_agrees_with_one_device(single, layout, processes):
         np.testing.assert_allclose(split, whole, atol=tolerance)
 
 
+ON_A_MESH = """
+import jax, jax.numpy as jnp, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+import driftwell as dw
+mesh = jax.make_mesh((2,), ("data",), axis_types=(jax.sharding.AxisType.Explicit,))
+y = jax.device_put(jnp.arange(8.0), jax.NamedSharding(mesh, jax.P("data")))
+def log_density(x):  # softplus(u) - softplus(-u) is u, and has a rule for its derivative
+    return -((jax.nn.softplus(y - x) - jax.nn.softplus(x - y)) ** 2).sum() / 2
+means = [dw.sample(log_density, 0.0).draws.mean()]
+with jax.set_mesh(mesh):
+    means.append(dw.sample(log_density, 0.0, devices=mesh).draws.mean())
+    problem = dw.FokkerPlanck(lambda t, x: y.mean() - x, 1.0, dw.Gaussian(3.5, 0.5), 1.0)
+    means.append(dw.solve(problem, devices=mesh).expectation(lambda x: x[0], 1.0))
+    assert jax.sharding.get_mesh() == mesh
+np.testing.assert_allclose(means, 3.5, atol=0.02)
+"""
+
+
+def test_the_users_own_mesh_and_data_that_are_sharded_on_it():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", ON_A_MESH], env=environment, check=True, timeout=400)
+
+
 def test_devices_are_checked():
     with pytest.raises(ValueError, match="devices must be"):
         dw.transport([1, 2], [3, 4], devices=2)

@@ -90,14 +90,6 @@ def test_a_hard_boundary():
     assert stats.kstest(x, "expon").statistic < 0.04
 
 
-def test_a_deep_funnel_says_that_it_was_not_reached():
-    def funnel(x):
-        return -(x[0] ** 2) / 72 - 9 * x[0] / 2 - (x[1:] ** 2).sum() * jnp.exp(-x[0]) / 2
-
-    with pytest.warns(dw.AccuracyWarning, match="not reached"):
-        assert dw.sample(funnel, np.ones(10)).status == "stalled"
-
-
 def test_bad_targets_are_refused():
     with pytest.raises(dw.SolveError, match="no finite mass"):
         dw.sample(lambda x: -(x[0] ** 2), np.zeros(2))

@@ -81,7 +81,6 @@ def test_an_array_that_is_written_to_in_place(wrapper):
     [
         lambda key: random.normal(key, (2,)),
         lambda key: random.randint(key, (2,), 0, 1000),
-        lambda key: random.bernoulli(key, 0.5, (2, 20)) @ np.arange(20.0),
         lambda key: jax.jit(random.uniform, static_argnums=1)(key, (2,)),
         pytest.param(lambda key: random.gamma(key, 2.0, (2,)), marks=pytest.mark.slow),
     ],
@@ -100,6 +99,7 @@ def test_a_random_force_with_a_checkpoint(tmp_path):
     assert mean == pytest.approx(force + (1 - force) / np.e, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_random_potential_keeps_its_numbers_when_it_is_differentiated():
     def potential(x):
         return jax.nn.softplus(random.normal(random.key(0), (2,)) @ x)

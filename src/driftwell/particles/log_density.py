@@ -29,6 +29,10 @@ class LogDensity:
             return values, scores
         return np.where(inside, values, -np.inf), np.where(inside[:, None], scores, 0.0)
 
+    def is_outside_support(self, x: Floats) -> np.ndarray:
+        """Whether the density is zero or undefined there. A density that overflows is neither."""
+        return ~(self._evaluate(x, size=self._block)[0] > -np.inf)
+
     def scores(self, x: Floats) -> Floats:
         """For particles, which must all lie in the support."""
         values, scores = self(x)

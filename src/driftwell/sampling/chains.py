@@ -1,19 +1,25 @@
 """Metropolis-adjusted moves of all particles at once, which leave the target exactly in place."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.particles.log_density import LogDensity
-from driftwell.sampling.modes import Bump, Cloud
+from driftwell.sampling.climbing import Cloud
+from driftwell.sampling.modes import Bump
 
-# One jump in ten is drawn from a bump that is this much wider, which covers heavier tails.
-WIDE_SHARE, WIDENING = 0.1, 2.0
+# These shares of the jumps are drawn from a bump that is so much wider, to cover heavier tails.
+WIDTH_SHARES, WIDTHS = np.array([0.86, 0.11, 0.03]), np.array([1.0, 1.8, 4.0])
 AIMED_ACCEPTANCE, MOST_LEAPS = 0.85, 48
 # While this share of jumps succeeds, the bumps fit so well that few gradient moves are needed.
 GOOD_JUMPS = 0.7
+# In a neck, the target is over this many times narrower than the bump that should cover it.
+NARROWNESS = 3.0
+# Two bumps are neighbours if this many glides of one round went from one to the other.
+LEAST_CROSSINGS = 10
 
 
 class Draws(NamedTuple):
@@ -40,7 +46,7 @@ class Chains:
 
     def advance(self, moves: int, kept: int) -> Draws:
         """Keeps so many of the states, evenly spaced."""
-        states = []
+        states, self._crossings = [], np.zeros((len(self.bumps),) * 2, int)
         for move in range(1, moves + 1):
             self._jump()
             if self._jump_rate < GOOD_JUMPS or move % 4 == 0:
@@ -63,8 +69,42 @@ class Chains:
                 narrowing = bends.clip(0.5, 1e4) ** -0.25
                 longest = max(longest, 1 / narrowing.min())
                 bump = Bump(bump.place(centre), bump.factor @ root @ (axes * narrowing), 0.0)
-            bumps.append(bump._replace(log_mass=np.log(mass + 1)))
+            bumps.append(replace(bump, log_mass=np.log(mass + 1)))
         self.bumps, self.duration = bumps, np.pi / 2 * longest
+
+    def are_joined(self) -> bool:
+        """Whether the last round's glides link all bumps, as the parts of one ring are linked."""
+        from scipy.sparse.csgraph import connected_components  # slow to import
+
+        return connected_components(self._crossings >= LEAST_CROSSINGS)[0] == 1
+
+    def necks(self, draws: Draws) -> tuple[float, list[Bump]]:
+        """The share of the draws that lie in necks, and a bump for each bump's neck.
+
+        Glides get only a little way into a funnel's neck, and jumps never aim at it. Unless few
+        draws lie even at its entrance, much mass may lie unseen beyond.
+        """
+        dim = self._target.dim
+        x, score = (values.reshape(-1, dim) for values in draws)
+        labels = self._log_shares(x)[0].argmax(0)
+        pulls = self._by_label(labels)(_pull, score)
+        # For a Gaussian these are chi-squared, and seldom over a few times dim + 4.
+        squares = (pulls**2).sum(1)
+        in_neck = squares > NARROWNESS**2 * (dim + 4) * max(1, np.median(squares) / dim)
+        found = []
+        for label, count in enumerate(np.bincount(labels[in_neck])):
+            if count and count >= in_neck.sum() / (2 * len(self.bumps)):
+                rows = in_neck & (labels == label)
+                found.append(self._neck_bump(self.bumps[label], x[rows], pulls[rows]))
+        return float(in_neck.mean()), found
+
+    def _neck_bump(self, bump: Bump, x: Floats, pulls: Floats) -> Bump:
+        """For the nearer half of a neck's draws, since a banana has a neck at each end."""
+        z = bump.standardise(x)
+        near = np.argsort(((z - self._rng.choice(z)) ** 2).sum(1))[: len(z) // 2 + 1]
+        bends, axes = np.linalg.eigh(pulls[near].T @ pulls[near] / len(near))
+        factor = bump.factor @ (axes * bends.clip(1, 1e4) ** -0.5)
+        return Bump(x[near].mean(0), factor, np.log(len(near)))
 
     @property
     def _odds(self) -> Floats:
@@ -76,36 +116,41 @@ class Chains:
     def _proposals(self, n: int) -> Floats:
         labels = self._rng.choice(len(self.bumps), n, p=self._odds)
         z = self._rng.standard_normal((n, self._target.dim))
-        z[self._rng.random(n) < WIDE_SHARE] *= WIDENING
-        return self._by_label(labels, z, Bump.place)
+        z *= self._rng.choice(WIDTHS, (n, 1), p=WIDTH_SHARES)
+        return self._by_label(labels)(Bump.place, z)
 
     def _log_shares(self, x: Floats) -> tuple[Floats, Floats]:
         """Each bump's share of the proposals' density (k, n), and that density, as logarithms."""
         squares = np.array([(bump.standardise(x) ** 2).sum(1) for bump in self.bumps])
-        wide = np.log(WIDE_SHARE) - x.shape[1] * np.log(WIDENING) - squares / (2 * WIDENING**2)
-        logs = np.logaddexp(np.log1p(-WIDE_SHARE) - squares / 2, wide)
+        heights = np.log(WIDTH_SHARES) - x.shape[1] * np.log(WIDTHS)
+        logs = _log_sum(heights[:, None, None] - squares / (2 * WIDTHS**2)[:, None, None])
         logs += (np.log(self._odds) - [bump.log_volume for bump in self.bumps])[:, None]
-        total = np.logaddexp.reduce(logs)
+        total = _log_sum(logs)
         return logs - total, total
 
-    def _by_label(
-        self, labels: np.ndarray, rows: Floats, function: Callable[[Bump, Floats], Floats]
-    ) -> Floats:
-        if len(self.bumps) == 1:
-            return function(self.bumps[0], rows)
-        result = np.empty_like(rows)
-        for label, bump in enumerate(self.bumps):
-            result[labels == label] = function(bump, rows[labels == label])
-        return result
+    def _by_label(self, labels: np.ndarray) -> Callable[..., Floats]:
+        """A map that applies a function of (bump, rows) to each bump's own rows."""
+        groups = [(self.bumps[k], np.flatnonzero(labels == k)) for k in np.unique(labels)]
+
+        def apply(function: Callable[[Bump, Floats], Floats], rows: Floats) -> Floats:
+            if len(groups) == 1:
+                return function(groups[0][0], rows)
+            result = np.empty_like(rows)
+            for bump, own in groups:
+                result[own] = function(bump, rows.take(own, axis=0))
+            return result
+
+        return apply
 
     def _accept(self, trial: Cloud, log_odds: Floats) -> float:
-        log_odds = np.nan_to_num(log_odds + trial.log_density - self.cloud.log_density, nan=-np.inf)
-        self.cloud = self.cloud.where(-self._rng.exponential(size=len(log_odds)) < log_odds, trial)
-        return float(np.exp(np.minimum(log_odds, 0)).mean())
+        chances = _chances(log_odds + trial.log_density - self.cloud.log_density)
+        self.cloud = self.cloud.where(self._rng.random(len(chances)) < chances, trial)
+        return float(chances.mean())
 
     def _jump(self) -> None:
         trial = Cloud.at(self._target, self._proposals(len(self.cloud.x)))
-        self.met_boundary |= bool(np.isinf(trial.log_density).any())
+        if not self.met_boundary and np.isinf(trial.log_density).any():
+            self.met_boundary = bool(self._target.is_outside_support(trial.x).any())
         before, after = np.split(self._log_shares(np.r_[self.cloud.x, trial.x])[1], 2)
         self._jump_rate = self._accept(trial, before - after)
 
@@ -113,6 +158,7 @@ class Chains:
         rng, trial, n = self._rng, self.cloud, len(self.cloud.x)
         shares = self._log_shares(trial.x)[0]
         labels = (shares + rng.gumbel(size=shares.shape)).argmax(0)
+        by_label = self._by_label(labels)
         leaps = int(
             np.clip(np.ceil(self.duration * rng.uniform(0.7, 1.6) / self._step), 1, MOST_LEAPS)
         )
@@ -120,17 +166,36 @@ class Chains:
         step = self._step * rng.uniform(0.05, 1.3, (n, 1)) ** 0.5
         first = momentum = rng.standard_normal(trial.x.shape)
         for leap in range(leaps + 1):
-            pull = self._by_label(labels, trial.score, lambda bump, rows: rows @ bump.factor)
+            pull = by_label(_pull, trial.score)
             momentum = momentum + step * pull * (0.5 if leap in (0, leaps) else 1)
             if leap < leaps:
-                velocity = self._by_label(labels, momentum, lambda bump, rows: rows @ bump.factor.T)
+                velocity = by_label(lambda bump, rows: rows @ bump.factor.T, momentum)
                 trial = Cloud.at(self._target, trial.x + step * velocity)
         log_odds = (first**2 - momentum**2).sum(1) / 2
-        log_odds += (self._log_shares(trial.x)[0] - shares)[labels, np.arange(n)]
-        # A glide that ends outside the support says nothing of the step's accuracy.
+        # Shorter steps would not help a glide that ends outside the support, or in another bump.
         inside = max(np.isfinite(trial.log_density).mean(), 0.3 if self.met_boundary else 1)
-        rate = self._accept(trial, log_odds) / inside
+        rate = _chances(log_odds + trial.log_density - self.cloud.log_density).mean() / inside
+        ends = self._log_shares(trial.x)[0]
+        self._accept(trial, log_odds + (ends - shares)[labels, np.arange(n)])
+        moved = (self.cloud.x == trial.x).all(1)
+        np.add.at(self._crossings, (shares.argmax(0)[moved], ends.argmax(0)[moved]), 1)
         self._step = min(self._step * np.exp(min(rate, 1) - AIMED_ACCEPTANCE), 1.2)
+
+
+def _pull(bump: Bump, score: Floats) -> Floats:
+    """The score in the bump's own coordinates."""
+    return score @ bump.factor
+
+
+def _log_sum(logs: Floats) -> Floats:
+    """Over the first axis. It is several times faster than `np.logaddexp.reduce`."""
+    top = logs.max(0)
+    return top + np.log(np.exp(np.maximum(logs - top, -40)).sum(0))
+
+
+def _chances(log_odds: Floats) -> Floats:
+    """Of acceptance, by the Metropolis rule."""
+    return np.exp(np.fmax(np.minimum(log_odds, 0), -np.inf))
 
 
 def _moments(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -23,6 +23,25 @@ class Layout:
         leaves = [x[..., low:high].reshape(x.shape[:-1] + shape) for low, high, shape in pieces]
         return jax.tree.unflatten(self._structure, leaves)
 
+    def labels(self) -> np.ndarray:
+        """The name of each coordinate, such as "beta[2]"."""
+        point = self.unflatten(np.zeros(self.dim))
+        return np.array(
+            [label(name, index) for name, x in named(point) for index in np.ndindex(x.shape)]
+        )
+
+
+def named(tree: Any) -> list[tuple[str, Floats]]:
+    """The leaves, each with its path as a name."""
+    return [
+        (jax.tree_util.keystr(path, simple=True, separator=".") or "x", leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    ]
+
+
+def label(name: str, index: tuple[int, ...]) -> str:
+    return name + (str(list(index)) if index else "")
+
 
 def flattened(name: str, tree: Any, many: bool) -> tuple[Floats, Layout]:
     """Rows (n, d) from one point, or from `many` along every leaf's first axis."""

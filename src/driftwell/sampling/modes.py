@@ -1,7 +1,8 @@
 """Finds the target's modes, and a Gaussian for each, by the affine part of the particle flow."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,20 +10,34 @@ from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
 from driftwell.core.quadrature import balanced
 from driftwell.particles.log_density import LogDensity
+from driftwell.sampling.climbing import Cloud, climbed
 
 MOST_NEWTON_STEPS, SETTLED_GAIN = 150, 2e-3
-MOST_MODES, MOST_REPEATS = 16, 2
+MOST_MODES, MOST_SEARCHES = 32, 6
+# A search ends after this many descents in a row that lead to no new mode.
+MOST_FRUITLESS = 3
 # A mode with this much less log mass than the largest would hold no particle.
 NEGLIGIBLE = 12.0
-RUNAWAY = 1e30
-CLIMBING_STEPS = 8
+# Searches start up to this many standard deviations away, and expect no mode that is wider.
+FARTHEST = 1e4
+# A Gaussian that has grown this much, or is this much longer than wide, would never stop.
+RUNAWAY, THINNEST = 1e30, 1e11
 
 
 class NoSupportError(ValueError):
     """No point was found at which the target has any density."""
 
 
-class Bump(NamedTuple):
+class ImproperError(SolveError):
+    """The target's mass is infinite. `coordinates` marks those along which it is."""
+
+    def __init__(self, coordinates: np.ndarray) -> None:
+        super().__init__("the density has no finite mass")
+        self.coordinates = coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class Bump:
     """The Gaussian mean + factor z, and the log of the mass that it stands for."""
 
     mean: Floats
@@ -33,38 +48,29 @@ class Bump(NamedTuple):
         return self.mean + z @ self.factor.T
 
     def standardise(self, x: Floats) -> Floats:
+        return (x - self.mean) @ self._inverse.T
+
+    @cached_property
+    def _inverse(self) -> Floats:
         # Rows carry the units of x, so equal row norms make the inverse as exact in any units.
         units = np.linalg.norm(self.factor, axis=1)
-        return (x - self.mean) / units @ np.linalg.inv(self.factor / units[:, None]).T
+        return np.linalg.inv(self.factor / units[:, None]) / units
 
-    @property
+    @cached_property
     def log_volume(self) -> float:
         return float(np.linalg.slogdet(self.factor)[1])
 
 
-class Cloud(NamedTuple):
-    """Points, with the target's log density and score at them."""
-
-    x: Floats
-    log_density: Floats
-    score: Floats
-
-    @classmethod
-    def at(cls, target: LogDensity, x: Floats) -> "Cloud":
-        return cls(x, *target(x))
-
-    def where(self, chosen: np.ndarray, other: "Cloud") -> "Cloud":
-        """The other cloud's points where `chosen`, and these elsewhere."""
-        return Cloud(
-            *(np.where(chosen, new.T, old.T).T for new, old in zip(other, self, strict=True))
-        )
-
-
 class ModeFinder:
+    """Attributes:
+    bumps: one for each mode that is known, the heaviest first.
+    is_complete: whether the last search found nothing new.
+    """
+
     def __init__(self, target: LogDensity, size: int, rng: np.random.Generator) -> None:
         self._target, self._rng = target, rng
         self._z = balanced(rng.standard_normal((size // 2, target.dim)))
-        self._repeats = 0
+        self.is_complete = False
         self.bumps: list[Bump] = []
 
     def begin(self, start: Floats) -> Iterator[Cloud]:
@@ -81,19 +87,21 @@ class ModeFinder:
         start = points
         best = start[heights.argmax()]
         widths = np.where(np.ptp(start, axis=0), start.std(0), np.where(best, np.abs(best), 1.0))
-        yield from self._descend(best, np.diag(widths / 20))
+        self.bumps = [(yield from self._descend(best, np.diag(widths / 20)))]
+        if not np.isfinite(self.bumps[0].log_mass):
+            raise ValueError(
+                "log_density must be finite around the start: start inside its support"
+            )
 
-    def _descend(self, point: Floats, factor: Floats) -> Iterator[Cloud]:
-        """Newton steps on KL[Gaussian, target] from near a point. Adds the end to `bumps`."""
+    def _descend(self, point: Floats, factor: Floats) -> Generator[Cloud, None, Bump]:
+        """Newton steps on KL[Gaussian, target] from near a point."""
         for _ in range(60):
             bump, cloud = self._try(point, factor)
             if np.isfinite(bump.log_mass):
                 break
             factor = factor / 4
         else:
-            raise ValueError(
-                "log_density must be finite around the start: start inside its support"
-            )
+            return bump
         trust, share, first_size = 3.0, 1.0, np.linalg.norm(factor, axis=1)
         for _ in range(MOST_NEWTON_STEPS):
             yield cloud
@@ -114,61 +122,111 @@ class ModeFinder:
                 (bump, cloud), trust, share = trial, min(4 * trust, 1e12), min(1.0, 2 * share)
             else:
                 trust, share = np.abs(shift).max() / 4, share / 2
-            if (np.linalg.norm(bump.factor, axis=1) > RUNAWAY * first_size).any():
-                raise SolveError(
-                    "the particles spread without limit: the density has no finite mass"
-                )
-        self._add(bump)
+            if bump.log_mass > 1 / np.finfo(float).eps:
+                raise ImproperError(np.abs(bump.mean - point) > FARTHEST * first_size)
+            _require_bounded(bump.factor, first_size)
+        return bump
 
-    def explore(self, points: Floats) -> Iterator[Cloud]:
-        """Lets points climb, and descends from each that a valley parts from the known modes."""
-        cloud = self._climbed(Cloud.at(self._target, points))
-        apart, checked = np.isfinite(cloud.log_density), 0
-        while len(self.bumps) < MOST_MODES and self._repeats < MOST_REPEATS:
-            for bump in self.bumps[checked:]:
-                apart &= self._parted(cloud, bump.mean)
-            if not apart.any():
+    def explore(self, start: Floats) -> Iterator[Cloud]:
+        """Searches from far and wide, again and again until no new mode turns up."""
+        for _ in range(MOST_SEARCHES):
+            self.is_complete = not (yield from self._search(self._scatter(start)))
+            if self.is_complete or len(self.bumps) > MOST_MODES:
                 break
-            best, checked = np.where(apart, cloud.log_density, -np.inf).argmax(), len(self.bumps)
-            apart &= self._parted(cloud, cloud.x[best])
-            yield from self._descend(cloud.x[best], self.bumps[0].factor / 10)
-        most = max(bump.log_mass for bump in self.bumps)
-        self.bumps = [bump for bump in self.bumps if bump.log_mass > most - NEGLIGIBLE]
 
-    def scatter(self) -> Floats:
-        """Points up to thirty standard deviations from the first mode."""
-        widths = np.geomspace(2, 30, len(self._z))[:, None]
-        return self.bumps[0].place(widths * self._rng.standard_normal(self._z.shape))
+    def _search(self, points: Floats) -> Generator[Cloud, None, bool]:
+        """Lets points climb, and descends from each that a valley parts from the known modes.
+
+        Tells whether that has added a mode.
+        """
+        heaviest, found, fruitless = self.bumps[0], False, 0
+        cloud = climbed(self._target, points, heaviest.factor)
+        widest = heaviest.log_volume + self._target.dim * np.log(FARTHEST)
+        apart = cloud.log_density + widest > heaviest.log_mass - NEGLIGIBLE
+        apart &= self._is_smooth(cloud, heaviest.factor / 100)
+        for bump in self.bumps:
+            apart = self._parted(cloud, apart, bump.mean)
+        while apart.any() and fruitless < MOST_FRUITLESS and len(self.bumps) <= MOST_MODES:
+            best = cloud.x[np.where(apart, cloud.log_density, -np.inf).argmax()]
+            apart = self._parted(cloud, apart, best)
+            bump = yield from self._descend(best, heaviest.factor / 10)
+            if self._add(bump):
+                apart, found, fruitless = self._parted(cloud, apart, bump.mean), True, 0
+            else:
+                fruitless += 1
+        return found
+
+    def _scatter(self, start: Floats) -> Floats:
+        """Where other modes may lie: at any distance, or where a symmetry takes a known one."""
+        rng, (size, dim) = self._rng, self._z.shape
+        given = start[rng.permutation(len(start))[:size]]
+        # Together they fill one block of evaluations, unless the user's points are many.
+        count = max(size - len(given), size // 2) // 4
+        rows = np.arange(count)
+        means = np.array([bump.mean for bump in self.bumps])
+        means = means[rng.integers(len(means), size=count)]
+        distances = np.geomspace(2, FARTHEST, count)[:, None]
+        around = self.bumps[0].place(distances * rng.standard_normal((count, dim)))
+        # Signs that the data do not fix: from one of them up to all.
+        mirrored = np.where(
+            rng.random((count, dim)) < np.geomspace(0.5 / dim, 2, count)[:, None], -means, means
+        )
+        # Labels that the data do not fix: two coordinates change places.
+        swapped, (first, second) = means.copy(), rng.integers(dim, size=(2, count))
+        swapped[rows, first], swapped[rows, second] = means[rows, second], means[rows, first]
+        sizes = np.maximum(np.abs(means), np.abs(start).max(0))
+        wide = sizes * np.geomspace(0.1, 3, count)[:, None] * rng.standard_normal((count, dim))
+        return np.r_[around, mirrored, swapped, wide, given]
 
     def _try(self, mean: Floats, factor: Floats) -> tuple[Bump, Cloud]:
         bump = Bump(mean, factor, 0.0)
         cloud = Cloud.at(self._target, bump.place(self._z))
-        return bump._replace(log_mass=cloud.log_density.mean() + bump.log_volume), cloud
+        return replace(bump, log_mass=cloud.log_density.mean() + bump.log_volume), cloud
 
-    def _add(self, new: Bump) -> None:
+    def _add(self, new: Bump) -> bool:
+        """Tells whether it stands for another mode, with mass enough to count."""
         gaps = (
             max(np.linalg.norm(a.standardise(b.mean)) for a, b in ((new, old), (old, new)))
             for old in self.bumps
         )
-        if any(gap < 1 for gap in gaps):
-            self._repeats += 1
-        else:
-            self.bumps.append(new)
+        if any(gap < 1 for gap in gaps) or not np.isfinite(new.log_mass):
+            return False
+        if self._is_smooth(self._try(new.mean, new.factor)[1], new.factor / 4).mean() < 0.5:
+            return False
+        ranked = sorted([*self.bumps, new], key=lambda bump: -bump.log_mass)
+        least = ranked[0].log_mass - NEGLIGIBLE
+        self.bumps = [bump for bump in ranked if bump.log_mass > least]
+        return new.log_mass > least
 
-    def _climbed(self, cloud: Cloud) -> Cloud:
-        """Gradient steps that would each reach the top of a mode shaped like the first."""
-        factor, lengths = self.bumps[0].factor, np.full((len(cloud.x), 1), 0.5)
-        for _ in range(CLIMBING_STEPS):
-            trial = Cloud.at(self._target, cloud.x + lengths * (cloud.score @ factor @ factor.T))
-            higher = trial.log_density > cloud.log_density
-            cloud, lengths = (
-                cloud.where(higher, trial),
-                lengths * np.where(higher, 1.5, 0.2)[:, None],
-            )
-        return cloud
+    def _is_smooth(self, cloud: Cloud, factor: Floats) -> np.ndarray:
+        """Whether a short step from each point changes the log density as its slopes predict.
 
-    def _parted(self, cloud: Cloud, top: Floats) -> np.ndarray:
-        """Whether the density dips below both ends on the way from each point to `top`."""
-        ends = np.minimum(cloud.log_density, self._target(top[None])[0])
-        way = [self._target(top + share * (cloud.x - top))[0] for share in (0.25, 0.5, 0.75)]
-        return np.min(way, axis=0) < ends - 0.1
+        Far out, a formula such as a difference of `gammaln` gives only rounding errors, which
+        can tower over the true modes. A step out of the support proves nothing.
+        """
+        step = self._rng.standard_normal(cloud.x.shape) @ factor.T
+        moved = Cloud.at(self._target, cloud.x + step)
+        rise = moved.log_density - cloud.log_density
+        predicted = ((cloud.score + moved.score) * step).sum(1) / 2
+        return np.isinf(rise) | (np.abs(rise - predicted) < 0.5 + np.abs(rise) / 4)
+
+    def _parted(self, cloud: Cloud, among: np.ndarray, top: Floats) -> np.ndarray:
+        """Those among the points on whose way to `top` the density dips below both ends."""
+        if not among.any():
+            return among
+        shares = np.array([0.25, 0.5, 0.75])[:, None, None]
+        way = (top + shares * (cloud.x[among] - top)).reshape(-1, len(top))
+        heights = self._target(np.r_[top[None], way])[0]
+        ends, parted = np.minimum(cloud.log_density[among], heights[0]), among.copy()
+        parted[among] = heights[1:].reshape(len(shares), -1).min(0) < ends - 0.1
+        return parted
+
+
+def _require_bounded(factor: Floats, first_size: Floats) -> None:
+    """Refuses a Gaussian that spreads without limit, along a coordinate or along a ridge."""
+    size = np.linalg.norm(factor, axis=1)
+    if (size > RUNAWAY * first_size).any():
+        raise ImproperError(size > np.sqrt(RUNAWAY) * first_size)
+    if np.linalg.cond(factor / size[:, None]) > THINNEST:
+        axes, lengths, _ = np.linalg.svd(factor / size[:, None])
+        raise ImproperError(np.abs(axes[:, lengths < lengths[0] / np.sqrt(THINNEST)]).max(1) > 1e-3)

@@ -17,12 +17,11 @@ from driftwell.core.arrays import Array, Seed, generator
 from driftwell.core.devices import OnDevices, on_devices
 from driftwell.core.recording import Recording
 from driftwell.core.tracing import explained
-from driftwell.particles.loop import warn_if_short
 from driftwell.particles.stein import SVGD
 from driftwell.sampling.flattening import Layout
 from driftwell.sampling.modes import NoSupportError
 from driftwell.sampling.posterior import Posterior
-from driftwell.sampling.sample import ADVICE, posterior_of
+from driftwell.sampling.sample import posterior_of
 
 
 def sample_numpyro(
@@ -56,8 +55,9 @@ def sample_numpyro(
     start = rng.uniform(-2, 2, (64, layout.dim))
     try:
         with on_devices(devices):
-            result = posterior_of(
+            return posterior_of(
                 lambda x: -potential_energy(*call, layout.unflatten(x)),
+                layout,
                 lambda x: constrain(x, size=256),
                 start,
                 n,
@@ -68,8 +68,6 @@ def sample_numpyro(
     except NoSupportError as error:
         names = _impossible_sites(*call, layout, start[0])
         raise ValueError(f"{error}. Look at the sites {names}" if names else error) from None
-    warn_if_short(result, ADVICE)
-    return result
 
 
 def _prepared(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from driftwell.core.arrays import Floats
 from driftwell.particles.loop import Run
+from driftwell.sampling.flattening import label, named
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -39,7 +38,7 @@ class Posterior(Run):
         import xarray
 
         variables: dict[str, Any] = {}
-        for given, x in self._named():
+        for given, x in named(self.draws):
             name = _UNSTORABLE.sub("_", given.replace("/", "."))
             while name in (*variables, "chain", "draw"):
                 name += "_"
@@ -54,19 +53,13 @@ class Posterior(Run):
     def summary(self, most: int = 30) -> str:
         """A table of the first quantities' means, standard deviations and 90% intervals."""
         rows = [
-            (name + (str(list(index)) if index else ""), x[:, *index])
-            for name, x in self._named()
+            (label(name, index), x[:, *index])
+            for name, x in named(self.draws)
             for index, _ in zip(np.ndindex(x.shape[1:]), range(most), strict=False)
         ][:most]
-        width = max(len(label) for label, _ in rows)
+        width = max(len(name) for name, _ in rows)
         lines = [" " * width + "".join(f"{head:>12}" for head in ("mean", "sd", "5%", "95%"))]
-        for label, x in rows:
+        for name, x in rows:
             figures = x.mean(), x.std(), *np.quantile(x.astype(float), [0.05, 0.95])
-            lines.append(f"{label:{width}}" + "".join(f"{figure:12.4g}" for figure in figures))
+            lines.append(f"{name:{width}}" + "".join(f"{figure:12.4g}" for figure in figures))
         return "\n".join(lines)
-
-    def _named(self) -> list[tuple[str, Floats]]:
-        return [
-            (jax.tree_util.keystr(path, simple=True, separator=".") or "x", leaf)
-            for path, leaf in jax.tree.leaves_with_path(self.draws)
-        ]

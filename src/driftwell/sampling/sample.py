@@ -10,6 +10,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, concatenate, generator, slices
 from driftwell.core.devices import on_devices
+from driftwell.core.errors import SolveError
 from driftwell.core.threads import serial_blas
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.fields import paired
@@ -17,15 +18,15 @@ from driftwell.particles.log_density import LogDensity
 from driftwell.particles.loop import follow, warn_if_short
 from driftwell.particles.particle_flow import ParticleFlow
 from driftwell.particles.stein import SVGD
-from driftwell.sampling.flattening import flattened
-from driftwell.sampling.modes import ModeFinder
+from driftwell.sampling.flattening import Layout, flattened
+from driftwell.sampling.modes import ImproperError, ModeFinder
 from driftwell.sampling.posterior import Posterior
-from driftwell.sampling.sampler import chain_count, sampler_states
+from driftwell.sampling.sampler import Verdict, chain_count, sampler_states
 
 MOST_DIMENSIONS, MOST_VALUES, MOST_KERNEL_STEPS = 1_000, 10**7, 2_000
 # The particles match the averages of this many quantities, the first of each array before the rest.
 MOST_MATCHED = 128
-ADVICE = "A funnel or a sharp ridge is the usual cause: reparametrise the model, or try NUTS."
+KERNEL_ADVICE = "Change the bandwidth, or leave out `method`."
 
 
 def sample(
@@ -63,8 +64,9 @@ def sample(
     start, layout = flattened("particles" if many else "init", particles if many else init, many)
     n = (len(start) if many else 256) if n is None else n
     with on_devices(devices):
-        result = posterior_of(
+        return posterior_of(
             lambda x: log_density(layout.unflatten(x)),
+            layout,
             layout.unflatten,
             start,
             n,
@@ -73,12 +75,11 @@ def sample(
             progress,
             trajectory,
         )
-    warn_if_short(result, ADVICE)
-    return result
 
 
 def posterior_of(
     log_density: Callable[..., Any],
+    layout: Layout,
     shaped: Callable[[Floats], Any],
     start: Floats,
     n: int,
@@ -93,14 +94,22 @@ def posterior_of(
         raise ValueError(f"{n} particles cannot spread over {dim} dimensions: use more than {dim}")
     paired(log_density, REVERSE_KL, method)
     target = LogDensity(log_density, dim, chain_count(n, dim) if method is None else n)
-    if method is None:
-        states = sampler_states(target, start, n, lambda x: _quantities(shaped, x), rng)
-    else:
-        flow = ParticleFlow(target, method=method)
-        states = islice(flow.states(_spread(target, start, n, rng)), MOST_KERNEL_STEPS)
-    with serial_blas():
-        run, last = follow(states, progress, trajectory)
-    size = last.memory if method is None else None
+    try:
+        if method is None:
+            states = sampler_states(target, start, n, lambda x: _quantities(shaped, x), rng)
+        else:
+            flow = ParticleFlow(target, method=method)
+            states = islice(flow.states(_spread(target, start, n, rng)), MOST_KERNEL_STEPS)
+        with serial_blas():
+            run, last = follow(states, progress, trajectory)
+    except ImproperError as error:
+        raise SolveError(
+            f"the density is improper, with no finite mass: nothing holds "
+            f"{', '.join(layout.labels()[error.coordinates]):.200} in place. "
+            "Add a prior, or remove a redundant parameter"
+        ) from None
+    size, advice = last.memory if isinstance(last.memory, Verdict) else (None, KERNEL_ADVICE)
+    warn_if_short(run, advice or "Let the run go on for longer.")
     return Posterior(**vars(run), draws=shaped(run.particles), effective_size=size)
 
 

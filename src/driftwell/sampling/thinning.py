@@ -8,6 +8,9 @@ from driftwell.core.arrays import Floats
 LEVELS = np.array([0.002, 0.012, 0.03, 0.07, 0.16, 0.35, 0.65, 0.84, 0.93, 0.97, 0.988, 0.998])
 ROUNDS, SWAPS_IN_ROUND, CANDIDATES = 40, 12, 256
 MOST_RAMPED, MOST_PRODUCTS = 40, 16
+# Squares that vary more than this count for less. No few draws hold the variance of a heavy tail,
+# and chasing it would bend the quantiles. A Gaussian's vary by 1.4, and an exponential's by 2.8.
+WILDEST_SQUARES = 4.0
 
 
 def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -37,7 +40,8 @@ def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
     """Columns of mean zero, each scaled by how much its average matters."""
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
     slanted = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
-    groups = [2 * z, z**2 - 1, _standard(slanted**2) / 2]
+    squares = (z**2 - 1) / np.maximum((z**2).std(0) / WILDEST_SQUARES, 1)
+    groups = [2 * z, squares, _standard(slanted**2) / 2]
     # With few quantities, swaps would pile the draws up at the ends of long ramps.
     pieces = np.clip(MOST_RAMPED // (2 * z.shape[1] + 1), 1, 5)
     places = np.linspace(0, len(LEVELS) - 1, (len(LEVELS) - 1) * pieces + 1)

@@ -1,0 +1,175 @@
+"""Posteriors that mislead samplers: each is right, or else is not called converged."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro import sample
+
+import driftwell as dw
+
+EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
+ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+
+def double_wells(a):
+    return -50 * ((a**2 - 4) ** 2).sum()
+
+
+@pytest.mark.parametrize("validate_args", [None, False])
+def test_a_bound_holds_without_numpyros_validation(validate_args):
+    def model(y):
+        top = sample("top", dist.HalfNormal(5))
+        with numpyro.plate("rows", len(y)):
+            sample("y", dist.Uniform(0, top, validate_args=validate_args), obs=y)
+
+    with numpyro.validation_enabled(False):
+        draws = dw.sample_numpyro(model, (np.linspace(0.1, 3, 10),)).draws
+        assert np.isfinite(dist.Uniform(0.0, 1.0).log_prob(2.0))
+    top = np.linspace(3, 30, 100_000)
+    mean = np.average(top, weights=top**-10 * np.exp(-(top**2) / 50))
+    assert draws["top"].mean() == pytest.approx(mean, rel=0.01)
+
+
+@pytest.mark.parametrize("dim", [1, 3])
+def test_mirrored_modes_are_found(dim):
+    signs = dw.sample(double_wells, np.ones(dim)).draws > 0
+    np.testing.assert_allclose(signs.mean(0), 0.5, atol=0.04)
+    assert len(np.unique(signs, axis=0)) == 2**dim
+
+
+def test_a_mode_hundreds_of_widths_away_is_found():
+    draws = dw.sample(lambda a: jnp.logaddexp(-1e3 * a**2, -1e3 * (a - 10) ** 2), 0.0).draws
+    assert (draws > 5).mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_too_many_modes_are_owned_up_to():
+    with pytest.warns(dw.AccuracyWarning, match="symmetries"):
+        assert dw.sample(double_wells, np.ones(8)).status == "stalled"
+
+
+@pytest.mark.slow
+def test_a_curved_ridge_does_not_count_as_too_many_modes():
+    x = dw.sample(lambda x: -8 * (jnp.linalg.norm(x) - 3) ** 2, np.ones(4)).draws
+    np.testing.assert_allclose(x.std(0), np.sqrt(9 + 7 / 16) / 2, rtol=0.03)
+
+
+def test_the_labels_of_a_mixture_switch():
+    y = np.repeat([94.0, 100, 106], 20) + np.random.default_rng(0).standard_normal(60)
+
+    def log_density(means):
+        fit = jax.nn.logsumexp(-((y[:, None] - means) ** 2) / 2, axis=1).sum()
+        return fit - ((means - 100) ** 2).sum() / 200
+
+    orders = dw.sample(log_density, np.array([90.0, 100, 110])).draws.argsort(1)
+    shares = np.unique(orders, axis=0, return_counts=True)[1] / len(orders)
+    np.testing.assert_allclose(shares, np.full(6, 1 / 6), atol=0.05)
+
+
+@pytest.mark.slow
+def test_factor_loadings_take_either_sign():
+    def model(y):
+        loadings = sample("loadings", dist.Normal(0, 2).expand([4]))
+        covariance = jnp.outer(loadings, loadings) + jnp.eye(4)
+        sample("y", dist.MultivariateNormal(jnp.zeros(4), covariance), obs=y)
+
+    noise = np.random.default_rng(0).standard_normal((300, 5))
+    draws = dw.sample_numpyro(model, (noise[:, :1] * [3, -2, 1, 2] + noise[:, 1:],)).draws
+    assert (draws["loadings"][:, 0] > 0).mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_rounding_errors_far_out_are_no_modes():
+    def model(y):
+        freedom, scale = sample("freedom", dist.HalfCauchy(5)), sample("scale", dist.HalfCauchy(5))
+        sample("y", dist.StudentT(freedom, 0, scale), obs=y)
+
+    draws = dw.sample_numpyro(model, (np.random.default_rng(1).standard_t(3, 200),)).draws
+    assert 2 < np.median(draws["freedom"]) < 4
+
+
+@pytest.mark.parametrize("width", [1.5, pytest.param(3.0, marks=pytest.mark.slow)])
+def test_neals_funnel_is_followed_into_its_neck(width):
+    def funnel(x):
+        return -((x[0] / width) ** 2) / 2 - 4.5 * x[0] - x[1:] @ x[1:] * jnp.exp(-x[0]) / 2
+
+    depths = dw.sample(funnel, np.full(10, 0.1)).draws[:, 0] / width
+    np.testing.assert_allclose(np.quantile(depths, [0.05, 0.95]), [-1.645, 1.645], atol=0.2)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2))])
+def test_the_centred_eight_schools(seed):
+    def model():
+        mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))
+        theta = sample("theta", dist.Normal(mu, tau).expand([8]))
+        sample("y", dist.Normal(theta, ERRORS), obs=EFFECTS)
+
+    with warnings.catch_warnings(action="ignore", category=dw.AccuracyWarning):
+        result = dw.sample_numpyro(model, seed=seed)
+    # With mu and theta integrated out, quadrature puts tau's 5% quantile at 0.25.
+    is_right = np.quantile(result.draws["tau"], 0.05) == pytest.approx(0.25, abs=0.07)
+    assert is_right or result.status == "stalled"
+
+
+@pytest.mark.parametrize(
+    ("log_density", "names"),
+    [
+        (lambda a, b, c: -((a + b) ** 2) / 2 - c**2, "a, b"),
+        (lambda a, b, c: -((a + 0.37 * b - 3 * c - 1) ** 2), "a, b, c"),
+        (lambda a, b, c: b - a**2 - c**2, "b"),
+    ],
+)
+def test_an_improper_density_is_named(log_density, names):
+    with pytest.raises(dw.SolveError, match=f"improper.*nothing holds {names} in place"):
+        dw.sample(lambda point: log_density(**point), dict.fromkeys("abc", 0.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("log_density", "message"),
+    [
+        (lambda x: -jax.nn.softplus(x), "may be improper"),
+        (lambda u: u - 10 * jnp.log(jnp.exp(u)) - jnp.exp(2 * u), "not reached"),
+    ],
+)
+def test_mass_that_runs_off_is_not_converged(log_density, message):
+    with pytest.warns(dw.AccuracyWarning, match=message):
+        dw.sample(log_density, 0.0)
+
+
+def test_obs_mask_is_refused_by_name_and_its_remedy_works():
+    y, seen = np.array([1.0, np.nan, 2.0]), np.array([True, False, True])
+
+    def model(masked_site):
+        law = dist.Normal(sample("mean", dist.Normal(0, 1)), 1).expand([3])
+        if masked_site:
+            sample("y", law, obs=y, obs_mask=seen)
+        else:
+            sample("y", law.mask(seen), obs=y)
+
+    with pytest.raises(ValueError, match="obs_mask= at the site 'y'"):
+        dw.sample_numpyro(model, (True,))
+    assert dw.sample_numpyro(model, (False,)).draws["mean"].mean() == pytest.approx(1, abs=0.03)
+
+
+def test_a_model_with_a_float32_scan_and_boolean_data():
+    y = jnp.asarray(np.random.default_rng(0).standard_normal(30), jnp.float32)
+    treated, control = y > 0.5, y < -0.5
+
+    def model():
+        effect = sample("effect", dist.Normal(0, 1))
+        pushes = effect * (treated.astype(int) - control.astype(int))
+        levels = jax.lax.scan(lambda level, push: (level / 2 + push,) * 2, y[0], pushes[1:])[1]
+        sample("y", dist.Normal(numpyro.deterministic("levels", levels), 1), obs=y[1:])
+
+    # The levels are linear in the effect, so its posterior is Gaussian.
+    decay = np.tril(0.5 ** np.subtract.outer(np.arange(29.0), np.arange(29.0)))
+    slopes = decay @ (np.asarray(treated, float) - np.asarray(control, float))[1:]
+    rest, precision = np.asarray(y[1:] - y[0] * decay[:, 0] / 2), 1 + slopes @ slopes
+    draws = dw.sample_numpyro(model).draws
+    assert draws["effect"].mean() == pytest.approx(slopes @ rest / precision, abs=0.01)
+    assert draws["effect"].std() == pytest.approx(precision**-0.5, rel=0.04)
+    assert draws["levels"].dtype == np.float64
