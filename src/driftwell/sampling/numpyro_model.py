@@ -15,13 +15,14 @@ from numpyro.primitives import Messenger
 
 from driftwell.core.arrays import Array, Seed, generator
 from driftwell.core.devices import OnDevices, on_devices
+from driftwell.core.jax_caches import afresh
 from driftwell.core.recording import Recording
 from driftwell.core.tracing import explained
 from driftwell.particles.stein import SVGD
 from driftwell.sampling.flattening import Layout
 from driftwell.sampling.modes import NoSupportError
 from driftwell.sampling.posterior import Posterior
-from driftwell.sampling.sample import posterior_of
+from driftwell.sampling.sample import posterior_of, target_of
 
 
 def sample_numpyro(
@@ -45,26 +46,24 @@ def sample_numpyro(
         raise ValueError(f"model must be a function, found {model!r:.80}")
 
     call = partial(_prepared, model), _plain(tuple(args)), _plain(dict(kwargs or {}))
-    layout, rng = _layout(*call), generator(seed)
+    rng = generator(seed)
+
+    def log_density(x: Array) -> Array:
+        return -potential_energy(*call, layout.unflatten(x))
 
     def sites(x: Array) -> dict[str, Array]:
         return constrain_fn(*call, layout.unflatten(x), return_deterministic=True)
 
-    with explained("the model"):
-        constrain = OnDevices(jax.vmap(Recording(sites, (layout.dim,))))
+    # One block lets the three traces of the model share their work.
+    with afresh():
+        layout = _layout(*call)
+        target = target_of(log_density, layout.dim, n, method)
+        with explained("the model"):
+            constrain = partial(OnDevices(jax.vmap(Recording(sites, (layout.dim,)))), size=256)
     start = rng.uniform(-2, 2, (64, layout.dim))
     try:
         with on_devices(devices):
-            return posterior_of(
-                lambda x: -potential_energy(*call, layout.unflatten(x)),
-                layout,
-                lambda x: constrain(x, size=256),
-                start,
-                n,
-                method,
-                rng,
-                progress,
-            )
+            return posterior_of(target, layout, constrain, start, n, method, rng, progress)
     except NoSupportError as error:
         names = _impossible_sites(*call, layout, start[0])
         raise ValueError(f"{error}. Look at the sites {names}" if names else error) from None

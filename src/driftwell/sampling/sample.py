@@ -63,9 +63,10 @@ def sample(
     many = init is None
     start, layout = flattened("particles" if many else "init", particles if many else init, many)
     n = (len(start) if many else 256) if n is None else n
+    target = target_of(lambda x: log_density(layout.unflatten(x)), layout.dim, n, method)
     with on_devices(devices):
         return posterior_of(
-            lambda x: log_density(layout.unflatten(x)),
+            target,
             layout,
             layout.unflatten,
             start,
@@ -77,8 +78,17 @@ def sample(
         )
 
 
+def target_of(log_density: Callable[..., Any], dim: int, n: int, method: SVGD | None) -> LogDensity:
+    """Checks the settings, and traces a log density of one flat point."""
+    checks.count("the number of parameters", dim, most=MOST_DIMENSIONS)
+    if checks.count("n", n, most=MOST_VALUES // dim) <= dim:
+        raise ValueError(f"{n} particles cannot spread over {dim} dimensions: use more than {dim}")
+    paired(log_density, REVERSE_KL, method)
+    return LogDensity(log_density, dim, chain_count(n, dim) if method is None else n)
+
+
 def posterior_of(
-    log_density: Callable[..., Any],
+    target: LogDensity,
     layout: Layout,
     shaped: Callable[[Floats], Any],
     start: Floats,
@@ -88,12 +98,7 @@ def posterior_of(
     progress: bool,
     trajectory: bool = False,
 ) -> Posterior:
-    """`log_density` takes a flat point, and `shaped` turns rows into what the user reads."""
-    dim = checks.count("the number of parameters", start.shape[1], most=MOST_DIMENSIONS)
-    if checks.count("n", n, most=MOST_VALUES // dim) <= dim:
-        raise ValueError(f"{n} particles cannot spread over {dim} dimensions: use more than {dim}")
-    paired(log_density, REVERSE_KL, method)
-    target = LogDensity(log_density, dim, chain_count(n, dim) if method is None else n)
+    """`shaped` turns flat rows into what the user reads, and `layout` names their coordinates."""
     try:
         if method is None:
             states = sampler_states(target, start, n, lambda x: _quantities(shaped, x), rng)

@@ -5,7 +5,8 @@ import numpy as np
 from driftwell.core.arrays import Floats
 
 # Quantile functions are matched on ramps between these levels, which crowd towards the tails.
-LEVELS = np.array([0.002, 0.012, 0.03, 0.07, 0.16, 0.35, 0.65, 0.84, 0.93, 0.97, 0.988, 0.998])
+_LOWER_LEVELS = np.array([0.002, 0.012, 0.025, 0.042, 0.058, 0.09, 0.18, 0.36])
+LEVELS = np.r_[_LOWER_LEVELS, 1 - _LOWER_LEVELS[::-1]]
 ROUNDS, SWAPS_IN_ROUND, CANDIDATES = 40, 12, 256
 MOST_RAMPED, MOST_PRODUCTS = 40, 16
 # Squares that vary more than this count for less. No few draws hold the variance of a heavy tail,
@@ -41,14 +42,14 @@ def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
     slanted = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
     squares = (z**2 - 1) / np.maximum((z**2).std(0) / WILDEST_SQUARES, 1)
-    groups = [2 * z, squares, _standard(slanted**2) / 2]
+    groups = [2.5 * z, 1.5 * squares, _standard(slanted**2) / 2]
     # With few quantities, swaps would pile the draws up at the ends of long ramps.
     pieces = np.clip(MOST_RAMPED // (2 * z.shape[1] + 1), 1, 5)
     places = np.linspace(0, len(LEVELS) - 1, (len(LEVELS) - 1) * pieces + 1)
     levels = np.interp(places, range(len(LEVELS)), LEVELS)
     knots = np.sort(z[:, :MOST_RAMPED], axis=0)[(levels * len(z)).astype(int)][:, None]
     ramps = ((z[:, :MOST_RAMPED] - knots[:-1]) / (np.diff(knots, axis=0) + 1e-9)).clip(0, 1)
-    groups += [_standard(ramp) * 0.7 for ramp in ramps]
+    groups += [_standard(ramp) * 1.2 for ramp in ramps]
     return np.concatenate(groups, axis=1)
 
 
