@@ -54,6 +54,9 @@ def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
 
 
 def _standard(values: np.ndarray) -> np.ndarray:
-    values = values - values[0]
-    spread = values.std(0)
-    return (values - values.mean(0)) / np.where(spread > 0, spread, 1)
+    values = np.subtract(values, values[0], dtype=np.result_type(values, np.float32))
+    # Matrix products sum down a few long columns many times faster than `mean` and `std` do.
+    weights = np.full(len(values), 1 / len(values), values.dtype)
+    values -= weights @ values
+    spread = np.sqrt(weights @ values**2)
+    return values / np.where(spread > 0, spread, 1)
