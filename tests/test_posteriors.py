@@ -156,7 +156,7 @@ def test_obs_mask_is_refused_by_name_and_its_remedy_works():
 
 
 def test_a_model_with_a_float32_scan_and_boolean_data():
-    y = jnp.asarray(np.random.default_rng(0).standard_normal(30), jnp.float32)
+    y = jnp.asarray(np.random.default_rng(0).standard_normal(30))
     treated, control = y > 0.5, y < -0.5
 
     def model():

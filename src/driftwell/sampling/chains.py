@@ -18,6 +18,8 @@ AIMED_ACCEPTANCE, MOST_LEAPS = 0.85, 48
 GOOD_JUMPS = 0.7
 # In a neck, the target is over this many times narrower than the bump that should cover it.
 NARROWNESS = 3.0
+# So many narrow directions make a neck, however many other parameters there are.
+NECK_DIRECTIONS = 12
 # Two bumps are neighbours if this many glides of one round went from one to the other.
 LEAST_CROSSINGS = 10
 
@@ -88,9 +90,10 @@ class Chains:
         x, score = (values.reshape(-1, dim) for values in draws)
         labels = self._log_shares(x)[0].argmax(0)
         pulls = self._by_label(labels)(_pull, score)
-        # For a Gaussian these are chi-squared, and seldom over a few times dim + 4.
+        # For a Gaussian these are chi-squared, with the mean dim.
         squares = (pulls**2).sum(1)
-        in_neck = squares > NARROWNESS**2 * (dim + 4) * max(1, np.median(squares) / dim)
+        limit = 2 * dim + NARROWNESS**2 * min(dim + 4, NECK_DIRECTIONS)
+        in_neck = squares > limit * max(1, np.median(squares) / dim)
         found = []
         for label, count in enumerate(np.bincount(labels[in_neck])):
             if count and count >= in_neck.sum() / (2 * len(self.bumps)):
