@@ -7,6 +7,7 @@ import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_classification, make_moons
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -179,6 +180,13 @@ def test_a_scaler_that_the_target_would_miss_is_refused(is_nested, tmp_path):
     pipeline = make_pipeline(StandardScaler(), step, LogisticRegression(), memory=str(tmp_path))
     with pytest.raises(ValueError, match=r"through standardscaler .*transform_input"):
         pipeline.fit(source, y, **{f"{prefix}__X_target": target})
+
+
+def test_a_step_that_would_leave_the_target_as_it_is_may_come_first():
+    source, y, target, hidden = turned()
+    source[::20, 0] = np.nan
+    pipeline = make_pipeline(SimpleImputer(), adapter(new_rows="target"), LogisticRegression())
+    assert pipeline.fit(source, y, flowadapter__X_target=target).score(target, hidden) > 0.95
 
 
 def test_with_routing_the_target_is_scaled_too():

@@ -54,6 +54,9 @@ LABELS = [
     ("i", packed("%y%m%d")),
     ("j", (DAYS - pd.Timestamp("1899-12-30")).days.to_numpy()),
     ("timestamp", 1.7e9 + 1e6 * RNG.random(N)),
+    ("epoch", 1.7e9 + 600.25 * ROWS),
+    ("created_at", 1.7e12 + 1e5 * (ROWS % 7) ** 2),
+    ("SITEID", 101 + ROWS**2 % 7),
 ]
 MEASUREMENTS = [
     ("age", 20 + ROWS),
@@ -105,8 +108,15 @@ def test_a_running_number_still_predicts_and_a_law_makes_it_a_measurement():
     filled = imputer().fit_transform(table.mask(np.c_[ROWS == 9, ROWS == 30]))
     assert np.isnan(filled["k"][9])
     assert filled["y"][30] == pytest.approx(table["y"][30], abs=0.5)
-    line = np.c_[np.where(ROWS == 9, np.nan, ROWS), 2 * ROWS + 1]
-    assert imputer().fit_transform(line)[9, 0] == 9
+    line = pd.DataFrame({"k": np.where(ROWS == 9, np.nan, ROWS), "y": 2 * ROWS + 1})
+    assert imputer().fit_transform(line)["k"][9] == 9
+
+
+def test_a_bare_array_is_all_measurements():
+    truth = np.arange(3.0 * N).reshape(N, 3)
+    filled = imputer().fit_transform(np.where(np.eye(N, 3, -20), np.nan, truth))
+    np.testing.assert_array_equal(filled, truth)
+    np.testing.assert_allclose(adapter().fit_transform(truth, X_target=truth + 99), truth + 99)
 
 
 def test_kinds_overrule_the_reading_of_an_identifier():
@@ -147,25 +157,42 @@ def test_the_index_in_an_arrow_table_stays():
         (RNG.integers(1, 6, N), [98, 99, 99]),
         (RNG.normal(0, 9, N), [-999.9, 9999]),
         (RNG.normal(70, 9, N), [5000] * 3),
+        (1 + ROWS % 5, [-9]),
+        (1 + ROWS % 5, [-1] * 3),
+        (1 + ROWS % 5, [9, 9]),
+        (1 + ROWS % 2, [7, 9, 9]),
     ],
 )
 def test_a_code_for_a_gap_is_named(values, codes):
     clean, coded = patients("v", values), patients("v", np.r_[codes, values[len(codes) :]])
     message = rf"column 'v' of X\w* holds .*{codes[0]}.*kinds="
-    for call in (
-        lambda: imputer().fit(coded),
-        lambda: adapter().fit(coded, X_target=clean),
-        lambda: adapter().fit(clean, X_target=coded),
-    ):
+    with pytest.warns(UserWarning, match=message):
+        imputer().fit(coded)
+    for source, target in (coded, clean), (clean, coded):
         with pytest.raises(ValueError, match=message):
-            call()
+            adapter().fit(source, X_target=target)
     assert imputer(kinds={"v": "number"}).fit_transform(coded).equals(coded)
 
 
-def test_a_code_in_new_rows_is_named():
-    fitted = imputer().fit(patients("v", RNG.normal(170, 9, N)))
-    with pytest.raises(ValueError, match="holds 9999"):
-        fitted.transform(pd.DataFrame({"weight": [np.nan], "v": [9999]}))
+def test_a_code_stays_in_its_cell_and_sways_no_fill():
+    table = patients("v", 100 + patients("v", ROWS)["weight"] + np.sin(ROWS))
+    table.loc[[3, 7, 8], "weight"], table.loc[GAPS, "v"] = -999, None
+    with pytest.warns(UserWarning, match="holds -999"):
+        fitted = imputer().fit(table)
+    clean = table.replace(-999, np.nan)
+    oracle = imputer().fit(clean)
+    pairs = zip(
+        [fitted.transform(table), *fitted.sample(table, 2)],
+        [oracle.transform(clean), *oracle.sample(clean, 2)],
+        strict=True,
+    )
+    for found, wanted in pairs:
+        assert found["weight"].equals(table["weight"])
+        np.testing.assert_allclose(found["v"], wanted["v"])
+
+    with pytest.warns(UserWarning, match="holds 9999"):
+        new = fitted.transform(pd.DataFrame({"weight": [np.nan], "v": [9999]}))
+    assert new.loc[0].tolist() == pytest.approx([clean["weight"].mean(), 9999], abs=2)
 
 
 @pytest.mark.parametrize(
@@ -178,8 +205,12 @@ def test_a_code_in_new_rows_is_named():
         np.r_[-1, -1, RNG.integers(20, size=N - 2)],
         RNG.normal(90, 12, N).round().clip(0, 99),
         RNG.choice([49, 99, 199, 499, 999], N),
+        np.resize([4.99, 9.99, 12.5, 14.99, 19.99, 24.99, 99.99], N),
+        np.resize([4, 4, 5, 6, 6, 8, 8], N),
+        np.r_[9, np.linspace(18, 30, N - 1)],
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_a_true_extreme_value_is_no_code(values):
     assert imputer().fit_transform(patients("v", values, gaps=GAPS))["v"].notna().all()
 

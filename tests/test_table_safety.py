@@ -203,3 +203,34 @@ def test_short_rows_stray_quotes_and_other_encodings_survive(tmp_path, separator
     (tmp_path / "in.txt").write_bytes(given)
     impute(tmp_path / "in.txt", separator=separator)
     assert (tmp_path / "out.txt").read_bytes() == wanted
+
+
+def german(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+@pytest.mark.parametrize(
+    ("written", "filled"),
+    [
+        (lambda v: f"{german(v)} €", "-1250,00 €"),
+        (lambda v: f"{german(v)} EUR".replace(".", "\xa0"), "-1250,00 EUR"),
+        (lambda v: f"£{v:,.2f}", "-£1250.00"),
+        (lambda v: f"${v:,.2f} " if v >= 0 else f"(${-v:,.2f})", "-$1250.00"),
+        (lambda v: f" ${v:,.2f} " if v > 0 else f" $({-v:,.2f})" if v else " $-   ", "-$1250.00"),
+    ],
+)
+def test_money_as_windows_spreadsheets_save_it(tmp_path, written, filled):
+    amounts = 250 * np.arange(-9, 20)
+    rows = "".join(f"{v // 50};{written(v) if v != -1250 else ''}\r\n" for v in amounts)
+    (path := tmp_path / "in.csv").write_text(f"Größe;b\r\n{rows}", "cp1252", newline="")
+    read = opened_table(path, Dialect()).table["b"].fill_null(-1250)
+    assert read.to_pylist() == amounts.tolist()
+    impute(path, kinds={"Größe": "whole", "b": "whole"})
+    wanted = path.read_bytes().replace(b";\r", f";{filled}\r".encode("cp1252"))
+    assert (tmp_path / "out.csv").read_bytes() == wanted
+
+
+def test_a_mark_for_a_misspelt_column_is_refused(tmp_path):
+    path = saved(with_gaps(people(), mark=0), tmp_path / "in.csv")
+    with pytest.raises(ValueError, match=r"no column 'wieght'.*weight"):
+        impute(path, gaps=["wieght=0"])

@@ -14,18 +14,21 @@ GAPS = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "?", "\
 # Among words, these may well be a level.
 GAPS_AMONG_NUMBERS = frozenset(
     {"none", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "n.a.", "nil"}
+    | {"#nv", "k.a.", "k. a."}  # German
 )
 _MINUS = "\N{MINUS SIGN}"
 MARKS = {".": ",", ",": "."}
-_BLANKS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+# Windows spreadsheets save these signs as single bytes, which are read as escapes such as \x80.
+_BLANK = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]|\\\\xa0"
+_CURRENCY = r"[$€£¥]|\\x80|\\xa3|\\xa5|EUR|USD|GBP|CHF"
 
 
 def _pattern(decimal: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{MARKS[decimal]}{_BLANKS}]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{MARKS[decimal]}]|{_BLANK})\d{{3}})+"
     return (
-        rf"^[-+{_MINUS}]?(?P<prefix>[$€£¥] ?|)"
-        rf"(?:(?:{grouped}|0|[1-9]\d*)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-        rf"(?:[eE][-+]?\d+)?(?P<suffix>[{_BLANKS}]?[%$€£¥]|)$"
+        rf"^(?P<sign>[-+{_MINUS}]?)(?P<prefix>(?:{_CURRENCY})(?:{_BLANK})?|)"
+        rf"(?P<digits>(?:(?:{grouped}|0|[1-9]\d*)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+        rf"(?:[eE][-+]?\d+)?)(?P<suffix>(?:{_BLANK})?(?:%|{_CURRENCY})|)$"
     )
 
 
@@ -103,16 +106,17 @@ def reading_of(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> Re
         # East Asian keyboards type digits of full width.
         cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
     is_gap = among(pc.utf8_lower(cells), GAPS | GAPS_AMONG_NUMBERS) | marked(cells, marks)
+    cells = _with_leading_signs(cells)
     is_number = matching(cells, _pattern(decimal)) & ~is_gap
     digits, unit, ornament = cells.filter(is_number), ("", ""), f"[^-0-9eE{decimal}]"
     if matching(digits, ornament).any():
-        parts = pc.extract_regex(digits, _pattern(decimal)).flatten()
-        units = pc.binary_join_element_wise(*parts, "|").dictionary_encode()
+        sign, prefix, digits, suffix = pc.extract_regex(digits, _pattern(decimal)).flatten()
+        units = pc.binary_join_element_wise(prefix, suffix, "|").dictionary_encode()
         usual = np.bincount(units.indices).argmax()
         unit = units.dictionary[usual].as_py().split("|")
         is_number[is_number] = is_usual = units.indices.to_numpy() == usual
-        digits = pc.replace_substring(digits.filter(is_usual), _MINUS, "-")
-        digits = pc.replace_substring_regex(digits, ornament, "")
+        digits = pc.binary_join_element_wise(pc.replace_substring(sign, _MINUS, "-"), digits, "")
+        digits = pc.replace_substring_regex(digits.filter(is_usual), f"{_BLANK}|{ornament}", "")
     digits = pc.replace_substring(digits, decimal, ".")
     values = np.full(len(cells), np.nan)
     values[is_number] = digits.cast(pa.float64())
@@ -122,3 +126,12 @@ def reading_of(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> Re
     is_free = places > 20 or matching(digits, "[eE]").any()
     spelling = Spelling(decimal, None if is_free else places, *unit)
     return Reading(values, np.flatnonzero(~is_number & ~is_gap), spelling)
+
+
+def _with_leading_signs(cells: pa.Array) -> pa.Array:
+    """Accounts write -$5 as ($5), $(5) or $-5, and $0 as $-. Brackets all through are no signs."""
+    is_special = matching(cells, rf"^(?:\(|(?:{_CURRENCY}) *[-(])")
+    if not is_special.any() or not matching(cells.filter(~is_special), r"\d").any():
+        return cells
+    cells = pc.replace_substring_regex(cells, rf"^({_CURRENCY}) *-$", r"\10")
+    return pc.replace_substring_regex(cells, rf"^({_CURRENCY}|) *(?:\((.+)\)|-(.+))$", r"-\1\2\3")

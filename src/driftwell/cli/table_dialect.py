@@ -22,6 +22,12 @@ class Dialect(NamedTuple):
         """`kinds` by the table's own names, all of which it must have."""
         return {named(name, names): kind for name, kind in self.kinds.items()}
 
+    def require_columns(self, names: Sequence[str]) -> None:
+        """Fails if a COLUMN=TEXT names none of these, since its mark would match nothing."""
+        for option in (*self.gaps, *self.levels):
+            if re.search(r"\w", column := option.rpartition("=")[0]):
+                named(column, names)
+
     def kinds_for(self, names: Sequence[str]) -> list[str | None]:
         """Each column's kind, if it has one."""
         kinds = {matched(name, names): kind for name, kind in self.kinds.items()}
@@ -57,4 +63,6 @@ def suggested(wanted: str, names: Sequence[str]) -> str:
 
 
 def _folded(name: str) -> str:
+    # A letter that Windows saved as one byte was read as an escape, such as \xf6.
+    name = re.sub(r"\\x([c-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), name)
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

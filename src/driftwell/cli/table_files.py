@@ -12,7 +12,7 @@ from driftwell.cli.table_dialect import Dialect
 from driftwell.cli.text_file import TextFile
 from driftwell.cli.text_table import TextTable
 from driftwell.core.files import require_apart, require_free
-from driftwell.estimators.tables.identifiers import names_a_label
+from driftwell.estimators.tables.identifiers import names_an_id_or_date
 
 LARGEST_FILE, FIRST_BYTES = 2**28, 2**20
 # The endings of text tables, and the separators that each allows if it promises any.
@@ -85,7 +85,9 @@ def _require_narrow(path: Path, dialect: Dialect, most: int) -> None:
             if len(start.names) > most:
                 names = [n for i, n in enumerate(start.names) if _varies(start.column(i))]
     kinds = zip(names, dialect.kinds_for(names), strict=True)
-    count = sum(kind not in ("group", "other") and not names_a_label(name) for name, kind in kinds)
+    count = sum(
+        kind not in ("group", "other") and not names_an_id_or_date(name) for name, kind in kinds
+    )
     if count > most:
         raise ValueError(
             f"{path} has {count:,} numeric columns, and at most {most:,} can be used: "

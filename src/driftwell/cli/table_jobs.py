@@ -16,7 +16,7 @@ from driftwell.core.files import replacing
 from driftwell.estimators.adapter import FlowAdapter, movable
 from driftwell.estimators.imputer import MOST_WIDTH, FlowImputer
 from driftwell.estimators.tables.frames import Frame, gaps_in, printable
-from driftwell.estimators.tables.gap_codes import GapCodeError
+from driftwell.estimators.tables.gap_codes import SuspectedCodes
 from driftwell.particles.transport import MOST_COLUMNS
 
 MOST_DRAWS, MOST_LISTED = 1_000, 12
@@ -43,11 +43,13 @@ def impute_file(
     outputs = [output.with_stem(f"{output.stem}-{number}") for number in numbers] or [output]
     check_outputs([path], outputs, report, force)
     file = opened_table(path, dialect, MOST_WIDTH, output)
+    dialect.require_columns(file.table.column_names)
     imputer = FlowImputer(kinds=dialect.kinds_among(file.table.column_names), random_state=seed)
     try:
         with warnings.catch_warnings(action="ignore"):  # the summary names an empty column
+            warnings.simplefilter("error", SuspectedCodes)
             imputer.fit(file.table)
-    except GapCodeError as error:
+    except SuspectedCodes as error:
         raise _about_codes(error, path, "pass") from None
     _require_clear(file, [name for name, kind in imputer.kinds_.items() if kind == "category"])
     tables = imputer.sample(file.table, draws) if draws else [imputer.transform(file.table)]
@@ -87,6 +89,7 @@ def adapt_file(
     source, names = file.table, file.table.column_names
     kinds, frame = dialect.kinds_among(names), Frame(source)
     other = opened_table(target_path, dialect._replace(kinds=kinds)).table
+    dialect.require_columns([*names, *(n for n in other.column_names if not matched(n, names))])
     target = _matched(other, [name for name in names if kinds.get(name, "number") in NUMBERS])
     indices = movable(frame, Frame(target) if target else None, frame.by_index("kinds", kinds))
     if not (moved := [names[index] for index in indices]):
@@ -103,13 +106,10 @@ def adapt_file(
     adapter = FlowAdapter(kinds=kinds, random_state=seed)
     try:
         result = adapter.fit_transform(source, labels, X_target=target)
-    except GapCodeError as error:
+    except SuspectedCodes as error:
         table = path if error.table == "X" else target_path
         raise _about_codes(error, table, "first run driftwell impute with") from None
-    others = [name for name in names if name not in moved]
-    summary = (
-        f"columns moved: {_listed(moved)}\ncolumns kept: {_listed(others)}\n{adapter.summary()}"
-    )
+    summary = adapter.summary()
     with ExitStack() as pending:
         file.write(result, pending.enter_context(replacing(output)), exact=True)
         if report:
@@ -130,7 +130,7 @@ def _require_clear(file: TableFile, names: Collection[str]) -> None:
         raise ValueError(file.doubts[name])
 
 
-def _about_codes(error: GapCodeError, path: Path, remedy: str) -> ValueError:
+def _about_codes(error: SuspectedCodes, path: Path, remedy: str) -> ValueError:
     codes = [(printable(name), code) for name, found in error.codes.items() for code in found]
     found = ", ".join(f"{code} in column {name!r}" for name, code in codes[:MOST_LISTED])
     options = (shlex.quote(f"{name}={code}") for name, code in codes[:MOST_LISTED])
@@ -155,11 +155,6 @@ def _write_report(
 
 def _shown(cells: np.ndarray) -> np.ndarray:
     return np.array([printable(cell) for cell in cells], object) if cells.dtype == object else cells
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
-    return ", ".join(map(printable, names[:MOST_LISTED])) + more or "none"
 
 
 def _wrote(outputs: list[Path], report: Path | None) -> str:

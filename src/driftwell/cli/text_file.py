@@ -15,7 +15,7 @@ from driftwell.cli.table_dialect import Dialect, texts_for
 from driftwell.cli.text_table import Changes, TextTable
 from driftwell.core import checks
 from driftwell.estimators.tables.frames import printable
-from driftwell.estimators.tables.identifiers import names_a_label
+from driftwell.estimators.tables.identifiers import names_an_id_or_date
 
 # With this share of numbers, a column's other cells are more likely slips than levels.
 MOSTLY_NUMBERS = 0.8
@@ -79,7 +79,7 @@ class TextFile:
             after = new[block].to_numpy()
             rows = np.flatnonzero((reading.values[block] != after) & ~np.isnan(after))
             numbers = reading.spelling.written(after[rows], RESOLUTION * spread or None)
-            return rows, pa.array(list(map(self._text.quoted, numbers)), pa.binary())
+            return rows, pa.array(list(map(self._text.encoded, numbers)), pa.binary())
 
         return changes_in
 
@@ -102,7 +102,7 @@ class TextFile:
         if len(needed) == 1:
             return needed.pop()
         for index, found in enumerate(readings):
-            if len(found) < 2 or _decides(found) or names_a_label(self._text.names[index]):
+            if len(found) < 2 or _decides(found) or names_an_id_or_date(self._text.names[index]):
                 continue
             point, comma = found["."].values, found[","].values
             differ = (point != comma) & ~np.isnan(point)
@@ -130,7 +130,7 @@ class TextFile:
             return reading if reading.number_count and (is_declared or not is_long) else None
         if not is_declared and (
             reading.number_count < MOSTLY_NUMBERS * (reading.number_count + len(reading.strays))
-            or names_a_label(name)
+            or names_an_id_or_date(name)
             # Codes such as 00123 are text, however many of their kind look like numbers.
             or matching(self._text.column(index).take(reading.strays), r"^\d+$").any()
         ):

@@ -91,8 +91,10 @@ class TextTable:
         """Those cells' bytes as they stand in the file."""
         return self._stored.cells(self._rows[rows], index)
 
-    def quoted(self, text: str) -> str:
-        return f'"{text}"' if self.separator in text else text
+    def encoded(self, number: str) -> bytes:
+        """A cell for a written number. An escape in its unit turns back into its byte."""
+        cell = (f'"{number}"' if self.separator in number else number).encode()
+        return cell.decode("unicode_escape").encode("latin-1") if "\\" in number else cell
 
     def write(self, path: Path, changes_in: Callable[[slice], Sequence[Changes]]) -> None:
         """`changes_in` gives each column's changes within a block of rows."""

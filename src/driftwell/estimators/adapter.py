@@ -23,14 +23,14 @@ from driftwell.estimators.tables.frames import (
     is_numeric,
     printable,
 )
-from driftwell.estimators.tables.gap_codes import require_no_codes
-from driftwell.estimators.tables.identifiers import Label, labels_among
+from driftwell.estimators.tables.gap_codes import SuspectedCodes, codes_in
+from driftwell.estimators.tables.identifiers import Role, roles_among
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS
 from driftwell.particles.two_sample import gap_between
 
-MOST_CLASSES, FEWEST_ROWS = 1_000, 4
+MOST_CLASSES, FEWEST_ROWS, MOST_LISTED = 1_000, 4, 30
 VERDICTS = {
     "none": "the source already matches the target, and stays as it is",
     "shift": "one shift matches the source to the target",
@@ -85,16 +85,17 @@ class FlowAdapter(TableTransformer):
             raise ValueError("X has no numeric column to move: kinds= can name one as a 'number'")
         checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
         source = _numbers(frame, self._moved, "X")
-        self._watch_for_codes(frame, [index for index in self._moved if index not in kinds])
+        _refuse_codes(self._fit_codes(frame, [i for i in self._moved if i not in kinds]), "X")
         self.classes_, labels = _classes(y, len(frame))
         if other is None:
             warnings.warn("no X_target was given, so nothing is moved", stacklevel=3)
             target, self._adaptation = source, Adaptation("none", [()])
         else:
-            require_target_transformed(self)
+            require_target_transformed(self, X_target)
             target = self._target(frame, other)
             columns = zip(self._moved, target.T, strict=True)
-            require_no_codes({frame.names[i]: c for i, c in columns if i not in kinds}, "X_target")
+            codes = {frame.names[i]: codes_in(c) for i, c in columns if i not in kinds}
+            _refuse_codes({name: found for name, found in codes.items() if len(found)}, "X_target")
             checks.count("the number of source rows", len(source), FEWEST_ROWS)
             self._adaptation = adaptation_of(source, labels, target, rng)
         moved, shares = self._adaptation(source, labels), self._adaptation.shares
@@ -119,13 +120,16 @@ class FlowAdapter(TableTransformer):
             labels = np.array([places.get(label, -1) for label in _labels(y, len(x)).tolist()])
         if self.new_rows == "target":
             return frame.changed({})
-        self._check_for_codes(frame)
+        _refuse_codes(self._new_codes(frame), "X")
         return self._rebuilt(frame, self._signed(x, self._adaptation(x, labels)))
 
     def summary(self) -> str:
         """What was done, and how close it came."""
         check_is_fitted(self)
+        kept = [name for index, name in enumerate(self._names) if index not in self._moved]
         lines = [
+            f"columns moved: {_listed([self._names[index] for index in self._moved])}",
+            f"columns kept: {_listed(kept)}",
             VERDICTS[self.kind_],
             "divergence: {:.2g} before, {:.2g} after".format(*self.divergences_),
         ]
@@ -165,22 +169,32 @@ def movable(source: Frame, target: Frame | None, kinds: Mapping[int, str]) -> li
     """The columns of measurements, less flags of 0 and 1 unless there are only those."""
     for index, kind in kinds.items():
         checks.choice(f"the kind of column {source.names[index]!r}", kind, KINDS)
-    labels = labels_among(source)
+    roles = roles_among(source)
     others = {} if target is None else dict(zip(target.names, target.columns, strict=True))
     found = []
     for index, (name, cells) in enumerate(zip(source.names, source.columns, strict=True)):
         other = others.get(name, cells)
         # No running number has fractions in the target.
         has_fractions = is_numeric(other) and not are_whole(other[~np.isnan(other)])
-        is_label = index in labels and not (labels[index] == Label.RUNNING and has_fractions)
-        is_measured = is_numeric(cells) and not is_label and not np.isnan(cells).all()
+        has_role = index in roles and not (roles[index] == Role.RUNNING and has_fractions)
+        is_measured = is_numeric(cells) and not has_role and not np.isnan(cells).all()
         if kinds[index] in ("number", "whole") if index in kinds else is_measured:
             found.append(index)
     return [i for i in found if i in kinds or not _is_flag(source.columns[i])] or found
 
 
+def _refuse_codes(codes: dict[Any, Floats], table: str) -> None:
+    if codes:
+        raise SuspectedCodes.of(codes, table)
+
+
 def _is_flag(cells: Floats) -> bool:
     return bool(np.unique(cells[~np.isnan(cells)]).tolist() == [0, 1])
+
+
+def _listed(names: list[Any]) -> str:
+    more = f" and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
+    return ", ".join(map(printable, names[:MOST_LISTED])) + more or "none"
 
 
 def _numbers(frame: Frame, indices: list[int], name: str) -> Floats:

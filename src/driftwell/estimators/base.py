@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftwell.core.arrays import generator
+from driftwell.core.arrays import Floats, generator
 from driftwell.estimators.tables.frames import Frame, is_numeric
-from driftwell.estimators.tables.gap_codes import beside_tails, require_no_codes, tails_of
+from driftwell.estimators.tables.gap_codes import code_screen
 
 
 class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -37,21 +37,19 @@ class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"X must have the columns of fit, in order: {self._names!s:.300}")
         return frame
 
-    def _watch_for_codes(self, frame: Frame, indices: list[int]) -> None:
-        """Refuses a code such as -999 in these columns, and prepares `_check_for_codes`."""
-        indices = [index for index in indices if is_numeric(frame.columns[index])]
-        require_no_codes({frame.names[index]: frame.columns[index] for index in indices}, "X")
-        self._tails = {index: tails_of(frame.columns[index]) for index in indices}
+    def _fit_codes(self, frame: Frame, indices: list[int]) -> dict[Any, Floats]:
+        """The codes such as -999 in those columns, for the name of each that has any."""
+        columns = {i: frame.columns[i] for i in indices if is_numeric(frame.columns[i])}
+        self._screens = {index: code_screen(cells) for index, cells in columns.items()}
+        return {frame.names[i]: s.codes for i, s in self._screens.items() if len(s.codes)}
 
-    def _check_for_codes(self, frame: Frame) -> Frame:
-        """New rows may be too few to judge alone, so they are set beside those of fit."""
-        columns = {
-            self._names[index]: beside_tails(frame.columns[index], tails)
-            for index, tails in self._tails.items()
-            if is_numeric(frame.columns[index])
+    def _new_codes(self, frame: Frame) -> dict[Any, Floats]:
+        """As `_fit_codes`, for new rows and the codes that `fit` did not meet."""
+        return {
+            self._names[index]: codes
+            for index, screen in self._screens.items()
+            if is_numeric(cells := frame.columns[index]) and len(codes := screen.new_codes(cells))
         }
-        require_no_codes(columns, "X")
-        return frame
 
     def _generator(self) -> np.random.Generator:
         state = self.random_state

@@ -27,12 +27,14 @@ from driftwell.estimators.tables.columns import (
 from driftwell.estimators.tables.frames import (
     Cells,
     Changes,
+    Frame,
     as_numbers,
     gaps_in,
     is_numeric,
     printable,
 )
-from driftwell.estimators.tables.identifiers import labels_among
+from driftwell.estimators.tables.gap_codes import SuspectedCodes
+from driftwell.estimators.tables.identifiers import roles_among
 
 MOST_WIDTH, MOST_DRAWN_VALUES = 300, 2 * 10**8
 # The expected error is judged on this many rows.
@@ -43,6 +45,9 @@ CELLS_AT_ONCE = 2**20
 
 class FlowImputer(TableTransformer):
     """Fills the gaps (NaN, None or null) of an array or a data frame.
+
+    A number such as -999 that looks like a code for a gap gets a warning. It stays in its cell,
+    and has no part in any fill.
 
     Args:
         kinds: for a column's name or index, "number", "whole", "category", "group" to use its
@@ -66,13 +71,18 @@ class FlowImputer(TableTransformer):
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._first_frame(X)
         kinds, bounds = frame.by_index("kinds", self.kinds), frame.by_index("bounds", self.bounds)
-        labels = labels_among(frame)
-        self._columns = [
-            column_of(*read, labels.get(i), kinds.get(i), bounds.get(i))
-            for i, read in enumerate(zip(frame.names, frame.columns, frame.declared, strict=True))
-        ]
+        roles = roles_among(frame)
+
+        def read(index: int, cells: Cells) -> Column:
+            options = roles.get(index), kinds.get(index), bounds.get(index)
+            return column_of(frame.names[index], cells, frame.declared[index], *options)
+
+        self._columns = [read(index, cells) for index, cells in enumerate(frame.columns)]
         numbers = [i for i, column in enumerate(self._columns) if isinstance(column, Number)]
-        self._watch_for_codes(frame, [i for i in numbers if i not in kinds])
+        codes = self._fit_codes(frame, [i for i in numbers if i not in kinds])
+        columns = self._without_codes(frame, codes)
+        for index in (index for index in numbers if frame.names[index] in codes):
+            self._columns[index] = read(index, columns[index])
         self._gaps = [int(gaps_in(c).sum()) for c in frame.columns]
         self.kinds_ = {name: c.kind for name, c in zip(frame.names, self._columns, strict=True)}
         floors = np.array([floor for column in self._columns for floor in column.floors])
@@ -82,7 +92,7 @@ class FlowImputer(TableTransformer):
         ]:
             warnings.warn(f"columns with no value at all stay empty: {empty}", stacklevel=2)
         self._effects: dict[int, tuple[np.ndarray, GroupEffects]] = {}
-        x, rng = self._encoded(frame.columns), self._generator()
+        x, rng = self._encoded(columns), self._generator()
         parts = [x]
         for index, column in enumerate(self._columns):
             if isinstance(column, Group) and len(column.levels) > 1 and len(floors):
@@ -98,7 +108,8 @@ class FlowImputer(TableTransformer):
         rows = self._ensemble.rows[:JUDGED_ROWS] if self._ensemble else x
         moments, self._errors = self._moments(rows), {}
         for index, (column, place) in enumerate(self._places()):
-            if column.is_filled and (lacking := np.isnan(rows[:, place]).any(1)).any():
+            lacking = np.isnan(rows[:, place]).any(1)
+            if column.is_filled and self._gaps[index] and lacking.any():
                 predicted = moments[:, lacking, place]
                 self._columns[index] = column.checked(*predicted)
                 self._errors[index] = self._columns[index].error(*predicted)
@@ -106,11 +117,11 @@ class FlowImputer(TableTransformer):
 
     def transform(self, X: Any) -> Any:
         """The table with the best guess in each gap. A row's result depends on that row alone."""
-        frame = self._check_for_codes(self._frame(X))
-        parts = defaultdict(list)
+        frame = self._frame(X)
+        usable, parts = self._without_codes(frame, self._new_codes(frame)), defaultdict(list)
         for block in slices(len(frame), max(1, CELLS_AT_ONCE // len(frame.names))):
-            columns = [cells[block] for cells in frame.columns]
-            fills = self._fills(columns, self._moments(self._encoded(columns)), None)
+            moments = self._moments(self._encoded([cells[block] for cells in usable]))
+            fills = self._fills([cells[block] for cells in frame.columns], moments, None)
             for index, (rows, values) in fills.items():
                 parts[index].append((block.start + rows, values))
         changes = {}
@@ -121,9 +132,10 @@ class FlowImputer(TableTransformer):
 
     def sample(self, X: Any, n_draws: int = 5) -> list[Any]:
         """Completed tables, whose differences show the uncertainty, for multiple imputation."""
-        frame = self._check_for_codes(self._frame(X))
+        frame = self._frame(X)
+        usable = self._without_codes(frame, self._new_codes(frame))
         most = max(1, MOST_DRAWN_VALUES // (len(frame) * len(frame.names)))
-        count, x = checks.count("n_draws", n_draws, most=most), self._encoded(frame.columns)
+        count, x = checks.count("n_draws", n_draws, most=most), self._encoded(usable)
         numbers = [(c, place.start) for c, place in self._places() if isinstance(c, Number)]
         # Only a guessed end or a pile needs to know what is predicted.
         guessed = [index for c, index in numbers if c.ends != c.bounds or any(c.piles)]
@@ -132,7 +144,7 @@ class FlowImputer(TableTransformer):
         tables = np.broadcast_to(x, (count, *x.shape))
         if self._ensemble is not None:
             rng = self._generator()
-            starts = [self._encoded(frame.columns, rng) if self._effects else x for _ in tables]
+            starts = [self._encoded(usable, rng) if self._effects else x for _ in tables]
             tables = completed(self._ensemble, np.array(starts), self.flow, rng)
             piles = {i: c.encoded(np.array(c.ends))[:, 0] for c, i in numbers if any(c.piles)}
             if piles and self.flow:
@@ -155,6 +167,17 @@ class FlowImputer(TableTransformer):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         return tags
+
+    def _without_codes(self, frame: Frame, new: dict[Any, Floats]) -> list[Cells]:
+        """The columns with gaps in place of the codes of `fit`, and of those that are `new`."""
+        if new:
+            warnings.warn(SuspectedCodes.of(new, "X"), stacklevel=3)
+        columns = list(frame.columns)
+        for index, screen in self._screens.items():
+            codes = np.r_[screen.codes, new.get(self._names[index], [])]
+            if len(codes) and is_numeric(cells := columns[index]):
+                columns[index] = np.where(np.isin(cells, codes), np.nan, cells)
+        return columns
 
     def _places(self) -> Iterator[tuple[Column, slice]]:
         ends = np.cumsum([column.width for column in self._columns])

@@ -10,7 +10,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.estimators.tables.frames import Cells, are_whole, as_numbers, gaps_in, is_numeric
-from driftwell.estimators.tables.identifiers import Label
+from driftwell.estimators.tables.identifiers import Role
 
 KINDS = ("number", "whole", "category", "group", "other")
 MOST_LEVELS, MOST_DECLARED_LEVELS = 32, 200
@@ -179,7 +179,7 @@ def chances(indicators: Floats) -> Floats:
 
 
 def column_of(
-    name: Any, cells: Cells, is_declared: bool, label: Label | None, kind: str | None, bounds: Any
+    name: Any, cells: Cells, is_declared: bool, role: Role | None, kind: str | None, bounds: Any
 ) -> Column:
     """`is_declared` says that its type is categorical. `kind` and `bounds` are the user's."""
     seen = cells[~gaps_in(cells)]
@@ -191,11 +191,11 @@ def column_of(
         if not is_numeric(seen := as_numbers(seen)):
             raise ValueError(f"column {name!r} must hold numbers, found {seen[0]!r:.40}")
         return _numeric(name, seen, kind, bounds)
-    if kind is None and label == Label.DATES:
-        return Column(label)
-    if kind is None and label == Label.RUNNING and len(np.unique(seen)) > len(seen) / 2:
-        return Running(label, seen.mean(), seen.std())
-    if kind is None and label in (None, Label.CALENDAR) and is_numeric(seen):
+    if kind is None and role == Role.DATES:
+        return Column(role)
+    if kind is None and role == Role.RUNNING and len(np.unique(seen)) > len(seen) / 2:
+        return Running(role, seen.mean(), seen.std())
+    if kind is None and role in (None, Role.CALENDAR) and is_numeric(seen):
         return _numeric(name, seen, kind, bounds)
     if not is_declared and not all(
         isinstance(cell, str | bool | np.bool_ | int | float) for cell in seen
@@ -210,15 +210,15 @@ def column_of(
     if kind is not None:
         return (Category if kind == "category" else Group)(count, levels)
     repeats = len(levels) <= MOST_DISTINCT * len(seen)
-    if label not in (None, Label.CODES):
-        return Group(f"{label}, {count}", levels) if repeats else Column(label)
+    if role not in (None, Role.CODES):
+        return Group(f"{role}, {count}", levels) if repeats else Column(role)
     if is_declared or isinstance(levels[0], bool | np.bool_):
         if len(levels) <= MOST_DECLARED_LEVELS:
             return Category(count, levels)
     elif repeats and 2 * len(seen) < len(cells):
         return Column("text that is mostly empty")
     if not repeats:
-        return Column(f"{label or 'text'} with {len(levels):,} different values")
+        return Column(f"{role or 'text'} with {len(levels):,} different values")
     return (Category if len(levels) <= MOST_LEVELS else Group)(count, levels)
 
 

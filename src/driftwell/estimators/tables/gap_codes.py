@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftwell.core.arrays import Floats
 
+# The most codes at one end of a column, and the number of values from which its tail is judged.
 MOST_CODES, TAIL = 4, 10
 # Distances are in units of the tail's own decay length, so that a long tail may reach far. A code
 # lies APART, and chance seldom gives an UNLIKELY product of its distance, cells and digits.
@@ -16,79 +17,111 @@ APART, UNLIKELY = 2, 7
 REPEATED, FAR_APART = 3, 20
 
 _CUSTOMARY = re.compile(
-    r"-?(9+(\.9+|\.25)?|9+[678]|99+0+|77+|88+|555+|666+|3276[78]|65535|214748364[78])|-[1-8]|-100+"
+    r"-?(9+(\.9+|\.25)?|9+[678]|99+0+|7+|8+|5555+|6666+|3276[78]|65535|214748364[78])|-[1-6]|-100+"
 )
 
 
-class GapCodeError(ValueError):
-    """A table seems to mark gaps by numbers. `codes` holds them, for each column's name."""
+class SuspectedCodes(UserWarning, ValueError):
+    """A table seems to mark gaps by numbers. `codes` lists them, for each column's name.
+
+    It is a warning from the imputer, which can do without those cells, and an error from the
+    adapter, which takes no gaps.
+    """
 
     table: str
     codes: dict[Any, list[str]]
 
-
-def require_no_codes(columns: Mapping[Any, Floats], table: str) -> None:
-    """Refuses columns that hold a customary code far from all their other values."""
-    codes = {name: found for name, cells in columns.items() if (found := _codes_in(cells))}
-    if codes:
-        name, found = next(iter(codes.items()))
-        error = GapCodeError(
-            f"column {name!r} of {table} holds {' and '.join(found)}, far from its other values, "
-            "which looks like a code for a gap: replace it by NaN, or if it was measured, "
-            f"pass kinds={{{name!r}: 'number'}}"
+    @classmethod
+    def of(cls, codes: Mapping[Any, Floats], table: str) -> "SuspectedCodes":
+        texts = {name: [_written(code) for code in found] for name, found in codes.items()}
+        name, found = next(iter(texts.items()))
+        others = f" (so do {list(texts)[1:]!s:.200})" * (len(texts) > 1)
+        suspicion = cls(
+            f"column {name!r} of {table} holds {' and '.join(found)}, far from its other values"
+            f"{others}. That looks like a code for a gap, and is not used as a measurement. "
+            f"Replace it by NaN, or if it was measured, pass kinds={{{name!r}: 'number'}}"
         )
-        error.table, error.codes = table, codes
-        raise error
+        suspicion.table, suspicion.codes = table, texts
+        return suspicion
 
 
-def tails_of(cells: Floats) -> Floats:
-    """The outermost values, which are all that `beside_tails` needs of a column."""
-    levels = np.unique(cells[~np.isnan(cells)])
-    return np.unique(np.r_[levels[: TAIL + 1], levels[-TAIL - 1 :]])
+class CodeScreen(NamedTuple):
+    """The `codes` of a column, and its outermost other values, by which new cells are judged."""
+
+    codes: Floats
+    tails: Floats
+
+    def new_codes(self, cells: Floats) -> Floats:
+        """Each value is judged by itself, so that a row's verdict depends on no other new row."""
+        past = np.setdiff1d(cells[(cells < self.tails[0]) | (cells > self.tails[-1])], self.codes)
+        # Most measurements fail this test, which is far quicker than writing them out.
+        past = past[np.isclose(1_000 * past, (1_000 * past).round(), rtol=1e-7)]
+        customary = (value for value in past if _CUSTOMARY.fullmatch(_written(value)))
+        return np.array([v for v in customary if v in codes_in(np.r_[self.tails, v])])
 
 
-def beside_tails(cells: Floats, tails: Floats) -> Floats:
-    """The column by which to judge new cells: the known tails, and what lies past them."""
-    past = cells[(cells < tails[0]) | (cells > tails[-1])]
-    return np.r_[tails, np.unique(past)] if len(past) else past
+def code_screen(cells: Floats) -> CodeScreen:
+    codes = codes_in(cells)
+    levels = np.setdiff1d(cells[~np.isnan(cells)], codes)
+    return CodeScreen(codes, np.union1d(levels[: TAIL + 1], levels[-TAIL - 1 :]))
 
 
-def _codes_in(cells: Floats) -> list[str]:
+def codes_in(cells: Floats) -> Floats:
+    """The values at either end of a column that look like codes."""
     levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    found = []
+    found: list[float] = []
     for side in (-1, 1):
         # From the outside in, and mirrored so that they fall.
         values, repeats = side * levels[::-side], counts[::-side]
-        texts = [_written(side * value) for value in values[:MOST_CODES]]
+        texts = [_written(side * value) for value in values[: MOST_CODES + 1]]
         for cut in range(min(MOST_CODES, len(values) - 2), 0, -1):
-            if _are_codes(texts[:cut], int(repeats[:cut].sum()), values[cut - 1 :]):
-                found += texts[:cut]
+            count = int(repeats[:cut].sum())
+            distance = _distance(values[cut - 1], values[cut:], repeats[cut:])
+            if _are_customary(texts[:cut], values[cut - 1], texts[cut]):
+                are_codes = _is_unlikely(texts[cut - 1], count, distance) or (
+                    side < 0 and _are_sole_negatives(count, distance, values[cut - 1 :])
+                )
+            else:
+                is_judged = cut == 1 and values[0] != 0 and len(values) > TAIL
+                are_codes = is_judged and count >= REPEATED and distance > FAR_APART
+            if are_codes:
+                found += list(side * values[:cut])
                 break
-    return found
+    return np.array(found)
 
 
-def _are_codes(texts: list[str], count: int, values: Floats) -> bool:
-    """`count` cells hold the `texts`. `values` start with the innermost of them."""
-    if not all(map(_CUSTOMARY.fullmatch, texts)):
-        is_lone = len(texts) == 1 and values[0] != 0 and len(values) > TAIL
-        return is_lone and count >= REPEATED and _distance(values) > FAR_APART
-    distance = _distance(values)
-    # Less is asked of the only negative values of a column, unless they just continue it.
-    if texts[-1].startswith("-") and values[0] > 0 >= values[1] and len(values) > TAIL:
-        steps = -np.diff(values[: TAIL + 1])
-        is_usual = count > 1 or (values[0] in (1, 9) and distance > APART)
-        if values[0] > 9 or (is_usual and steps[0] > 3 * steps[1:].min()):
-            return True
-    return distance > APART and distance * count * sum(map(str.isdigit, texts[-1])) > UNLIKELY
+def _are_customary(texts: list[str], innermost: float, neighbour: str) -> bool:
+    """Not so are a 9 below the other values, an 8 with no 9, and 99.99 next to a price of 24.99."""
+    fraction, next_fraction = (text.partition(".")[2] for text in (texts[-1], neighbour))
+    is_price = fraction == next_fraction == "99"
+    is_plausible = innermost > 0 and texts[0] not in ("7", "8") and not is_price
+    return is_plausible and all(map(_CUSTOMARY.fullmatch, texts))
 
 
-def _distance(values: Floats) -> float:
-    """From the first value to the second, over the mean excess of the tail (Hill's estimate)."""
-    values = values[: 2 + min(TAIL, (len(values) - 1) // 2)]
-    # On a log scale even a power law decays exponentially. A scale of consecutive points has none.
-    if values[-1] > 0 and (np.diff(values[1:]) != -1).any():
-        values = np.log(values)
-    return float((values[0] - values[1]) / (values[1:-1].mean() - values[-1] + 1e-300))
+def _is_unlikely(text: str, count: int, distance: float) -> bool:
+    return distance > APART and distance * count * sum(map(str.isdigit, text)) > UNLIKELY
+
+
+def _are_sole_negatives(count: int, distance: float, mirrored: Floats) -> bool:
+    """Less is asked of the only negative values of a column, unless they just continue it."""
+    if mirrored[1] > 0 or len(mirrored) <= TAIL:
+        return False
+    steps = -np.diff(mirrored[: TAIL + 1])
+    is_usual = count > 1 or (mirrored[0] in (1, 9) and distance > APART)
+    return bool(mirrored[0] > 9 or (is_usual and steps[0] > 3 * steps[1:].min()))
+
+
+def _distance(value: float, below: Floats, counts: np.ndarray) -> float:
+    """From `value` to the falling levels `below` it, over their mean excess (Hill's estimate)."""
+    tail = below[: 1 + min(TAIL, len(below) // 2)]
+    if (np.diff(tail) == -1).all():
+        # On a scale of points, cells count and not levels: a well-used end point has no tail.
+        cells = tail.repeat(counts[: len(tail)].clip(max=TAIL))[:TAIL]
+        return float((value - tail[0]) / (cells.mean() - cells[-1] + 0.5))
+    if tail[-1] > 0:
+        # On a log scale even a power law decays exponentially.
+        value, tail = np.log(value), np.log(tail)
+    return float((value - tail[0]) / (tail[:-1].mean() - tail[-1] + 1e-300))
 
 
 def _written(value: float) -> str:

@@ -2,6 +2,7 @@
 
 A name counts only if the values fit it, so `phone` with 0 and 1 is a flag. Values count without
 a name, unless the name is that of a quantity or another column shows that they measure something.
+A bare array is a matrix of features, as all through scikit-learn, so no mere pattern counts there.
 """
 
 import re
@@ -15,7 +16,7 @@ from driftwell.core.arrays import Floats
 from driftwell.estimators.tables.frames import Cells, Frame, are_whole, gaps_in, is_numeric
 
 
-class Label(StrEnum):
+class Role(StrEnum):
     """What a column holds, if not measurements."""
 
     IDENTIFIER = "an identifier"
@@ -36,7 +37,16 @@ TELLING_PAIRS = 7
 LONG_NUMBERS = range(8, 20)
 # The years 2000 to 2039, as spreadsheets count days.
 SERIAL_DAYS = 36_526, 51_135
-CALENDAR = {"year": (1900, 2100), "month": (1, 12), "day": (1, 31)}
+# The same years in seconds since 1970. Clocks also count thousandths, millionths and billionths.
+UNIX_TIMES = np.outer([1, 1e3, 1e6, 1e9], [946_684_800, 2_208_988_800])
+CALENDAR = {
+    r"(\w+_)?(year|yr|fy|jahr)": (1700, 2100),
+    "quarter": (1, 4),
+    "month|monat": (1, 12),
+    "week": (1, 53),
+    "day|weekday|day_of_week": (0, 31),
+    "hour": (0, 24),
+}
 
 # These patterns see a name as its lower-case words, joined by underscores.
 _NUMBER = "no|nr|num|number"
@@ -47,6 +57,8 @@ _WHO = (
 _WHAT = (
     "pat|case|member|household|animal|acct|order|invoice|ticket|transaction|serial|card|policy"
     "|item|product|part|lot|batch|house|room|flight|tracking|ref|reference|passport|registration"
+    "|site|study|visit|encounter|admission|clinic|hospital|cent(er|re)|school|child|family|hh"
+    "|store|firm|town|geo|prod|device|sensor|session"
 )
 _ID = re.compile(
     rf"(^|_)(id|uuid|guid|rownames)(_({_NUMBER}|\d+))?$|^id_|^index_level_\d+$|^unnamed_0$"
@@ -59,11 +71,12 @@ _REGISTERED = re.compile(
 )
 _PERHAPS_ID = re.compile(rf"(^|_)({_NUMBER}|key)$|[a-z]{{4}}(?<![aou])(?<!ac)id$|nummer$")
 _INDEX = re.compile(r"column_1|index|idx")
-_CODES = re.compile(r"(^|_)code$|^(clinic|hospital|site|batch)$")
+_CODES = re.compile(r"(^|_)code$|^(clinic|hospital|site|cent(er|re)|store|batch)$")
 _WHEN = re.compile(r"(^|_)(date|dob|datetime|timestamp|fecha)(_|$)(?<!_to_date)|datum$")
+_CLOCK = re.compile(r"(^|_)(time|ts|epoch|unix|utc|zeit)(_|$)|_at$")
 _QUANTITY = re.compile(
     r"(^|_)(age|birth|born|count|total|amount|income|salary|wage|pay|price|cost|revenue|sale|value"
-    r"|population|score|dose|weight|mass|height|length|size|volume|duration|temp|temperature)s?"
+    r"|earning|population|score|dose|weight|mass|height|length|size|volume|duration|temp|temperature)s?"
     rf"(_|$)|^(n|{_NUMBER})_"
 )
 
@@ -86,7 +99,7 @@ _WRITTEN_DATE = re.compile(
 )
 
 
-def labels_among(frame: Frame) -> dict[int, Label]:
+def roles_among(frame: Frame) -> dict[int, Role]:
     """For the index of each column that measures nothing, what it holds."""
     names, columns, found, suspects = frame.names, frame.columns, {}, {}
     for index, (name, cells) in enumerate(zip(names, columns, strict=True)):
@@ -94,23 +107,24 @@ def labels_among(frame: Frame) -> dict[int, Label]:
         if not len(seen):
             continue
         if name in frame.index_names:
-            found[index] = Label.INDEX
-        elif label := (_evident_numbers if is_numeric(cells) else _evident_text)(words, seen):
-            found[index] = label
-        elif is_numeric(cells) and (label := _suspected(words, seen)):
-            suspects[index] = label
+            found[index] = Role.INDEX
+        elif role := (_evident_numbers if is_numeric(cells) else _evident_text)(words, seen):
+            found[index] = role
+        elif frame.has_names and is_numeric(cells) and (role := _suspected(words, seen)):
+            suspects[index] = role
     numeric = [i for i, cells in enumerate(columns) if is_numeric(cells) and i not in found]
-    for index, label in suspects.items():
-        others = (columns[i] for i in numeric if i != index)
-        if not any(_measures(columns[index], label, other) for other in others):
-            found[index] = label
+    for index, role in suspects.items():
+        # A row number that keeps step with the date is still a row number.
+        others = (columns[i] for i in numeric if i != index and suspects.get(i) != Role.DATES)
+        if not any(_measures(columns[index], role, other) for other in others):
+            found[index] = role
     for index in numeric:
         if index not in found and _is_calendar(_words(names[index]), columns[index]):
-            found[index] = Label.CALENDAR
+            found[index] = Role.CALENDAR
     return found
 
 
-def names_a_label(name: Any) -> bool:
+def names_an_id_or_date(name: Any) -> bool:
     """Whether the name alone suggests an identifier or a date."""
     words = _words(name)
     return any(p.search(words) for p in (_ID, _REGISTERED, _WHEN)) or bool(_HOLDER.fullmatch(words))
@@ -122,39 +136,42 @@ def _words(name: Any) -> str:
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)).lower()
 
 
-def _evident_text(words: str, seen: Cells) -> Label | None:
+def _evident_text(words: str, seen: Cells) -> Role | None:
     texts = {str(cell) for cell in seen[:MOST_COMPARED]}
     if _nearly_all(_WRITTEN_DATE.match(text) for text in texts):
-        return Label.DATES
+        return Role.DATES
     if isinstance(seen[0], bool | np.bool_):
         return None
     is_numbered = _nearly_all(re.search(r"\d", text) for text in texts)
-    if _ID.search(words) or (is_numbered and names_a_label(words)):
-        return Label.IDENTIFIER
+    if _ID.search(words) or (is_numbered and names_an_id_or_date(words)):
+        return Role.IDENTIFIER
     # Digits that were kept as text: for a leading zero, or since a float would round them.
     is_digits = all(re.fullmatch(r"[-+]?\d{5,}", text) for text in texts)
-    return Label.IDENTIFIER if is_digits else None
+    return Role.IDENTIFIER if is_digits else None
 
 
-def _evident_numbers(words: str, seen: Floats) -> Label | None:
-    if _WHEN.search(words) and np.median(seen) >= 10_000:
-        return Label.DATES
+def _evident_numbers(words: str, seen: Floats) -> Role | None:
+    middle = np.median(seen[:MOST_COMPARED])
+    if (_WHEN.search(words) and middle >= 10_000) or (
+        _CLOCK.search(words) and any(low <= middle <= high for low, high in UNIX_TIMES)
+    ):
+        return Role.DATES
     if not are_whole(seen):
         return None
     levels = np.unique(seen)
     if levels[-1] > 1e7 and _nearly_all(map(_PACKED_DATE.fullmatch, _digits(levels))):
-        return Label.DATES
+        return Role.DATES
     if (
         _ID.search(words)
         or (_HOLDER.fullmatch(words) and len(levels) > 2)
-        or (_REGISTERED.search(words) and np.median(seen) >= 1_000)
+        or (_REGISTERED.search(words) and middle >= 1_000)
         or (_INDEX.fullmatch(words) and len(levels) == len(seen))
     ):
-        return Label.IDENTIFIER
-    return Label.CODES if _CODES.search(words) else None
+        return Role.IDENTIFIER
+    return Role.CODES if _CODES.search(words) else None
 
 
-def _suspected(words: str, seen: Floats) -> Label | None:
+def _suspected(words: str, seen: Floats) -> Role | None:
     if len(seen) < FEWEST_TO_JUDGE or _QUANTITY.search(words) or not are_whole(seen):
         return None
     levels, counts = np.unique(seen, return_counts=True)
@@ -163,23 +180,24 @@ def _suspected(words: str, seen: Floats) -> Label | None:
         return None
     if len(levels) >= FEWEST_TO_JUDGE and high < 2**53:
         if _is_running(seen, levels, counts):
-            return Label.RUNNING
+            return Role.RUNNING
         if SERIAL_DAYS[0] <= low and high <= SERIAL_DAYS[1] and (levels % 10).any():
-            return Label.DATES
+            return Role.DATES
         for width, form in _SHORT_DATES if low > 10_000 else ():
             if all(form.fullmatch(text.zfill(width)) for text in _digits(levels)):
-                return Label.DATES
+                return Role.DATES
     length = len(f"{high:.0f}")
     is_long = length in LONG_NUMBERS and len(f"{low:.0f}") == length and (levels % 100).any()
     is_named = _PERHAPS_ID.search(words) and len(levels) >= NEARLY_ALL * len(seen)
-    return Label.IDENTIFIER if is_long or is_named else None
+    return Role.IDENTIFIER if is_long or is_named else None
 
 
 def _is_calendar(words: str, cells: Floats) -> bool:
-    if words not in CALENDAR:
-        return False
-    seen, (low, high) = cells[~np.isnan(cells)], CALENDAR[words]
-    return are_whole(seen) and bool(((low <= seen) & (seen <= high)).all())
+    for name, (low, high) in CALENDAR.items():
+        if re.fullmatch(name, words):
+            seen = cells[~np.isnan(cells)]
+            return are_whole(seen) and bool(((low <= seen) & (seen <= high)).all())
+    return False
 
 
 def _is_running(seen: Floats, levels: Floats, counts: np.ndarray) -> bool:
@@ -195,7 +213,7 @@ def _is_running(seen: Floats, levels: Floats, counts: np.ndarray) -> bool:
     return bool(expected >= TELLING_PAIRS + 10 * pairs)
 
 
-def _measures(cells: Floats, label: Label, other: Floats) -> bool:
+def _measures(cells: Floats, role: Role, other: Floats) -> bool:
     """Whether another column follows this one, as it would not follow an arbitrary label."""
     pairs = np.c_[cells[:MOST_COMPARED], other[:MOST_COMPARED]]
     pairs = pairs[~np.isnan(pairs).any(1)]
@@ -203,11 +221,12 @@ def _measures(cells: Floats, label: Label, other: Floats) -> bool:
         return False
     correlation, spreads = abs(np.corrcoef(pairs.T)[0, 1]), pairs.std(0)
     steps = np.diff(pairs[:, 0])
-    if label == Label.IDENTIFIER and (steps < 0).any():
+    if role == Role.IDENTIFIER and (steps < 0).any():
+        # Four standard errors of Fisher's z.
         return bool(correlation > np.tanh(4 / np.sqrt(len(pairs) - 3)))
     # Tables are often sorted, or drift with time, so only a law counts. A twin count is no law.
     is_twin = are_whole(pairs[:, 1]) and abs(spreads[1] / spreads[0] - 1) < 0.01
-    return bool(label == Label.RUNNING and correlation > 0.99 and not is_twin)
+    return bool(role == Role.RUNNING and correlation > 0.99 and not is_twin)
 
 
 def _digits(levels: Floats) -> list[str]:
