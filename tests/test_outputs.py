@@ -210,3 +210,11 @@ for data in np.random.default_rng(0).random((8, 5_000)):
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     assert 50_000 < sum(path.stat().st_size for path in cache.glob("*-cache")) <= 100_000
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (path := tmp_path / "patients.csv").touch(0o600)
+    before = path.stat().st_mode
+    with files.replacing(path) as scratch:
+        scratch.write_text("new")
+    assert (path.stat().st_mode, path.read_text()) == (before, "new")

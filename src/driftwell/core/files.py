@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -35,6 +36,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
             yield scratch
             with scratch.open("r+b") as written:
                 os.fsync(written.fileno())
+            # A private file stays private. There may be no old file, or a disk with no modes.
+            with suppress(OSError):
+                shutil.copymode(target, scratch)
             raise_if_interrupted()
             scratch.replace(target)
         finally:
