@@ -1,20 +1,16 @@
 """`driftwell sample`."""
 
 import inspect
-import json
 import runpy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from driftwell.cli.model_data import read_data
 from driftwell.core.errors import SolveError
 from driftwell.core.files import replacing, require_free
 from driftwell.sampling.numpyro_model import sample_numpyro
 from driftwell.sampling.posterior import Posterior
 from driftwell.sampling.sample import sample
-
-LARGEST_DATA = 2**28
 
 
 def sample_file(
@@ -24,7 +20,7 @@ def sample_file(
     require_free(output, force)
     if not path.is_file():
         raise FileNotFoundError(f"there is no model file {path}")
-    data = {} if data_path is None else _read_data(data_path)
+    data = {} if data_path is None else read_data(data_path)
     try:
         result = _sampled(runpy.run_path(str(path)), data, settings)
     except (ValueError, SolveError) as error:
@@ -57,6 +53,8 @@ def _arguments(function: Any, data: dict[str, Any], skipped: int) -> dict[str, A
             return data | arguments
         if name in data or name == "data":
             arguments[name] = data.get(name, data)
+            if arguments[name] is None:
+                raise ValueError(f"{name!r} is null in --data: give it a value, or leave it out")
         elif parameter.default is parameter.empty:
             raise ValueError(f"{name!r} is not in --data, which has {list(data)!s:.200}")
     unset = [p.name for p in parameters if p.default is None and p.name not in arguments]
@@ -65,26 +63,3 @@ def _arguments(function: Any, data: dict[str, Any], skipped: int) -> dict[str, A
     if unused and (unset or not arguments):
         raise ValueError(f"no argument takes {unused!s:.200} of --data, and {unset} get nothing")
     return arguments
-
-
-def _read_data(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > LARGEST_DATA:
-        raise ValueError(f"{path} is over the limit of {LARGEST_DATA // 2**20} MiB for data")
-    try:
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError('it must hold an object, such as {"y": [1, 2]}')
-        return {name: _array(name, value) for name, value in content.items()}
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not usable JSON data: {error}") from None
-
-
-def _array(name: str, value: Any) -> Any:
-    if not isinstance(value, list):
-        return value
-    array = np.array(value)
-    if array.dtype.kind == "O" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
-        raise ValueError(f"{name!r} has a gap (null or NaN) or an infinity")
-    if array.dtype.kind == "U" and np.char.isdigit(np.char.replace(array, ".", "")).any():
-        raise ValueError(f"{name!r} has numbers in quotes, or text among numbers")
-    return array
