@@ -4,7 +4,9 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
+from driftwell.core.arrays import precise
 from driftwell.gallery.references import Grid
+from driftwell.matching.reversal import reversal_bounds
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)
 
@@ -37,6 +39,39 @@ def test_on_a_circle_across_the_seam(tmp_path):
     assert max(grid.kl(solution, t) for t in (0, 0.3, 2, 8)) <= solution.error.kl_bound
     assert solution.density(1, 0.5) == pytest.approx(solution.density(1, 0.5 + 2 * np.pi))
     assert np.abs(solution.sample(1, 1000)).max() <= np.pi
+    # The tails meet near -0.14, and leave no crack there, before the law is wrapped or after.
+    x = np.linspace(-1, 1, 201)[:, None]
+    assert 0.3 < solution.flow.wrapping_time < 2
+    for t in (0.3, 2, 8):
+        score = grid.score(t, x)
+        np.testing.assert_allclose(solution.log_density(t, x), grid.log_density(t, x), atol=0.03)
+        np.testing.assert_allclose(solution.score(t, x), score, atol=0.3)
+        np.testing.assert_allclose(solution.velocity(t, x), -np.sin(x) - score, atol=0.3)
+    assert solution.transport(solution.transport(2.0, 0.1, 3), 3, 0.1) == pytest.approx(2, abs=0.01)
+
+
+def test_a_point_spreads_around_a_torus():
+    problem = dw.FokkerPlanck(
+        lambda t, x: jnp.array([20.0, 0]), 1.0, dw.PointMass([3, 0]), 1.0, domain=CIRCLE
+    )
+    x = np.random.default_rng(0).uniform(-np.pi, np.pi, (50, 2))
+    turns = 2 * np.pi * np.arange(-9, 9)[:, None, None]
+    exact = stats.norm([23, 0], 2**0.5).pdf(x + turns).sum(0).prod(1)
+    np.testing.assert_allclose(dw.solve(problem, progress=False).density(1, x), exact, rtol=1e-3)
+
+
+def test_the_bound_from_reversed_paths_holds_across_the_wrapping():
+    def tilted(force):
+        return dw.FokkerPlanck(
+            lambda t, x: force - jnp.sin(x), 1.0, dw.Gaussian(3, 0.25), 2.0, domain=CIRCLE
+        )
+
+    flow, rng = dw.solve(tilted(0.0), progress=False).flow, np.random.default_rng(0)
+    with precise():
+        right, wrong = (reversal_bounds(tilted(f), flow, rng, lambda: False)[1] for f in (0.0, 0.3))
+    assert right.max() < 1e-3
+    # By Girsanov's theorem, the paths' laws differ by (2 force)^2 t / 4. The bound is doubled.
+    assert wrong[-1] / 2 == pytest.approx(0.2, abs=0.05)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from driftwell.cli import results
 from driftwell.cli.problem_file import Job
 from driftwell.core import files, interrupts
 from driftwell.matching.checkpoint import Checkpoint
+from driftwell.particles.loop import State, follow
 
 EXAMPLE = Path(__file__).parents[1] / "examples/double_well.toml"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)
@@ -162,3 +163,24 @@ def test_a_checkpoint_without_progress_passes_to_the_mended_problem(tmp_path, mo
         patch.setattr(Checkpoint, "read", press)
         dw.solve(mistaken, checkpoint=tmp_path / "file", progress=False)
     assert dw.solve(PROBLEM, checkpoint=tmp_path / "file", progress=False).status == "converged"
+
+
+def test_a_flow_keeps_its_last_state_even_if_a_collection_drops_it():
+    def states():
+        yield State(np.zeros((2, 1)), 1.0)
+        press_in_a_collection()
+        yield State(np.zeros((2, 1)), 0.5, "converged")
+
+    with interrupts.interruptible():
+        assert follow(states(), False)[0].status == "interrupted"
+
+
+def test_an_adapter_is_not_fitted_with_half_a_flow(monkeypatch):
+    def states(source, *_):
+        yield State(source, 1.0, None, ())
+        press()
+
+    monkeypatch.setattr("driftwell.particles.transport._states", states)
+    source, target = np.random.default_rng(0).random((2, 200, 2)) ** [[[1]], [[4]]]
+    with pytest.raises(KeyboardInterrupt):
+        dw.FlowAdapter().fit(source, X_target=target)

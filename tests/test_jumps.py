@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
-from driftwell.equations.jumps import require_no_jump
+from driftwell.core.jumps import require_no_jump
 
 POINTS = np.random.default_rng(0).standard_normal((512, 2))
 

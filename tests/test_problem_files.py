@@ -101,3 +101,19 @@ def test_a_count_may_be_a_formula_like_any_number(read):
 def test_a_line_that_is_not_toml_is_shown(read, line, message):
     with pytest.raises(ValueError, match=message):
         read(line, GAUSSIAN)
+
+
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "drift = [0, 0]\ndiffusion = 1",
+        "drift = [0, 0]\nnoise = 1",
+        'equation = "porous_medium"\nm = 2',
+        'equation = "gradient_flow"\nenergy.entropy = 1',
+        'equation = "continuity"\nvelocity = [0, "x"]',
+    ],
+)
+def test_breakpoints_reach_the_equation(read, equation):
+    job = read(equation, GAUSSIAN, 'breakpoints = [0.25, "1/2"]')
+    assert list(job.equation.breakpoints) == [0.25, 0.5]
+    assert read(equation, GAUSSIAN).equation.breakpoints is None

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import driftwell as dw
 from driftwell.core.numpyro_law import as_distribution
+from driftwell.equations.start import start_of
 from driftwell.gallery.references import Grid, kl_from_draws, linear_law
 
 slow = pytest.mark.slow
@@ -140,3 +141,81 @@ def test_heavy_tails_leave_the_bulk_resolved():
     exact = special.voigt_profile(x, np.sqrt((1 - np.exp(-2)) / 2), np.exp(-1))
     found = dw.solve(problem, progress=False).density(1, x[:, None])
     np.testing.assert_allclose(found, exact, rtol=0.02)
+
+
+def mixed(weights, *parts):
+    chooser = dist.Categorical(probs=np.array(weights))
+    return dist.MixtureGeneral(chooser, list(parts), support=dist.constraints.real)
+
+
+def unvalidated_uniform(low):
+    return dist.Uniform(low, low + 1, validate_args=False)
+
+
+def sheared_square():
+    shear = dist.transforms.LowerCholeskyAffine(np.zeros(2), np.array([[1, 0], [0.5, 1]]))
+    return dist.TransformedDistribution(dist.Uniform(-np.ones(2), 1).to_event(1), shear)
+
+
+@pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
+@pytest.mark.parametrize(
+    ("build", "variances"),
+    [
+        (lambda: mixed([0.5, 0.5], dist.Uniform(0, 1), dist.Uniform(2, 3)), [13 / 12]),
+        pytest.param(sheared_square, [1 / 3, 1.25 / 3], marks=slow),
+    ],
+)
+def test_hidden_edges_spread(build, variances):
+    solution = dw.solve(dw.FokkerPlanck(lambda t, x: 0 * x, 0.5, build(), 0.5), progress=False)
+    np.testing.assert_allclose(np.diag(solution.moments(0.5)[1][0]), np.add(variances, 0.5), 0.01)
+
+
+CIRCLE = dw.Periodic(-np.pi, np.pi)
+
+
+@pytest.mark.parametrize(
+    ("build", "domain", "is_rough"),
+    [
+        (sheared_square, None, True),
+        (lambda: mixed([0.95, 0.05], dist.Normal(), dist.Uniform(0, 1)), None, True),
+        (lambda: mixed([0.5, 0.5], *map(unvalidated_uniform, (0, 2))), None, True),
+        (lambda: dist.Exponential(), dw.Periodic(0, 3), True),
+        (lambda: dist.VonMises(1.0, 0.002), None, True),
+        (lambda: dist.VonMises(1.0, 0.002), CIRCLE, False),
+        (lambda: dist.VonMises(3.0, 2.0), dw.Periodic(0, 2 * np.pi), False),
+        (lambda: dist.Exponential(), dw.Box(0, np.inf), False),
+        (lambda: dist.Laplace(np.zeros(30), 1e-6), None, False),
+        (lambda: mixed([0.999, 0.001], dist.Normal(0, 0.01), dist.Cauchy(9)), None, False),
+    ],
+)  # fmt: skip
+def test_a_start_is_judged_by_its_own_density(build, domain, is_rough):
+    assert as_distribution(build()).has_edge(domain) == is_rough
+
+
+def test_an_atom_is_named():
+    with pytest.raises(ValueError, match=r"an atom: \d\.\d% of its mass has x\[0\] = 1\b"):
+        relax(mixed([0.98, 0.02], dist.Normal(), dist.Delta(1.0)))
+
+
+@pytest.mark.parametrize(
+    ("initial", "domain"),
+    [
+        (dw.Uniform(0, 1), dw.Periodic(0, 1)),
+        (dw.Uniform([0.1] * 3, 0.4), dw.Periodic(0.1, 0.4)),
+        (dw.Uniform(0, 2 * np.pi), CIRCLE),
+        (dist.VonMises(0.0, 1e-9), CIRCLE),
+    ],
+)
+def test_the_seam_of_a_circle_counts_once(initial, domain):
+    problem = dw.FokkerPlanck(lambda t, x: 0 * x, 1.0, initial, 1.0, domain=domain)
+    start, domain = start_of(problem, 1e-3), problem.domain
+    x = np.linspace(domain.low, domain.high, 5)
+    assert start.time == 0
+    np.testing.assert_allclose(
+        np.exp(start.parts[0].log_density_and_score(x)[0]), 1 / domain.period.prod(), 1e-6
+    )
+
+
+def test_even_points_have_the_faint_order_of_their_law():
+    x = as_distribution(dist.VonMises(1.0, 0.002)).quadrature(np.random.default_rng(0), 512)
+    assert np.exp(1j * x).mean() == pytest.approx(0.001 * np.exp(1j), abs=3e-6)

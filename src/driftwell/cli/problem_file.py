@@ -20,7 +20,7 @@ from driftwell.matching.neural_ode import NeuralODE
 
 LARGEST_FILE = 2**20
 MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
-COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1")
+COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "breakpoints")
 COMMON_TABLES = ("initial", "domain", "solver", "output")
 METHODS = {"neural_ode": NeuralODE, "coupling_flow": CouplingFlow}
 
@@ -78,9 +78,16 @@ def _job(source: str, content: dict[str, Any], path: Path) -> Job:
     )
     domain = read_domain(top.get("domain"), scope) if "domain" in top else None
     initial = read_initial(top.get("initial"), scope)
-    equation = build(top, scope, initial=initial, t1=t1, domain=domain)
+    jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
+    equation = build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
     title = str(top.get("title", path.stem))
     return Job(title, source, scope.variables, equation, settings, times, samples)
+
+
+def _breakpoints(times: Any, scope: Scope) -> list[float]:
+    if not isinstance(times, list):
+        raise ValueError(f"breakpoints must be a list of times, found {times!r:.60}")
+    return [scope.number(f"breakpoints[{index}]", time) for index, time in enumerate(times)]
 
 
 def _settings(content: Any, scope: Scope) -> dict[str, Any]:

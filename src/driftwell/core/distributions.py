@@ -34,7 +34,7 @@ class Distribution(ABC):
         return thinned(lambda count: self.draw(rng, count), rng, n, self.dim)
 
     def has_edge(self, domain: Domain | None) -> bool:
-        """Whether the density ends abruptly anywhere but on the domain's boundary."""
+        """Whether the density jumps, or ends abruptly, anywhere but at a wall of the domain."""
         return False
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:

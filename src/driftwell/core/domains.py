@@ -1,6 +1,7 @@
 """Where the mass lives, if not on all of R^d."""
 
 from abc import ABC, abstractmethod
+from itertools import product
 from typing import Any
 
 import jax
@@ -110,8 +111,27 @@ class Periodic(Domain):
         cells = np.unique(np.r_[cells, nearby.reshape(-1, x.shape[1])], axis=0)
         return np.ones_like(cells), cells * self.period
 
-    def features(self, z: Array, width: Array) -> Array:
-        """Periodic inputs, (n, 2d), whose first half is z itself where the law is narrow."""
-        radius = (self.period / (2 * np.pi * width)).astype(z.dtype)
-        sine = jnp.where(self.wraps, radius * jnp.sin(z / radius), z)
-        return jnp.concatenate([sine, self.wraps * radius * (1 - jnp.cos(z / radius))], axis=1)
+    def is_filled_by(self, widths: Floats) -> bool:
+        """Whether a law of these standard deviations has tails that overlap well on some circle."""
+        return bool((self.wraps & (widths >= self.period / 4)).any())
+
+    def copies(self, x: Floats, centre: Floats, reach: Floats) -> Floats:
+        """The copies (k, n, d) of points x, whole periods apart, that lie near `centre`.
+
+        They include all within `reach` of it, and the neighbours of the nearest.
+        """
+        counts = self.wraps * np.maximum(1, np.ceil(reach / self.period - 0.5)).astype(int)
+        turns = np.array(list(product(*(range(-count, count + 1) for count in counts))))
+        return x + self.period * (
+            turns[:, None] - self.wraps * np.round((x - centre) / self.period)
+        )
+
+    def features(self, z: Array, width: Array, unrolled: Array) -> Array:
+        """Periodic inputs, (n, 2d), whose first half is z itself where the law is narrow.
+
+        If the circles are `unrolled` into lines, they are z and zeros.
+        """
+        wraps = self.wraps & ~unrolled
+        radius = (self.period / (2 * np.pi * jnp.where(wraps, width, 1))).astype(z.dtype)
+        sine = jnp.where(wraps, radius * jnp.sin(z / radius), z)
+        return jnp.concatenate([sine, wraps * radius * (1 - jnp.cos(z / radius))], axis=1)

@@ -1,6 +1,7 @@
 """Any continuous NumPyro distribution as a start."""
 
 import sys
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,12 +13,18 @@ from driftwell.core.arrays import Array, Floats, precise
 from driftwell.core.devices import in_blocks
 from driftwell.core.distributions import Distribution
 from driftwell.core.domains import Box, Domain
+from driftwell.core.jumps import find_jump
+from driftwell.core.quantile_table import QuantileTable, quantile_table
 from driftwell.core.rough_laws import PointMass, Uniform
+from driftwell.core.smoothed_laws import folded
+from driftwell.core.stein_check import fails_stein_identity
 
 # Compiled code sees blocks of one size.
 BLOCK = 4096
 # A density counts as ending smoothly if, just inside its support, it is this many nats down.
 FADED = 12.0
+# No continuous law gives one value this often in so many draws.
+ATOM_REPEATS, ATOM_DRAWS = 8, 4 * BLOCK - 1
 
 
 def as_distribution(initial: Any) -> Distribution:
@@ -59,6 +66,12 @@ def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
     return low, high
 
 
+def _log_prob(law: Any, x: Array) -> Array:
+    # Without validation, NumPyro carries a density's formula on past the end of its support.
+    with sys.modules["numpyro"].validation_enabled():
+        return law.log_prob(x.reshape(law.shape()))
+
+
 class NumPyroLaw(Distribution):
     """A batch of independent laws counts as one law over all of their coordinates."""
 
@@ -73,14 +86,44 @@ class NumPyroLaw(Distribution):
         self._law = law
         self._sample = jax.jit(lambda seed: law.sample(jax.random.key(seed), (BLOCK,)))
         self._evaluate = jax.jit(jax.vmap(jax.value_and_grad(self._log_density)))
+        self._require_no_atom()
+
+    def _require_no_atom(self) -> None:
+        for axis, x in enumerate(self.draw(np.random.default_rng(0), ATOM_DRAWS).T):
+            values, counts = np.unique(x, return_counts=True)
+            value, count = values[counts.argmax()], counts.max()
+            # Rounding piles draws up too, but then on numbers that are next to each other.
+            neighbours = np.abs(values - value) <= 4 * np.finfo(np.float32).eps * abs(value)
+            if count >= ATOM_REPEATS and neighbours.sum() == 1:
+                raise ValueError(
+                    f"initial must have a density, found an atom: {count / len(x):.1%} of its "
+                    f"mass has x[{axis}] = {value:.6g}. Start from its draws, with dw.Empirical"
+                )
 
     def _log_density(self, x: Array) -> Array:
-        return jnp.sum(self._law.log_prob(x.reshape(self._law.shape()))).astype(x.dtype)
+        return jnp.sum(_log_prob(self._law, x)).astype(x.dtype)
 
     @precise()
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
         blocks = [self._sample(seed) for seed in rng.integers(2**31, size=n // BLOCK + 1)]
         return np.array(blocks, float).reshape(-1, self.dim)[:n]
+
+    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+        table = self._quantiles
+        return table.points(rng, n) if table else super().quadrature(rng, n)
+
+    @cached_property
+    @precise()
+    def _quantiles(self) -> QuantileTable | None:
+        """Of independent coordinates. A mean field needs far more even points than draws give."""
+        law = self._law
+        while isinstance(law, sys.modules["numpyro.distributions"].Independent):
+            law = law.base_dist
+        if law.event_shape:
+            return None
+        each = jax.jit(jax.vmap(lambda x: _log_prob(law, x).reshape(-1)))
+        draws = self.draw(np.random.default_rng(0), 4 * BLOCK - 1)
+        return quantile_table(lambda x: np.asarray(each(x)), draws, self.low, self.high)
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
         """Half are draws, and half are draws pushed outwards, which cover the tails."""
@@ -106,14 +149,28 @@ class NumPyroLaw(Distribution):
         return np.where(inside, log_density, -np.inf), np.where(inside[:, None], score, 0.0)
 
     def has_edge(self, domain: Domain | None) -> bool:
-        x = self.draw(np.random.default_rng(0), 256)
-        centre, typical = np.median(x, axis=0), np.median(self.log_density_and_score(x)[0])
-        walls = (domain.low, domain.high) if isinstance(domain, Box) else (np.nan, np.nan)
-        for bound, wall in zip((self.low, self.high), walls, strict=True):
-            for axis in np.flatnonzero(np.isfinite(bound) & (bound != wall)):
-                near = centre.copy()
-                near[axis] = bound[axis] + 1e-3 * (centre[axis] - bound[axis])
-                if self.log_density_and_score(near[None])[0][0] > typical - FADED:
+        """Looks at the stated bounds, then between draws, and then tests the draws."""
+        law = folded(self, domain)
+        x = law.draw(np.random.default_rng(0), 256)
+        faint = np.median(law.log_density_and_score(x)[0]) - FADED
+        return (
+            self._ends_steeply(law, domain, np.median(x, axis=0), faint)
+            or find_jump(lambda y: np.maximum(law.log_density_and_score(y)[0], faint), x)
+            is not None
+            or fails_stein_identity(law, domain)
+        )
+
+    def _ends_steeply(
+        self, law: Distribution, domain: Domain | None, centre: Floats, faint: float
+    ) -> bool:
+        """Whether `law`, which is this one in the domain, is still dense at a stated bound."""
+        for bound in (self.low, self.high):
+            for axis in np.flatnonzero(np.isfinite(bound)):
+                sides = np.array([centre, centre])
+                sides[:, axis] = bound[axis] + np.array([1e-3, -1e-3]) * (centre - bound)[axis]
+                inside, outside = law.log_density_and_score(sides)[0]
+                is_wall = isinstance(domain, Box) and not domain.contains(sides[1])
+                if inside > faint and outside == -np.inf and not is_wall:
                     return True
         return False
 

@@ -8,7 +8,7 @@ from scipy import special
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.core.distributions import Distribution
-from driftwell.core.domains import Domain
+from driftwell.core.domains import Domain, Periodic
 from driftwell.core.quadrature import uniform_points
 
 MOST_SAMPLES = 20_000
@@ -67,6 +67,8 @@ class Uniform(Distribution):
         return np.where(inside, -np.log(self.high - self.low).sum(), -np.inf), np.zeros_like(x)
 
     def has_edge(self, domain: Domain | None) -> bool:
+        if isinstance(domain, Periodic):
+            return not np.allclose(self.high - self.low, domain.high - domain.low, 1e-14, 0)
         return domain is None or not np.array_equal(
             [self.low, self.high], [domain.low, domain.high]
         )

@@ -9,7 +9,7 @@ from scipy import special
 from driftwell.core.arrays import Floats, slices
 from driftwell.core.devices import HOST_PAIRS
 from driftwell.core.distributions import Distribution, Gaussian, mix_with_scores, widening_in
-from driftwell.core.domains import Box, Domain
+from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.quadrature import uniform_points
 
 MOST_IMAGES = 3_000
@@ -120,6 +120,9 @@ class Folded(Distribution):
         return self._place(x), weights
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        if isinstance(self.domain, Periodic):
+            # A law that covers one period has both of its ends on one point, which counts once.
+            x = x + self.domain.wraps * 1e-13 * (self.domain.period + np.abs(x))
         inside, total = self.domain.fold(x), (np.full(len(x), -np.inf), np.zeros_like(x))
         for sign, offset in zip(self._signs, self._offsets, strict=True):
             log_density, score = self.base.log_density_and_score(sign * inside + offset)

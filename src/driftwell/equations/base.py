@@ -16,6 +16,8 @@ from driftwell.core.pytrees import Compilable
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
 STRAY_MASS = 1e-3
+# Each one ends a time window.
+MOST_BREAKPOINTS = 4_000
 
 
 class Law(NamedTuple):
@@ -41,10 +43,11 @@ class Equation(Compilable, ABC):
     numbers: ClassVar[tuple[str, ...]] = ("t1",)
     structure: ClassVar[tuple[str, ...]] = ("dim", "domain", "interacts", "has_bound")
 
-    def __init__(self, initial: Any, t1: Any, domain: Domain | None) -> None:
+    def __init__(self, initial: Any, t1: Any, domain: Domain | None, breakpoints: Any) -> None:
         self.initial = as_distribution(initial)
         self.dim = self.initial.dim
         self.t1 = checks.positive("t1", t1)
+        self.breakpoints = None if breakpoints is None else _times("breakpoints", breakpoints)
         if domain is not None and not isinstance(domain, Domain):
             raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {domain!r:.80}")
         self.domain = domain and domain.in_dimension(self.dim)
@@ -64,6 +67,10 @@ class Equation(Compilable, ABC):
     @abstractmethod
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
         """-df/dscore: diagonals (n, d) or matrices (n, d, d), with n = 1 if all are equal."""
+
+    @abstractmethod
+    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
+        """The values of the user's own functions at one point x, with one partner y."""
 
     def check_law(self, t: float, x: Floats) -> None:
         """Refuses what the equation cannot do where the points x of its law have arrived."""
@@ -86,6 +93,14 @@ class Equation(Compilable, ABC):
     def __repr__(self) -> str:
         domain = "" if self.domain is None else f", domain={self.domain}"
         return f"{type(self).__name__}(initial={self.initial}, t1={self.t1:g}{domain})"
+
+
+def _times(name: str, given: Any) -> Floats:
+    times = np.atleast_1d(checks.real_array(name, given))
+    if times.ndim != 1:
+        raise ValueError(f"{name} must be a list of times, found shape {times.shape}")
+    checks.count(f"the number of {name}", len(times), 0, MOST_BREAKPOINTS)
+    return np.unique(times)
 
 
 def require_finite(name: str, values: Floats, times: Floats, x: Floats) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftwell.core.arrays import Array
 from driftwell.core.domains import Domain
@@ -45,14 +46,21 @@ class Continuity(Equation):
     Args:
         velocity: a function of (t, x, law) for one point x. It may call `law.log_density(x)`,
             `law.density(x)` and `law.score(x)` at that x, and average over `law.samples`.
+        breakpoints: times at which the equation jumps, as for `FokkerPlanck`.
     """
 
     numbers = (*Equation.numbers, "_velocity")
 
     def __init__(
-        self, velocity: Callable[..., Any], initial: Any, t1: float, domain: Domain | None = None
+        self,
+        velocity: Callable[..., Any],
+        initial: Any,
+        t1: float,
+        domain: Domain | None = None,
+        *,
+        breakpoints: Any = None,
     ) -> None:
-        super().__init__(initial, t1, domain)
+        super().__init__(initial, t1, domain, breakpoints)
         if not callable(velocity):
             raise ValueError(f"velocity must be a function of (t, x, law), found {velocity!r:.80}")
         point, velocity = (self.dim,), unjitted(velocity)
@@ -74,6 +82,10 @@ class Continuity(Equation):
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
         slopes = self._each(jax.jacfwd(self._velocity.__call__, 3), t, x, law)
         return jnp.maximum(-jnp.einsum("nii->ni", slopes), 0)
+
+    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
+        crowd = jnp.broadcast_to(self.fold(y), (CROWD_SIZE, self.dim))
+        return [self._velocity(t, self.fold(x), np.zeros(()), np.ones(self.dim), crowd)]
 
     def _each(self, function: Callable[..., Array], t: Array, x: Array, law: Law) -> Array:
         crowd = jnp.resize(law.samples if self.interacts else x, (CROWD_SIZE, self.dim))

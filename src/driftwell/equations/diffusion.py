@@ -1,5 +1,6 @@
 """The diffusion coefficient D(t, x), and algebra on its two forms: diagonals and matrices."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, transposed
 from driftwell.core.domains import Domain, into_domain
+from driftwell.core.jumps import require_no_jump
 from driftwell.core.pytrees import Compilable
 from driftwell.core.tracing import traced_coefficient
-from driftwell.equations.jumps import require_no_jump
 
 
 class Diffusion(Compilable):
@@ -33,12 +34,13 @@ class Diffusion(Compilable):
     def __call__(self, t: Array, x: Array) -> Array:
         return jax.vmap(self.at_point, (None, 0))(t, x if self.depends_on_state else x[:1])
 
-    def require_continuous(self, t: float, x: Floats) -> None:
-        def entries(points: Floats) -> Array:
-            return diagonals(np.asarray(_on_rows(self, t, points)))
+    def diagonals_at(self, t: float, x: Floats) -> Floats:
+        """The diagonal of D at points on the host."""
+        return diagonals(np.asarray(_on_rows(self, t, x)))
 
+    def require_continuous(self, t: float, x: Floats) -> None:
         if self.depends_on_state:
-            require_no_jump("diffusion", entries, x)
+            require_no_jump("diffusion", partial(self.diagonals_at, t), x)
 
     def divergence(self, t: Array, x: Array) -> Array:
         """sum_j dD_ij/dx_j, shape (n, d)."""

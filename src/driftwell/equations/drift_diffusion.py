@@ -34,8 +34,9 @@ class DriftDiffusion(Equation):
         interaction: Callable[..., Any] | None = None,
         domain: Domain | None = None,
         pressures: Sequence[tuple[float, float]] = (),
+        breakpoints: Any = None,
     ) -> None:
-        super().__init__(initial, t1, domain)
+        super().__init__(initial, t1, domain, breakpoints)
         point = (self.dim,)
         self._drift = Traced("drift", drift, t=(), x=point).expect(point)
         self._interaction = None
@@ -76,6 +77,12 @@ class DriftDiffusion(Equation):
         for coefficient, m in self.pressures:
             values = values + coefficient * m * jnp.exp((m - 1) * law.log_density)[:, None]
         return values
+
+    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
+        own = [self._drift(t, self.fold(x)), self.diffusion.at_point(t, x)]
+        return own + (
+            [self._interaction(t, self.fold(x), self.fold(y))] if self._interaction else []
+        )
 
     def check_law(self, t: float, x: Floats) -> None:
         self.diffusion.require_continuous(t, self.fold(x, np))

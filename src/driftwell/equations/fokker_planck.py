@@ -26,6 +26,8 @@ class FokkerPlanck(DriftDiffusion):
         interaction: a function of (t, x, y), the force on x from y. Its mean over y, drawn from
             the law itself, is added to the drift.
         domain: a `Box` or `Periodic`. None is all of R^d.
+        breakpoints: times at which the equation jumps. They are needed only where t passes
+            through a callback or a `while_loop`: all others are found.
     """
 
     def __init__(
@@ -36,8 +38,10 @@ class FokkerPlanck(DriftDiffusion):
         t1: float,
         interaction: Callable[..., Any] | None = None,
         domain: Domain | None = None,
+        *,
+        breakpoints: Any = None,
     ) -> None:
-        super().__init__(drift, diffusion, initial, t1, interaction, domain)
+        super().__init__(drift, diffusion, initial, t1, interaction, domain, (), breakpoints)
 
     @classmethod
     def from_sde(
@@ -49,6 +53,8 @@ class FokkerPlanck(DriftDiffusion):
         calculus: str = "ito",
         interaction: Callable[..., Any] | None = None,
         domain: Domain | None = None,
+        *,
+        breakpoints: Any = None,
     ) -> Self:
         """The law of dX = drift dt + noise dW.
 
@@ -80,4 +86,5 @@ class FokkerPlanck(DriftDiffusion):
             return given(t, x) + jnp.einsum("ikj,jk->i", slopes, matrix(t, x)) / 2
 
         converted = calculus == "stratonovich" and sigma.reads("x")
-        return cls(ito_drift if converted else given, diffusion, initial, t1, interaction, domain)
+        drift = ito_drift if converted else given
+        return cls(drift, diffusion, initial, t1, interaction, domain, breakpoints=breakpoints)

@@ -11,11 +11,11 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.domains import Domain
+from driftwell.core.jumps import require_no_jump
 from driftwell.core.numpyro_law import as_distribution
 from driftwell.core.tracing import Traced
 from driftwell.equations.base import Law
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.jumps import require_no_jump
 from driftwell.equations.sample_pull import SamplePull
 from driftwell.particles.divergences import FDivergence
 
@@ -114,7 +114,13 @@ class GradientFlow(DriftDiffusion):
     numbers = (*DriftDiffusion.numbers, "_pulls")
 
     def __init__(
-        self, energy: Energy, initial: Any, t1: float, domain: Domain | None = None
+        self,
+        energy: Energy,
+        initial: Any,
+        t1: float,
+        domain: Domain | None = None,
+        *,
+        breakpoints: Any = None,
     ) -> None:
         if not isinstance(energy, Energy):
             raise ValueError(
@@ -134,6 +140,7 @@ class GradientFlow(DriftDiffusion):
             (lambda t, x, y: (pull(x - y) - pull(y - x)) / 2) if energy.interactions else None,
             domain,
             energy.pressures,
+            breakpoints,
         )
         for _, term in self._pulls:
             if term.dim != self.dim:
@@ -147,6 +154,9 @@ class GradientFlow(DriftDiffusion):
     def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
         own = super().diffusivity(t, x, law)
         return own + sum(c * pull.diffusivity(t) for c, pull in self._pulls)
+
+    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
+        return super().terms(t, x, y) + [pull.diffusivity(t) for _, pull in self._pulls]
 
     def check_law(self, t: float, x: Floats) -> None:
         x = self.fold(x, np)

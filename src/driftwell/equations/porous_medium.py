@@ -20,6 +20,9 @@ class PorousMedium(DriftDiffusion):
         t1: float,
         drift: Callable[..., Any] | None = None,
         domain: Domain | None = None,
+        *,
+        breakpoints: Any = None,
     ) -> None:
         drift = (lambda t, x: jnp.zeros(x.shape)) if drift is None else drift
-        super().__init__(drift, 0.0, initial, t1, None, domain, [(1.0, checks.exponent("m", m))])
+        pressures = [(1.0, checks.exponent("m", m))]
+        super().__init__(drift, 0.0, initial, t1, None, domain, pressures, breakpoints)

@@ -1,6 +1,7 @@
 """Simulates the SDE behind a Fokker-Planck equation. It shares nothing with the solver."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from driftwell.core.domains import Box, Domain
 from driftwell.core.errors import SolveError
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.events import at_rest, events
+from driftwell.equations.quiet_crowd import NEIGHBOURS, REPLICAS, QuietCrowd
 
 # A step is at most this share of the fastest time scale that any path has met.
 COURANT = 0.25
@@ -20,14 +23,17 @@ FEWEST_STEPS, FEWEST_STEPS_FIRST_ORDER = 400, 2_000
 STEPS_BETWEEN_STOPS = 16
 # Steps shrink to this share of the horizon only on the way to infinity.
 COLLAPSED_STEP = 1e-14
-# Each step draws new partners for the mean field, so their noise averages out as steps shrink.
-PARTNERS = 8
+MOST_EVENTS = 4_096
 
 Coefficient = Callable[[Array, Array], Array]
 
 
 class TooStiffError(SolveError):
     """An explicit simulation needs more steps than were allowed."""
+
+
+def independent_noise(key: Array, x: Array) -> Array:
+    return jax.random.normal(key, x.shape, jnp.float32)
 
 
 class Walk(NamedTuple):
@@ -49,6 +55,8 @@ class Walk(NamedTuple):
         end: Array,
         longest: Array,
         seed: Array,
+        courant: Array = COURANT,
+        noise: Coefficient = independent_noise,
     ) -> "Walk":
         """One Heun step of dX = drift dt + sqrt(2 spread) dW, which also plans the next."""
         t, x, planned, count = self
@@ -56,15 +64,16 @@ class Walk(NamedTuple):
         key = jax.random.fold_in(jax.random.key(seed), count)
         values = spread(t + dt / 2, x)
         root = diffusion.square_root(2 * dt * values)
-        before = drift(t, x)
-        kick = diffusion.multiply(root, jax.random.normal(key, x.shape, jnp.float32))
+        # A step may begin or end on a jump, and must see the side that it is on.
+        before = drift(t + dt * 1e-6, x)
+        kick = diffusion.multiply(root, noise(key, x))
         guess = x + dt * before + kick
         change = drift(t + dt * (1 - 1e-6), guess) - before
 
         unit = guess.std(0) + 1e-12 * jnp.abs(guess).mean(0) + 1e-300
         moved, changed = (((v / unit) ** 2).sum(1) for v in (guess - x, change))
         rate = jnp.sqrt((changed / (moved + moved.mean() + 1e-300)).max() * 2)
-        step = jnp.clip(COURANT / rate, planned / 4, jnp.minimum(2 * planned, longest))
+        step = jnp.clip(courant / rate, planned / 4, jnp.minimum(2 * planned, longest))
         x = guess + dt / 2 * change
         if isinstance(domain, Box):
             # No flux means reflection along D n, which is the wall's normal n only for diagonal D.
@@ -80,23 +89,29 @@ def simulate(
     rng: np.random.Generator,
     most_steps: int,
     stops: Floats | tuple[()] = (),
+    fineness: int = 1,
 ) -> Floats:
-    """Draws at rising `times`, shape (times, n, d). Raises SolveError if paths blow up.
+    """Draws at rising `times`, shape (times, replicas, paths, d), about n in all for each time.
 
-    A forcing is smooth between any two `stops`, so that no step passes over a pulse.
+    It takes several steps between any two `stops`, and `fineness` times its usual number in all.
+    Raises SolveError if paths blow up.
     """
     first_order = equation.diffusion.depends_on_state or isinstance(equation.domain, Box)
     longest = equation.t1 / (FEWEST_STEPS_FIRST_ORDER if first_order else FEWEST_STEPS)
-    state = Walk(
-        np.float64(0), equation.initial.draw(rng, n), np.float64(1e-6 * longest), np.int64(0)
-    )
-    seed, draws = rng.integers(2**31), {}
-    stops = np.unique(np.r_[times, stops if equation.driven else ()])
-    for t in stops[stops <= times[-1]]:
-        span = (t - float(state.t)) / STEPS_BETWEEN_STOPS if equation.driven else longest
-        step = np.float64(np.clip(span, 100 * COLLAPSED_STEP * equation.t1, longest))
+    if equation.interacts:
+        paths = NEIGHBOURS * -(-n // (NEIGHBOURS * REPLICAS))
+        start = np.array([equation.initial.quadrature(rng, paths) for _ in range(REPLICAS)])
+    else:
+        start = equation.initial.draw(rng, n)[None]
+    x = start.reshape(-1, equation.dim)
+    state = Walk(np.float64(0), x, np.float64(1e-6 * longest), np.int64(0))
+    seed, draws, stops = rng.integers(2**31), {}, np.unique(np.r_[0, times, stops])
+    ends = np.unique(np.r_[stops, _event_times(equation, x[:2])])
+    for t in ends[(ends > 0) & (ends <= times[-1])]:
+        span = np.diff(stops)[np.searchsorted(stops[1:], t)] / STEPS_BETWEEN_STOPS
+        step = np.float64(max(min(span, longest) / fineness, 100 * COLLAPSED_STEP * equation.t1))
         state = state._replace(step=np.minimum(step, np.asarray(state.step)))
-        state = _advance(equation, state, t, step, most_steps, seed)
+        state = _advance(equation, state, t, step, COURANT / fineness, most_steps, seed)
         if state.t < t and state.count >= most_steps:
             raise TooStiffError(f"the equation is too stiff to simulate in {most_steps:,} steps")
         if state.t < t or not np.isfinite(state.x).all():
@@ -105,8 +120,15 @@ def simulate(
                 f"t = {float(state.t):.4g}, so no density exists up to t1 = {equation.t1:.4g}"
             )
         if t in times:
-            draws[t] = equation.fold(np.asarray(state.x), np)
+            draws[t] = equation.fold(np.asarray(state.x), np).reshape(start.shape)
     return np.stack([draws[t] for t in times])
+
+
+def _event_times(equation: DriftDiffusion, points: Floats) -> Floats:
+    """No step may pass over one of these, or it could miss a pulse."""
+    found = events(equation, at_rest(points), 0.0, equation.t1) if equation.driven else ()
+    given = () if equation.breakpoints is None else equation.breakpoints
+    return np.r_[given, [sides.mean() for sides in islice(found, MOST_EVENTS)]]
 
 
 @jax.jit
@@ -115,21 +137,18 @@ def _advance(
     state: Walk,
     end: Array,
     longest: Array,
+    courant: Array,
     most_steps: Array,
     seed: Array,
 ) -> Walk:
     def advance(walk: Walk) -> Walk:
-        def drift(t: Array, x: Array) -> Array:
-            if not equation.interacts:
-                return equation.drift(t, x)
-            key = jax.random.fold_in(jax.random.key(seed + 1), walk.count)
-            forces = jax.lax.map(
-                lambda lag: jax.vmap(equation.pair_force, (None, 0, 0))(t, x, jnp.roll(x, lag, 0)),
-                jax.random.randint(key, (PARTNERS,), 1, len(x)),
-            )
-            return equation.drift(t, x) + forces.mean(0)
-
-        return walk.advanced(drift, equation.diffusion, equation.domain, end, longest, seed)
+        given = equation.diffusion, equation.domain, end, longest, seed, courant
+        if not equation.interacts:
+            return walk.advanced(equation.drift, *given)
+        crowd = QuietCrowd(
+            equation, walk.x, jax.random.fold_in(jax.random.key(seed + 1), walk.count)
+        )
+        return walk.advanced(crowd.drift, *given, crowd.noise)
 
     return jax.lax.while_loop(
         lambda walk: walk.is_going(end, most_steps, COLLAPSED_STEP * equation.t1),

@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from driftwell.core.arrays import Array, Floats, to_host, transposed
 from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
-from driftwell.core.domains import Box, Domain
+from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.rough_laws import Barenblatt, Empirical, Uniform
 from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, folded
 from driftwell.equations.base import Equation, Law
@@ -24,6 +24,8 @@ INSTANT = 1e-5
 EDGE_BLUR = 0.03
 # Draws that stand for a start with an edge that is not a box.
 STAND_INS = 4096
+# Each circle that is unrolled triples the cost of a density.
+MOST_UNROLLED = 2
 
 
 class Start(NamedTuple):
@@ -38,6 +40,8 @@ class Start(NamedTuple):
     domain: Domain | None = None
     error: float = 0.0
     certain: bool = True
+    #: Whether the parts lie on the lines that a periodic domain's circles unroll into.
+    unrolled: bool = False
 
 
 class _Local(NamedTuple):
@@ -49,10 +53,22 @@ class _Local(NamedTuple):
     spread_slope: Floats
 
 
-def start_of(equation: Equation, tol: float) -> Start:
-    start = _smooth_start(equation, tol)
-    parts = [folded(part, equation.domain) for part in start.parts]
-    return start._replace(parts=parts, domain=equation.domain)
+def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
+    start = _smooth_start(equation, tol)._replace(domain=equation.domain)
+    if may_unroll and equation.is_sde and _is_narrow_on_circle(start):
+        return start._replace(unrolled=True)
+    return start._replace(parts=[folded(part, equation.domain) for part in start.parts])
+
+
+def _is_narrow_on_circle(start: Start) -> bool:
+    """Whether its two tails are yet to meet. A flow on the circle would leave a crack there."""
+    domain, rng = start.domain, np.random.default_rng(0)
+    if not isinstance(domain, Periodic) or not 0 < domain.wraps.sum() <= MOST_UNROLLED:
+        return False
+    return not any(
+        part.has_edge(None) or domain.is_filled_by(part.quadrature(rng, 512).std(0))
+        for part in start.parts
+    )
 
 
 def _smooth_start(equation: Equation, tol: float) -> Start:

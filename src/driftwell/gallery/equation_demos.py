@@ -25,22 +25,22 @@ def show_equation(build: Callable[..., Case], dim: int | None = None, **settings
     equation, reference = build() if dim is None else build(dim)
     solution = solve(equation, **settings)
     times, lines = SHOWN_TIMES * solution.t1, [solution.summary()]
-    own = solution.trajectories(times, DRAWS, 1)
     if reference is None:
         assert isinstance(equation, DriftDiffusion)
         with precise():
             other = simulate(equation, times, DRAWS, generator(2), MOST_SIMULATION_STEPS)
     else:
-        other = np.array([reference.sample(t, DRAWS) for t in times])
+        other = np.array([[reference.sample(t, DRAWS)] for t in times])
         lines.append(f"KL from the reference: {true_error(solution, reference):.2g}")
-    check = compare(times, own, other, solution.tol, generator(3))
+    own = solution.trajectories(times, other[0, ..., 0].size, 1)
+    check = compare(times, own, other, solution.names, solution.tol, generator(3))
     source = "reference" if reference else "simulation"
     lines.append(
         f"Kolmogorov-Smirnov distance from the {source}: {check.distance:.3f} "
         f"(sampling noise reaches {check.noise:.3f})"
     )
     titles = [f"t = {t:.3g}" for t in times]
-    picture = snapshots_figure(titles, {source: other, "driftwell": own})
+    picture = snapshots_figure(titles, {source: other.reshape(own.shape), "driftwell": own})
     return Showing(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
 
 

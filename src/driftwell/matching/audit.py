@@ -8,6 +8,8 @@ from driftwell.core.arrays import Floats, concatenate, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.ensemble import Ensemble, carry_branches
+from driftwell.matching.flow import Flow
+from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import BLOCK
 from driftwell.matching.residual import Crowd, residual_at
 from driftwell.matching.window import Window
@@ -60,6 +62,11 @@ class Error:
         least = np.minimum(self.bounds, other)
         return Error(self.times, least, np.minimum(self.estimates, least))
 
+    def at_least(self, times: Floats, estimates: Floats) -> "Error":
+        """Takes in a further error, which never falls, and is known at other `times`."""
+        other = estimates[np.searchsorted(times, self.times).clip(max=len(times) - 1)]
+        return Error(self.times, self.bounds, np.maximum(self.estimates, other))
+
     def __repr__(self) -> str:
         bound = "None" if self.kl_bound is None else f"{self.kl_bound:.2g}"
         return f"Error(kl_bound={bound}, estimate={self.estimate:.2g})"
@@ -95,7 +102,7 @@ class Audit:
             rows = slice(None), slice(index * BLOCK, (index + 1) * BLOCK)
             block, s = take(cloud, rows), 0.0
             for phase in (np.arange(self._times_in_window) + shift) / self._times_in_window:
-                block, s = carry_branches(window, block, s, phase), phase
+                block, s = self._carried(window, block, rows, s, phase), phase
                 crowd = (
                     self._peers.crowd(window, s, self._branch_weights) if self._peers else Crowd()
                 )
@@ -103,10 +110,22 @@ class Audit:
                     found = residual_at(self._equation, window.branch(b), s, take(block, b), crowd)
                     energies = np.array([found.bound_energy, found.energy])
                     self._integrals[:, b, rows[1]] += energies / self._times_in_window
-            ends.append(carry_branches(window, block, s, 1.0))
+            ends.append(self._carried(window, block, rows, s, 1.0))
         self._paths = self._paths._replace(cloud=window.pose(1.0).leave(concatenate(ends, axis=1)))
         self._peers = self._peers and self._peers.through(window)
         self._history.append((float(window.clock.end), *self._summary()))
+
+    def wrap(self, flow: Flow) -> None:
+        """Goes on around the circles, from the end of an unrolled flow."""
+        self._paths = self._paths.wrapped(flow, flow.end)
+
+    def _carried(
+        self, window: Window, block: Cloud, rows: tuple[slice, slice], s_from: float, s_to: float
+    ) -> Cloud:
+        """A path that is followed badly counts as an error of the flow: d^2 / 2 for d widths."""
+        block, misses = carry_branches(window, block, s_from, s_to)
+        self._integrals[:, *rows] += np.minimum(misses, 1e50) ** 2 / 2
+        return block
 
     def _summary(self) -> tuple[float, float]:
         exact, floored = np.nan_to_num(self._integrals, nan=1e100, posinf=1e100)

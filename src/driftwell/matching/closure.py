@@ -7,10 +7,11 @@ and no linear part. For a linear equation nothing is then lacking, and there is 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from driftwell.core.arrays import Floats, stack, take, to_host, transposed
-from driftwell.equations.base import Equation
+from driftwell.core.arrays import Array, Floats, stack, take, to_host, transposed
+from driftwell.equations.base import Equation, Law
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import FRAME_TERMS, Cloud, Frame
 from driftwell.matching.residual import DIFFUSION_FLOOR, Crowd, residual_at
@@ -21,6 +22,10 @@ NODES = radau_nodes(FRAME_TERMS - 1)
 # Between the nodes, and near the start, where a transient that the frame misses would show.
 CHECKS = np.array([0.003, 0.08, 0.45, 0.8, 0.97])
 MOST_ITERATIONS = 30
+# Of the usual goal. It leaves about float64's rounding.
+FURTHER = 1e-16
+# Few points show how an affine velocity answers a shift.
+FEW_PEERS = 16
 
 _TO_SERIES = np.linalg.inv(chebyshev.basis(np.r_[0.0, NODES], FRAME_TERMS))
 _RATES, _MODES = np.linalg.eig((chebyshev.slopes(NODES, FRAME_TERMS) @ _TO_SERIES)[:, 1:])
@@ -76,28 +81,33 @@ def follow(
 ) -> Window | None:
     """Collocation, from a frame at rest, until the affine energy at the nodes is under `goal`.
 
-    Returns None if the window is too long for the iteration to converge.
+    Returns None if the window is too long for that. A mean field can amplify what is left, and
+    would do so alike in every solve, so with an interaction it goes on while it gains.
     """
-    origin, window, least = resting.pose(0.0), resting, np.inf
+    origin, window, least, reached = resting.pose(0.0), resting, np.inf, None
     # The unknowns are the frame at the nodes, in the z of the window's start.
     offsets = np.zeros((len(NODES), *origin.mean.shape))
     maps = np.tile(np.eye(equation.dim), (*offsets.shape[:2], 1, 1))
     for iteration in range(MOST_ITERATIONS):
         split = split_residual(equation, window, peers, weights, NODES)
-        if split.affine_energy <= goal + split.rest_energy / 100 < np.inf:
-            return window
+        if reached and not split.affine_energy < least:
+            break
+        excess = split.affine_energy - split.rest_energy / 100
+        reached = window if excess <= goal else None
+        if excess <= (goal * FURTHER if equation.interacts else goal):
+            break
         if not split.affine_energy < (np.inf if iteration < 5 else 4 * least):
-            return None
+            break
         least = min(least, split.affine_energy)
         shift, turn = _correction(maps, split)
         offsets, maps = offsets + shift, maps + turn @ maps
         if not (np.linalg.det(maps) > 0).all() or not np.abs(maps).max() < 1e3:
-            return None
+            break
         means = origin.mean + (origin.scale @ offsets[..., None])[..., 0]
         window = resting._replace(
             frame=Frame(_series(origin.mean, means), _series(origin.scale, origin.scale @ maps))
         )
-    return None
+    return reached
 
 
 def _correction(maps: Floats, split: Split) -> tuple[Floats, Floats]:
@@ -123,3 +133,28 @@ def _series(first: Floats, at_nodes: Floats) -> Floats:
     series = np.tensordot(_TO_SERIES[:, 1:], at_nodes - first, 1)
     series[0] += first
     return np.moveaxis(series, 0, 1)
+
+
+def growth_of_shift(equation: Equation, window: Window, peers: Cloud, weights: Floats) -> float:
+    """The e-folds by which a small shift of the whole law grows in a window. `peers` are in z.
+
+    A mean field can make such a shift unstable. Collocation over many e-folds would damp it.
+    """
+    pose = window.pose(0.5)
+    x, log_density, score = pose.leave(take(peers, (slice(None), slice(FEW_PEERS))))
+    law = Law(np.concatenate(log_density), np.concatenate(score), *Crowd.of(x, weights))
+    sizes = 0.1 * law.samples.std(0)
+    means = np.asarray(
+        _mean_velocities(equation, pose.time, law, np.r_[[0 * sizes], np.diag(sizes)])
+    )
+    rates = np.linalg.eigvals(np.nan_to_num((means[1:] - means[0]) / sizes))
+    return float(rates.real.max() * (window.clock.end - window.clock.start))
+
+
+@jax.jit
+def _mean_velocities(equation: Equation, t: Array, law: Law, shifts: Array) -> Array:
+    def at(shift: Array) -> Array:
+        x = law.samples + shift
+        return law.weights @ equation.velocity(t, x, law._replace(samples=x))
+
+    return jax.lax.map(at, shifts)

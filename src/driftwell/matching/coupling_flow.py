@@ -56,7 +56,7 @@ class CouplingFlow(Method):
         return jax.vmap(lambda s: window.jump(cloud, None, s))(phases)
 
     def slack(self, window: Window, cloud: Cloud) -> float:
-        moved = carry(window, cloud, 0.0, 1.0)
+        moved = carry(window, cloud, 0.0, 1.0)[0]
         changes = np.c_[
             moved.position - cloud.position, moved.log_density / cloud.position.shape[1]
         ]

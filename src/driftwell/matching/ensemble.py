@@ -6,6 +6,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, stack, take
 from driftwell.equations.start import Start
+from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import AUDIT, BLOCK, Accuracy, carry
 from driftwell.matching.residual import Crowd
@@ -41,8 +42,16 @@ class Ensemble(NamedTuple):
         )
 
     def through(self, window: Window, accuracy: Accuracy = AUDIT) -> Self:
-        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)
+        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)[0]
         return self._replace(cloud=window.pose(1.0).leave(moved))
+
+    def wrapped(self, flow: Flow, t: float) -> Self:
+        """Points of an unrolled flow at t, with the density and score of its law on the circles."""
+        clouds = [
+            flow.branch_law(branch, t, x, True, AUDIT)
+            for branch, x in enumerate(self.cloud.position)
+        ]
+        return self._replace(cloud=stack(clouds))
 
     def has_heavy_tails(self) -> bool:
         """Whether the farthest few of even points thin out as a power, and make up the spread."""
@@ -57,7 +66,7 @@ class Ensemble(NamedTuple):
 
     def crowd(self, window: Window, s: float, branch_weights: Floats) -> Crowd:
         """Even points of the window's start, as the law at s."""
-        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, s)
+        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, s)[0]
         return Crowd.of(window.pose(s).place(moved.position), branch_weights)
 
 
@@ -74,7 +83,7 @@ def _bulk(x: Floats) -> np.ndarray:
 
 def carry_branches(
     window: Window, cloud: Cloud, s_from: float, s_to: float, accuracy: Accuracy = AUDIT
-) -> Cloud:
+) -> tuple[Cloud, Floats]:
     branches = range(len(cloud.position))
     return stack(
         [carry(window.branch(b), take(cloud, b), s_from, s_to, accuracy) for b in branches]

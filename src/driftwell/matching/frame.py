@@ -92,6 +92,14 @@ class Frame(NamedTuple):
             first[:, None] * mean[..., None, :], first[:, None, None] * scale[..., None, :, :]
         )
 
+    def padded(self, dim: int) -> "Frame":
+        """With further coordinates, up to `dim`, that stay as they are. Runs on the host."""
+        *branches, _, own = self.means.shape
+        origin = np.zeros((*branches, dim))
+        means, scales = Frame.at_rest(origin, origin[..., None] + np.eye(dim))
+        means[..., :own], scales[..., :own, :own] = self
+        return Frame(means, scales)
+
     def pose(self, clock: Clock, s: Array) -> Pose:
         xp = namespace(self.means)
         terms = self.means.shape[-2]

@@ -4,18 +4,20 @@ from functools import partial
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, take, transposed
+from driftwell.core.arrays import Array, Floats, take, to_host, transposed
 from driftwell.core.domains import Box, Periodic
 from driftwell.core.errors import SolveError
-from driftwell.equations.base import Equation, Law
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching import closure
+from driftwell.matching.coverage import Coverage, Cut
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.frame import Clock, Cloud, Frame
 from driftwell.matching.integration import in_blocks
 from driftwell.matching.method import Method
 from driftwell.matching.residual import Crowd, residual_at
-from driftwell.matching.timeline import Timeline, scan_timeline
+from driftwell.matching.timeline import MOST_WINDOWS, Timeline
 from driftwell.matching.window import Window
 
 # The frame moves only if its motion is this much larger, in energy, than what remains. Otherwise
@@ -23,6 +25,8 @@ from driftwell.matching.window import Window
 AFFINE_DOMINANCE = 20.0
 # Windows go untrained only if, all together, they use less than this share of the tolerance.
 UNTRAINED_SHARE = 0.05
+# A frame's polynomials follow this much exponential growth closely.
+MOST_E_FOLDS = 2.0
 # A start that does not fit the walls forms a boundary layer this much sooner than it spreads.
 BOUNDARY_LAYER = 20.0
 # Each pair of points gives one feature for every dimension.
@@ -42,39 +46,84 @@ class Framing:
         self._equation, self._method, self._start, self._tol = equation, method, start, tol
         # A frame that fits a heavy tail's variance would leave the bulk a speck.
         self._framed = Ensemble.trimmed if peers.has_heavy_tails() else lambda whole: whole
+        self.coverage = Coverage(equation, start.weights, tol)
         self.timeline = self._survey(self._framed(peers))
 
     def next_window(
-        self, t: float, length: float, peers: Ensemble, before: Window | None
+        self, t: float, length: float, peers: Ensemble, wide: Ensemble, before: Window | None
     ) -> tuple[Window, bool]:
-        """A window from t with no field yet, and whether it is good enough as it is."""
+        """A window from t with no field yet, and whether it is good enough as it is.
+
+        `wide` are weighted points that reach far into the law's tails.
+        """
         equation, timeline = self._equation, self.timeline
         if self._method.steps is not None:
             origin = np.zeros((len(self._start.parts), equation.dim))
             units = Frame.at_rest(origin, origin[:, None] + np.eye(equation.dim))
             return Window(_even_clock(t, equation.t1), units, None, equation.domain), False
         peers = self._framed(peers)
-        rest, failures = self._resting_frame(peers, before), 0
-        while length > 1e-12 * (t + timeline.time_scale):
-            resting = Window(timeline.clock(t, length), rest, None, equation.domain)
-            if equation.domain is not None:
-                return resting, False
-            end = float(resting.clock.end)
-            negligible = (
-                UNTRAINED_SHARE * self._tol * (timeline.progress(end) - timeline.progress(t))
-            )
-            split = self._split(resting, peers, closure.CHECKS)
-            mostly_affine = split.affine_energy >= AFFINE_DOMINANCE * split.rest_energy
-            if split.rest_energy > negligible and (failures > 2 or not mostly_affine):
-                return resting, False
-            cloud = resting.pose(0.0).enter(peers.cloud)
-            moving = closure.follow(equation, resting, cloud, self._start.weights, negligible / 1e4)
-            if moving is not None:
-                split = self._split(moving, peers, closure.CHECKS)
-                if split.affine_energy <= negligible / 100 + split.rest_energy < np.inf:
-                    return moving, split.rest_energy <= negligible
-            length, failures = (end - t) / 2, failures + 1
+        unrolled = np.bool_(self._stays_unrolled(t, peers, before))
+        rest, stop, failures = self._resting_frame(peers, before, unrolled), equation.t1, 0
+        while min(length, stop - t) > 1e-12 * (t + timeline.time_scale):
+            resting = Window(timeline.clock(t, length, stop), rest, None, equation.domain, unrolled)
+            cut = self.coverage.cut(resting, wide, peers, moves=False)
+            if cut is None:
+                window, exact = self._moved(resting, peers, wide, train_at_rest=failures > 2)
+                if window is None:
+                    failures += 1
+                    cut = Cut(self.coverage.shortened(t, float(resting.clock.end), 0.5))
+                elif not (cut := self.coverage.cut(window, wide, peers, moves=True)):
+                    return window, exact
+            if cut.is_jump:
+                timeline.jumps.add(cut.time)
+            else:
+                stop = cut.time
         raise SolveError(f"the solution diverged at t = {t:.4g}: its velocity grows without limit")
+
+    def _moved(
+        self, resting: Window, peers: Ensemble, wide: Ensemble, train_at_rest: bool
+    ) -> tuple[Window | None, bool]:
+        """The window with a frame that moves, if that helps, and whether it needs no training.
+
+        It is None if the window is too long for a frame to follow the law.
+        """
+        if resting.domain is not None and not resting.unrolled:
+            return resting, False
+        before, after = (self.timeline.progress(float(t)) for t in resting.clock[:2])
+        # A brief pulse gets a share too, or it would have to be followed to the last digit.
+        negligible = UNTRAINED_SHARE * self._tol * max(after - before, 1 / MOST_WINDOWS)
+        split = self._split(resting, peers, closure.CHECKS)
+        mostly_affine = split.affine_energy >= AFFINE_DOMINANCE * split.rest_energy
+        if split.rest_energy > negligible and (train_at_rest or not mostly_affine):
+            return resting, False
+        cloud, weights = resting.pose(0.0).enter(peers.cloud), self._start.weights
+        moving = closure.follow(self._equation, resting, cloud, weights, negligible / 1e4)
+        if moving is None:
+            return None, False
+        split = self._split(moving, peers, closure.CHECKS)
+        if not split.affine_energy <= negligible / 100 + split.rest_energy < np.inf:
+            return None, False
+        exact = split.rest_energy <= negligible
+        may_grow = exact and self._equation.interacts
+        if (
+            may_grow
+            and closure.growth_of_shift(self._equation, moving, cloud, weights) > MOST_E_FOLDS
+        ):
+            return None, False
+        return moving, exact and self._energy_in_tails(moving, peers, wide) <= 2 * negligible
+
+    def _energy_in_tails(self, window: Window, peers: Ensemble, wide: Ensemble) -> float:
+        """The residual's energy on wide points, which may meet what even ones never do."""
+        equation, weights = self._equation, self._start.weights
+        cloud, energies = window.pose(0.0).enter(wide.cloud), []
+        for s in closure.CHECKS:
+            crowd = peers.crowd(window, s, weights) if equation.interacts else Crowd()
+            energies += [
+                residual_at(equation, window.branch(b), s, take(cloud, b), crowd).energy
+                for b in range(len(weights))
+            ]
+        by_point = np.reshape(to_host(energies), (-1, *wide.weights.shape)).mean(0)
+        return float(weights @ (wide.weights * by_point).mean(1))
 
     def bending_directions(self, peers: Ensemble, rng: np.random.Generator) -> Floats:
         """Bases (branches, k, r, d), in z, along whose rows the velocity is not linear.
@@ -107,9 +156,20 @@ class Framing:
         # A direction that recurs has the same sign each time.
         return np.where(found @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * found
 
-    def _resting_frame(self, peers: Ensemble, before: Window | None) -> Frame:
+    def _stays_unrolled(self, t: float, peers: Ensemble, before: Window | None) -> bool:
+        """A law is wrapped once it fills a circle, or once its noise alone would have."""
+        equation, x = self._equation, peers.cloud.position
+        if before is None or not before.unrolled:
+            return before is None and self._start.unrolled
+        assert isinstance(equation, DriftDiffusion) and isinstance(equation.domain, Periodic)
+        diffused = 2 * t * equation.diffusion.diagonals_at(t, np.concatenate(x)).mean(0)
+        return not equation.domain.is_filled_by(np.sqrt(np.maximum(x.var(1), diffused)))
+
+    def _resting_frame(
+        self, peers: Ensemble, before: Window | None, unrolled: Array = False
+    ) -> Frame:
         """The frame that whitens the peers, and turns least from the one before."""
-        x, domain = peers.cloud.position, self._equation.domain
+        x, domain = peers.cloud.position, None if unrolled else self._equation.domain
         mean, widths = x.mean(1), x.std(1)
         if isinstance(domain, Periodic):
             # Once the law fills the circle, its mean says nothing and the frame stays put.
@@ -140,9 +200,8 @@ class Framing:
         time_scale = (equation.t1 - start.time) / max(
             1.0, 2 * linear, 2 * stiff, 6 * split.steepness
         )
-        x, log_density, score = take(peers.cloud, (0, slice(3)))
-        law = Law(log_density, score, *Crowd.of(peers.cloud.position[:, :8], start.weights))
-        return scan_timeline(equation, start.time, time_scale, self._method.longest_warp, x, law)
+        jumps = set(() if equation.breakpoints is None else equation.breakpoints.tolist())
+        return Timeline(start.time, equation.t1, time_scale, self._method.longest_warp, jumps)
 
     def _split(
         self, window: Window, peers: Ensemble, phases: Floats | list[float]

@@ -31,7 +31,7 @@ class Accuracy(NamedTuple):
 
 # For queries. The error estimate is of fourth order and the step of fifth, so the truth is better.
 FINE = Accuracy(1e-4, 1024)
-# For the error figure. A path that needs more steps has a residual that dwarfs this error.
+# For the error figure, which is charged for any path that needs more steps.
 AUDIT = Accuracy(3e-4, 8)
 # Training points only need to be about right.
 ROUGH = Accuracy(5e-3, 4, 1.0)
@@ -39,27 +39,30 @@ ROUGH = Accuracy(5e-3, 4, 1.0)
 
 def carry(
     window: Window, cloud: Cloud, s_from: float, s_to: float, accuracy: Accuracy = FINE
-) -> Cloud:
+) -> tuple[Cloud, Floats]:
     """Moves a cloud of one branch, in z. Points that miss the tolerance go again in finer steps.
 
-    A point's result does not depend on the others in its cloud.
+    Also returns the error of each point that misses it to the last, and zero for the others. A
+    point's result does not depend on the others in its cloud.
     """
+    misses = np.zeros(len(cloud.position))
     if window.field is None or s_from == s_to:
-        return cloud
+        return cloud, misses
     if isinstance(window.field, InvertibleField):
         resident, ends = (
             jax.device_put(window),
             [np.float32(s) if s else None for s in (s_from, s_to)],
         )
-        return in_blocks(lambda block: _jump(resident, block, *ends), cloud)
+        return in_blocks(lambda block: _jump(resident, block, *ends), cloud), misses
     result, pending = jax.tree.map(np.array, cloud), np.arange(len(cloud.position))
     steps = int(np.ceil(abs(s_to - s_from) / accuracy.longest_step - 1e-9)) or 1
     while len(pending) and steps <= accuracy.most_steps:
         moved, error = carry_in_steps(window, take(cloud, pending), s_from, s_to, steps)
         for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(moved), strict=True):
             whole[pending] = part
-        pending, steps = pending[error > accuracy.tolerance], 2 * steps
-    return result
+        misses[pending] = np.where(error <= accuracy.tolerance, 0, np.nan_to_num(error, nan=np.inf))
+        pending, steps = np.flatnonzero(misses), 2 * steps
+    return result, misses
 
 
 def carry_in_steps(

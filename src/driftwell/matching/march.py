@@ -17,11 +17,11 @@ from driftwell.matching.field import Field
 from driftwell.matching.frame import Frame
 from driftwell.matching.framing import Framing
 from driftwell.matching.method import Method
+from driftwell.matching.timeline import MOST_WINDOWS
 from driftwell.matching.track import Sweep, Track
 from driftwell.matching.training import Trainer
 from driftwell.matching.window import Window
 
-MOST_WINDOWS = 5_000
 DIVERGED_ESTIMATE = 2.0
 
 
@@ -45,16 +45,16 @@ class March:
         """
         self._equation, self._method, self._start = equation, method, start
         self._rng, self._budget, self._watch, self._keep = rng, budget, watch, keep
-        self._first_peers = Ensemble.even(start, rng)
+        peers = Ensemble.even(start, rng)
         self._inputs = equation.dim * (2 if isinstance(equation.domain, Periodic) else 1)
-        self._framing = Framing(equation, method, start, tol, self._first_peers)
+        self._framing = Framing(equation, method, start, tol, peers)
         if self._inputs == equation.dim > 1:
-            directions = self._framing.bending_directions(self._first_peers, rng)
+            directions = self._framing.bending_directions(peers, rng)
             fields = [method.aligned_field(rng, bases) for bases in directions]
         else:
             fields = [method.field(rng, self._inputs) for _ in start.parts]
         self._first_field = stack(fields)
-        self.timeline = self._framing.timeline
+        self.timeline, self.coverage = self._framing.timeline, self._framing.coverage
 
     def sweep(self, guide: Sweep | None, begun: Sweep | None = None) -> Sweep | None:
         """`guide` is the sweep before. Returns None if the budget runs out and there is one.
@@ -69,10 +69,13 @@ class March:
         elif guiding and _alike(guiding, self._first_field):
             self._first_field = guiding
         trainer, steps = Trainer(equation, method, self._first_field), budget.planned_steps
-        track = Track(equation, method, self._start, self._first_peers, steps, self._rng)
+        # Stored windows may go on from a start that was not unrolled.
+        stored = begun.flow.start if begun else self._start
+        start = self._start._replace(parts=stored.parts, unrolled=stored.unrolled)
+        track = Track(equation, method, start, Ensemble.even(start, self._rng), steps, self._rng)
         length = np.inf
         for window in begun.windows if begun else ():
-            track.add(window, length := track.fitting_length(window))
+            track.add(window, length := track.fitting_length(window, self.coverage.has_obstacles))
         while (t := track.time) < equation.t1:
             if guide and budget.exhausted:
                 return None
@@ -81,12 +84,15 @@ class March:
                 raise SolveError(f"stopped at t = {t:.4g} of {equation.t1:.4g}: {fault}", partial)
             length = guide.length_at(t) if guide else length
             last = track.windows[-1] if track.windows else None
-            window, exact = self._framing.next_window(t, length, track.peers, last)
+            window, exact = self._framing.next_window(t, length, track.peers, track.wide, last)
+            track.enter(window)
             window = window if exact else self._trained(window, trainer, track, guide)
-            length = track.fitting_length(window)
+            planned, length = length, track.fitting_length(window, self.coverage.has_obstacles)
             if length < (window.clock.end - t) / 2 and not guide and not budget.exhausted:
                 continue
             track.add(track.polished(window), length)
+            # A window that a jump cut short says nothing of how long the next can be.
+            length = max(length, planned) if track.time in self.timeline.jumps else length
             self._watch(track.time, track.error)
             if not budget.exhausted:
                 self._keep(track.so_far())
@@ -118,6 +124,9 @@ class March:
 
     def _continued(self, last: Window, window: Window) -> Field:
         assert last.field is not None
+        if window.unrolled:
+            old, new = (w.frame.padded(self._inputs) for w in (last, window))
+            return last.field.continued(old.pose(last.clock, 1.0), new.pose(window.clock, 0.0))
         if isinstance(window.domain, Periodic):
             # Periodic inputs follow no affine map, so only the change of pace carries over.
             origin = np.zeros((len(self._start.parts), self._inputs))

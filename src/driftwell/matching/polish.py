@@ -20,6 +20,7 @@ from driftwell.matching import chebyshev
 from driftwell.matching.audit import SATURATION
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.field import with_slopes
+from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud
 from driftwell.matching.gated_network import GatedNetwork
 from driftwell.matching.integration import BLOCK, carry_in_steps
@@ -32,6 +33,10 @@ HEAD_TERMS, MOST_JACOBIANS, MOST_CHORDS = 4, 2, 3
 DAMPING = 0.3
 # A smaller gain means that the residual is roughness in the carried score, which fitting worsens.
 LEAST_GAIN = 3.0
+# A step that leaves this share of the residual is the last.
+STALLED = 0.7
+# A mean field has settled once its points move by this share of their spread: float32's limit.
+SETTLED, MOST_MEAN_FIELDS = 3e-6, 10
 
 NODES = radau_nodes(5)
 _POWERS = np.arange(1, len(NODES) + 1)
@@ -84,20 +89,27 @@ class Polisher:
     def cross(self, window: Window) -> None:
         self._probes = self._probes and self._probes.through(window)
 
+    def wrap(self, flow: Flow) -> None:
+        """Goes on around the circles, from the end of an unrolled flow."""
+        self._probes = self._probes and self._probes.wrapped(flow, flow.end)
+
     def _fitted(self, plain: Window, peers: Ensemble, probes: Ensemble) -> Window:
         equation, shares = self._equation, self._branch_weights
         cloud, window, energies = plain.pose(0.0).enter(probes.cloud), plain, []
-        # The mean field is held still during a fit, and so lags by one.
-        for _ in range(2 if equation.interacts else 1):
-            crowds = [
-                peers.crowd(window, s, shares) if equation.interacts else Crowd() for s in NODES
-            ]
+        crowds = [peers.crowd(window, s, shares) if equation.interacts else Crowd() for s in NODES]
+        # The mean field is held still during a fit. What it lags by is an error that can grow.
+        for _ in range(MOST_MEAN_FIELDS):
             fits = [
                 _fit(equation, window.branch(b), take(cloud, b), weights, crowds)
                 for b, weights in enumerate(probes.weights)
             ]
             energies.append(shares @ [[trial.energy for trial in fit] for fit in fits])
             window = window._replace(field=stack([last.window.field for _, last in fits]))
+            if not equation.interacts or energies[-1][1] > STALLED * energies[-1][0]:
+                break
+            held, crowds = crowds[-1].samples, [peers.crowd(window, s, shares) for s in NODES]
+            if np.abs(crowds[-1].samples - held).mean() < SETTLED * held.std():
+                break
         gained = LEAST_GAIN * energies[-1][1] < energies[0][0]
         self._failures = 0 if gained else self._failures + 1
         self._probes = probes if self._failures < 2 else None
@@ -144,7 +156,7 @@ def _fit(
             head[..., 0] -= step.reshape(HEAD_TERMS, -1)
             trial = _trial(equation, _with_head(window, head), cloud, shares, crowds)
             best = trial if trial.energy < before else best
-            if best.energy > 0.7 * before:
+            if best.energy > STALLED * before:
                 break
         if LEAST_GAIN * best.energy > linearised_at:
             break

@@ -13,6 +13,7 @@ from driftwell.equations.start import start_of
 from driftwell.matching.audit import Error
 from driftwell.matching.budget import Budget
 from driftwell.matching.checkpoint import Checkpoint
+from driftwell.matching.growth import Growth
 from driftwell.matching.march import March
 from driftwell.matching.method import Method
 from driftwell.matching.reversal import reversal_bounds
@@ -48,14 +49,15 @@ class Refinement:
     ) -> None:
         self._problem, self._method, self._tol, self._names = problem, method, tol, names
         self._budget, self._rng, self._report, self._checkpoint = budget, rng, report, checkpoint
-        self._start = start_of(problem, tol)
+        self._start = start_of(problem, tol, may_unroll=method.steps is None)
         self._march = March(problem, method, self._start, tol, rng, budget, self._watch, self._keep)
-        self._sweeps: list[Sweep] = []
+        self._growth = Growth(problem)
         self._simulated = False
 
     def finish(self, earlier: Solution | None) -> Solution:
         budget, (finished, begun) = self._budget, self._checkpoint.read()
-        self._sweeps = [sweep for sweep in (earlier and _as_sweep(earlier), finished) if sweep]
+        for sweep in filter(None, (_as_sweep(earlier) if earlier else None, finished)):
+            self._growth.add(sweep)
         # The start's first step depends on the tolerance.
         begun = begun if begun and begun.flow.start.time == self._start.time else None
         try:
@@ -71,10 +73,38 @@ class Refinement:
                 raise SolveError(self._blow_up() or str(error), partial) from None
         finally:
             self._checkpoint.flush()
-        best = self._best()
-        return self._solution(best, "converged" if self._is_met() else budget.status)
+        converged = self._is_met() and not self._march.coverage.doubt
+        return self._solution(self._best(), "converged" if converged else budget.status)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Sentences on what the residual of a finished run does not show."""
+        found = []
+        if unseen := self._march.coverage.doubt:
+            found.append(
+                f"A short pulse may have gone unseen, since {unseen}. List the times at which the "
+                "equation jumps in breakpoints=, or pass [] if there are none."
+            )
+        if not self._growth.is_measured:
+            found.append(
+                "An interaction can make errors grow, and the run ended before a further solve "
+                "could measure that."
+            )
+        elif self._growth.dominates and not self._is_within_tol():
+            found.append(
+                "The interaction makes small errors grow, as near the onset of order: separate "
+                "solves drift apart. Start further from an unstable state."
+            )
+        return found
+
+    @property
+    def _sweeps(self) -> list[Sweep]:
+        return self._growth.sweeps
 
     def _is_met(self) -> bool:
+        return self._growth.is_measured and self._is_within_tol()
+
+    def _is_within_tol(self) -> bool:
         return bool(self._sweeps) and self._best().error.figure <= self._tol
 
     def _best(self) -> Sweep:
@@ -95,15 +125,21 @@ class Refinement:
             if sweep is None:
                 return
             residual, hurried = sweep.error.estimate, budget.exhausted
-            self._sweeps.append(sweep)
-            sweep = self._sweeps[-1] = self._tighten(sweep)
+            self._growth.add(self._tighten(sweep))
             if not hurried:
                 self._keep(None)
             if budget.status != "stalled" or self._is_met() or self._method.steps:
                 return
-            if residual > earlier / 1.2 or (chosen := self._next_steps(sweep)) is None:
+            if self._is_within_tol():
+                # Only the growth of errors is in doubt, which a solve of the same effort shows.
+                continue
+            chosen = None if residual > earlier / 1.2 else self._next_steps(self._sweeps[-1])
+            if chosen is None and self._growth.is_measured:
                 return
-            earlier, steps = residual if chosen >= 3 * steps else np.inf, chosen
+            if chosen is None:
+                earlier, steps = 0.0, FIRST_STEPS
+            else:
+                earlier, steps = residual if chosen >= 3 * steps else np.inf, chosen
 
     def _swept(self, steps: int, begun: Sweep | None) -> Sweep | None:
         """A sweep that diverges where an earlier one did not was unlucky, and gets another try."""

@@ -15,6 +15,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from driftwell.core.arrays import Array, Floats, take
 from driftwell.equations import diffusion
@@ -24,7 +25,7 @@ from driftwell.matching.audit import upper_limit
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud
-from driftwell.matching.integration import BLOCK
+from driftwell.matching.integration import AUDIT, BLOCK
 from driftwell.matching.window import Window
 
 CHECKED_TIMES = 6
@@ -42,12 +43,13 @@ def reversal_bounds(
     checked = np.unique(np.ceil(np.linspace(0, count, CHECKED_TIMES + 1)[1:]).astype(int))
     paths, bounds = Ensemble.wide(flow.start, rng, BLOCK), []
     for crossed, window in enumerate(flow.windows, 1):
+        if flow.start.unrolled and window.clock.start == flow.wrapping_time:
+            paths = paths.wrapped(flow, flow.wrapping_time)
         paths = paths.through(window)
         if crossed in checked:
             ratios = []
             for b, part in enumerate(flow.start.parts):
-                windows = [window.branch(b) for window in flow.windows[:crossed]]
-                back = _run_back(equation, windows, take(paths.cloud, b), rng, give_up)
+                back = _run_back(equation, flow, b, crossed, take(paths.cloud, b), rng, give_up)
                 if back is None:
                     return None
                 ratios.append(back.log_density - part.log_density_and_score(back.position)[0])
@@ -58,12 +60,15 @@ def reversal_bounds(
 
 def _run_back(
     equation: DriftDiffusion,
-    windows: list[Window],
+    flow: Flow,
+    branch: int,
+    crossed: int,
     cloud: Cloud,
     rng: np.random.Generator,
     give_up: Callable[[], bool],
 ) -> Cloud | None:
     """Where the paths end, with the log density that s and v imply there."""
+    windows = [window.branch(branch) for window in flow.windows[:crossed]]
     clock, seed = windows[-1].clock, rng.integers(2**31)
     walk = Walk(-clock.end, cloud.position, 1e-3 * (clock.end - clock.start), np.int64(0))
     log_density = cloud.log_density
@@ -71,6 +76,14 @@ def _run_back(
         walk, log_density = _cross(equation, window, walk, log_density, seed)
         if not np.asarray(walk.t) >= -window.clock.start or give_up():
             return None
+        if flow.start.unrolled and window.clock.start == flow.wrapping_time:
+            # Each path goes on from one of its copies, drawn by its share of the density.
+            copies, logs, _ = flow.copies(
+                branch, flow.wrapping_time, np.asarray(walk.x), False, AUDIT
+            )
+            drawn = (logs + rng.gumbel(size=logs.shape)).argmax(0), np.arange(logs.shape[1])
+            walk = walk._replace(x=copies[drawn])
+            log_density = log_density + logs[drawn] - special.logsumexp(logs, axis=0)
     return Cloud(np.asarray(walk.x), np.asarray(log_density))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, generator, precise, slices
+from driftwell.core.errors import warn_of_shortfall
 from driftwell.core.files import PathLike
 from driftwell.core.tracing import Traced
 from driftwell.equations import diffusion
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 CHUNK_VALUES = 2**19
 MOST_VALUES, MOST_TIMES = 10**9, 100_000
 QUADRATURE_POINTS = 2**15
-MOST_SIMULATION_STEPS = 300_000
+MOST_SIMULATION_STEPS, FINER = 300_000, 4
+INTERACTING_PATHS = 2**14
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,9 +133,28 @@ class Solution(Outcome):
         return means, covs
 
     @precise()
-    def verify(self, n: int = 10_000, seed: Seed = 0) -> Verification:
-        """Compares n draws with an independent simulation of the SDE, at five times."""
-        return self._verify(checks.count("n", n, 100, 10**6), seed, MOST_SIMULATION_STEPS)
+    def verify(self, n: int | None = None, seed: Seed = 0) -> Verification:
+        """Compares n draws with an independent simulation of the SDE, at five times.
+
+        None takes 100,000 draws, or fewer in many dimensions and with an interaction.
+
+        Warns:
+            AccuracyWarning: if a mean field amplifies the simulation's noise too much to tell.
+        """
+        if n is None:
+            crowded = self._sde("verify").interacts
+            n = INTERACTING_PATHS if crowded else int(np.clip(2e5 // self.dim, 10**4, 10**5))
+        n, rng = checks.count("n", n, 100, 10**6), generator(seed)
+        check = self._verify(n, rng, MOST_SIMULATION_STEPS)
+        if check.finding:
+            # The fault may be the simulation's, whose steps have an error of their own.
+            check = self._verify(n, rng, FINER * MOST_SIMULATION_STEPS, FINER)
+        if not check.is_conclusive:
+            warn_of_shortfall(
+                "verify cannot tell: the interaction amplifies the simulation's own noise to "
+                f"{check.noise:.2f} in probability. Raise n."
+            )
+        return check
 
     def refine(self, tol: float, **settings: Any) -> "Solution":
         """Solves on to a tighter `tol`, and takes the other arguments of `solve`.
@@ -185,15 +206,16 @@ class Solution(Outcome):
             f"status={self.status!r}, error={self.error})"
         )
 
-    def _verify(self, n: int, seed: Seed, most_steps: int) -> Verification:
-        rng = generator(seed)
+    def _verify(
+        self, n: int, rng: np.random.Generator, most_steps: int, fineness: int = 1
+    ) -> Verification:
         times = np.minimum(
             self.t0 + (self.t1 - self.t0) * np.array([0.03, 0.1, 0.25, 0.5, 1]), self.t1
         )
         ends = np.array([window.clock.end for window in self.flow.windows])
-        simulated = simulate(self._sde("verify"), times, n, rng, most_steps, ends)
-        own = self.trajectories(times, n, int(rng.integers(2**31)))
-        return compare(times, own, simulated, self.tol, rng)
+        simulated = simulate(self._sde("verify"), times, n, rng, most_steps, ends, fineness)
+        own = self.trajectories(times, simulated[0, ..., 0].size, int(rng.integers(2**31)))
+        return compare(times, own, simulated, self.names, self.tol, rng)
 
     def _equation(self, purpose: str) -> Equation:
         if self.problem is None:

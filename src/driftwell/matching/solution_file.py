@@ -66,6 +66,8 @@ def archived(outcome: Outcome, problem: Equation | None) -> Archive:
         "error/times": error.times,
         "error/estimates": error.estimates,
     }
+    if flow.start.unrolled:
+        arrays["unrolled"] = np.array([window.unrolled for window in flow.windows])
     if error.bounds is not None:
         arrays["error/bounds"] = error.bounds
     if probe := outcome.probe or (problem and probe_of(problem, flow)):
@@ -113,19 +115,21 @@ def _read_flow(header: dict[str, Any], arrays: Arrays, initial: Any) -> Flow:
             f"initial must have dimension {frames.means.shape[-1]}, found {parts[0].dim}"
         )
     domain = header.get("domain") and DOMAINS[header["domain"]](**_unpack("domain", arrays))
-    parts, trained = [folded(part, domain) for part in parts], arrays["trained"]
+    trained = arrays["trained"]
+    unrolled = arrays.get("unrolled", np.zeros_like(trained))
+    parts = parts if unrolled[0] else [folded(part, domain) for part in parts]
     windows = [
         Window(
             Clock(*clock),
             take(frames, k),
             take(fields, trained[:k].sum()) if trained[k] else None,
             domain,
+            unrolled[k],
         )
         for k, clock in enumerate(arrays["clocks"])
     ]
-    return Flow(
-        Start(float(windows[0].clock.start), arrays["start/weights"], parts, domain), windows
-    )
+    time, weights = float(windows[0].clock.start), arrays["start/weights"]
+    return Flow(Start(time, weights, parts, domain, unrolled=bool(unrolled[0])), windows)
 
 
 def _key(registry: dict[str, Any], value: object) -> str | None:

@@ -10,6 +10,7 @@ from driftwell.core.devices import current_mesh, on_devices
 from driftwell.core.domains import Box
 from driftwell.core.errors import SolveError, warn_of_shortfall
 from driftwell.core.files import PathLike
+from driftwell.core.interrupts import interruptible
 from driftwell.core.progress import progress_bar
 from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
@@ -86,7 +87,7 @@ def solve(
     max_time = None if max_time is None else checks.positive("max_time", max_time)
     max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
 
-    with on_devices(devices), progress_bar(progress) as report, serial_blas():
+    with interruptible(), on_devices(devices), progress_bar(progress) as report, serial_blas():
         if (mesh := current_mesh()) and method.paths % mesh.size:
             raise ValueError(
                 f"the method's paths must be a multiple of the {mesh.size} devices, "
@@ -95,9 +96,9 @@ def solve(
         budget, store = Budget(max_time, max_steps), Checkpoint(checkpoint, problem, method)
         run = Refinement(problem, method, tol, budget, generator(seed), report, names, store)
         solution = run.finish(improve)
-    _require_usable(solution)
-    if solution.status != "converged":
-        warn_of_shortfall(_shortfall(solution))
+    remarks = [*run.doubts, *_require_usable(solution, run.doubts)]
+    if solution.status != "converged" or remarks:
+        warn_of_shortfall(_shortfall(solution, remarks))
     return solution
 
 
@@ -112,26 +113,30 @@ def _usual_method(earlier: Solution | None) -> Method:
     return CouplingFlow() if invertible else NeuralODE()
 
 
-def _require_usable(solution: Solution) -> None:
+def _require_usable(solution: Solution, doubts: list[str]) -> list[str]:
+    """Holds a poor result against a simulation. Returns a remark if that could not be done."""
     estimate = solution.error.estimate
     fault = f"its estimated error is {estimate:.2g} nats" if estimate > UNUSABLE_ESTIMATE else None
     if not fault and estimate > SUSPECT_ESTIMATE and solution.problem and solution.problem.is_sde:
         try:
-            distance = solution._verify(CHECK_PATHS, 0, CHECK_STEPS).distance
-        except TooStiffError:
-            distance = 0.0
-        if distance > UNUSABLE_DISTANCE:
-            fault = f"it differs from a simulation by {distance:.2f} in probability"
+            check = solution._verify(CHECK_PATHS, generator(0), CHECK_STEPS)
+        except TooStiffError as error:
+            return [f"An error this large may hide a wrong result, and that is unchecked: {error}."]
+        if check.distance > max(UNUSABLE_DISTANCE, check.noise):
+            fault = f"it differs from a simulation by {check.distance:.2f} in probability"
     if fault:
-        raise SolveError(f"the result is unusable: {fault}. {_advice(solution)}", solution)
+        advice = " ".join(doubts) or _advice(solution)
+        raise SolveError(f"the result is unusable: {fault}. {advice}", solution)
+    return []
 
 
-def _shortfall(solution: Solution) -> str:
+def _shortfall(solution: Solution, remarks: list[str]) -> str:
     error = solution.error
     bound = "" if error.kl_bound is None else f"KL bound {error.kl_bound:.2g}, "
+    advice = [_advice(solution)] if error.figure > solution.tol else []
     return (
         f"status {solution.status!r}: reached {bound}estimated error {error.estimate:.2g}, "
-        f"against tol = {solution.tol:.2g}. {_advice(solution)}"
+        f"against tol = {solution.tol:.2g}. {' '.join(remarks + advice)}"
     )
 
 

@@ -8,7 +8,7 @@ from driftwell.core.arrays import Floats, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.audit import Audit, Error
-from driftwell.matching.ensemble import Ensemble
+from driftwell.matching.ensemble import Ensemble, carry_branches
 from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import BLOCK, ROUGH
@@ -21,6 +21,8 @@ from driftwell.matching.window import Window
 LONG_TRAINING = 500
 # The pool is large enough that training sees each point about this often.
 VISITS, SMALLEST_POOL, LARGEST_POOL = 8, 2**13, 2**17
+# In widths. A law that went further in one window could pass an obstacle between two checks.
+LONGEST_TRAVEL = 8.0
 
 
 class Sweep(NamedTuple):
@@ -68,22 +70,38 @@ class Track:
         self._audit = Audit(equation, start, rng, blocks, times=2 * method.times)
         self._lengths: list[float] = []
         self.windows: list[Window] = []
+        self._unrolled = start.unrolled
+        self.peers: Ensemble
         self._arrive(start.time, peers)
 
     @property
     def error(self) -> Error:
         return self._audit.error
 
+    @property
+    def wide(self) -> Ensemble:
+        """One block of weighted points that reach far into the tails of the law at `time`."""
+        return take(self._pool, (slice(None), slice(BLOCK)))
+
     def so_far(self) -> Sweep:
         flow = Flow(self._start, list(self.windows))
         return Sweep(flow, np.array(self._lengths), self.error, self._steps)
+
+    def enter(self, window: Window) -> None:
+        """Wraps all points around the circles, if `window` is the first that is not unrolled."""
+        if self._unrolled and not window.unrolled:
+            flow, self._unrolled = Flow(self._start, self.windows), False
+            self._pool, self.peers = (e.wrapped(flow, self.time) for e in (self._pool, self.peers))
+            self._audit.wrap(flow)
+            if self._polisher:
+                self._polisher.wrap(flow)
 
     def training_set(self, window: Window) -> TrainingSet:
         pose, pool = window.pose(0.0), self._pool
         peers = pose.enter(self.peers.cloud)
         return TrainingSet(pose.enter(pool.cloud), pool.weights, peers, self._start.weights)
 
-    def fitting_length(self, window: Window) -> float:
+    def fitting_length(self, window: Window, has_obstacles: bool) -> float:
         """How long the next window could have been."""
         span = float(window.clock.end - self.time)
         if window.field is None or self._method.steps is not None:
@@ -92,12 +110,16 @@ class Track:
         # A plain score in place of the carried one, which may be rough.
         cloud = Cloud(z, np.zeros(z.shape[:2]), -z)
         slacks = [self._method.slack(window.branch(b), take(cloud, b)) for b in range(len(z))]
+        if has_obstacles:
+            ends = carry_branches(window, cloud, 0.0, 1.0, ROUGH)[0].position
+            slacks.append(LONGEST_TRAVEL / (np.abs(np.median(ends - z, axis=1)).max() + 1e-9))
         return span * float(np.clip(np.nan_to_num(slacks).min(), 0.25, 2.0))
 
     def polished(self, window: Window) -> Window:
         return self._polisher.polished(window, self.peers) if self._polisher else window
 
     def add(self, window: Window, fitting_length: float) -> None:
+        self.enter(window)
         self._audit.add(window)
         self.windows.append(window)
         self._lengths.append(min(fitting_length, float(window.clock.end - self.time)))

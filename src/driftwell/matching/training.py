@@ -130,7 +130,7 @@ def _gradient(
     phases: Array,
 ) -> Field:
     """No gradient passes through the paths or through the equation's velocity."""
-    branches = jax.tree.map(lambda _: 0, window)._replace(clock=None)
+    branches = jax.tree.map(lambda _: 0, window)._replace(clock=None, unrolled=None)
     trace = jax.vmap(lambda w, c: method.trace(w, c, phases), (branches, 0))
     paths = trace(window, cloud)
     if paths.score is not None:

@@ -1,14 +1,26 @@
 """Compares a solution's draws with an independent simulation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from driftwell.core.arrays import Floats
 
 # Slanted directions show errors in the dependence between coordinates.
 RANDOM_DIRECTIONS = 16
 FALSE_ALARM_RATE = 1e-3
+# The probabilities that are compared, from each end of each direction.
+LEVELS = np.geomspace(2e-4, 0.5, 20)
+# A KL divergence overlooks a rare event. Its probability must be right to this times sqrt(tol),
+# which is a fifth at the usual tolerance.
+TAIL_ALLOWANCE = 6.0
+# Student's t for eight replicas, at about the false alarm rate.
+REPLICA_ERRORS = 6.0
+# A simulation that leaves a probability this uncertain confirms nothing.
+LARGEST_DOUBT = 0.15
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,6 +33,8 @@ class Verification:
         sd_errors: relative gaps between standard deviations.
         noise: the distance that sampling alone exceeds once in a thousand checks.
         allowance: the distance that a KL divergence of `tol` permits, by Pinsker's inequality.
+        finding: in words, the worst gap that noise and `tol` do not explain, or None.
+        is_conclusive: False if nothing was found, but the simulation is too noisy to tell.
     """
 
     times: Floats
@@ -29,6 +43,8 @@ class Verification:
     sd_errors: Floats
     noise: float
     allowance: float
+    finding: str | None
+    is_conclusive: bool
 
     @property
     def distance(self) -> float:
@@ -36,35 +52,102 @@ class Verification:
 
     @property
     def agrees(self) -> bool:
-        """False if the simulation shows an error larger than `tol`."""
-        return self.distance <= self.noise + self.allowance
+        """Whether the simulation confirms the means, spreads and probabilities, tails included."""
+        return self.is_conclusive and self.finding is None
 
     def __bool__(self) -> bool:
         return self.agrees
 
     def __repr__(self) -> str:
+        finding = f", finding={self.finding!r}" if self.finding else ""
         return (
             f"Verification(agrees={self.agrees}, distance={self.distance:.3f}, "
             f"noise={self.noise:.3f}, mean_error={self.mean_errors.max():.3f}, "
-            f"sd_error={self.sd_errors.max():.3f})"
+            f"sd_error={self.sd_errors.max():.3f}{finding})"
         )
 
 
+class _Average(NamedTuple):
+    """Some statistic's mean over the solution's draws, and over each replica of the simulation."""
+
+    name: str
+    own: float
+    replicas: Floats
+    spread: float
+    is_probability: bool = False
+
+    @property
+    def doubt(self) -> float:
+        """The noise that a mean field shares out among all paths of a replica."""
+        count = len(self.replicas)
+        return REPLICA_ERRORS * self.replicas.std() / np.sqrt(count - 1) if count > 1 else 0.0
+
+    def excess(self, tol: float, sampling_noise: float) -> float:
+        """The gap over what is allowed. A KL divergence shifts a mean by sqrt(2 KL) spreads."""
+        simulated, allowed = self.replicas.mean(), np.sqrt(2 * tol) * self.spread
+        if self.is_probability:
+            allowed = min(allowed, TAIL_ALLOWANCE * np.sqrt(tol) * max(self.own, simulated))
+        noise = max(sampling_noise * self.spread, self.doubt)
+        return abs(self.own - simulated) / (allowed + noise + 1e-300)
+
+
 def compare(
-    times: Floats, own: Floats, simulated: Floats, tol: float, rng: np.random.Generator
+    times: Floats,
+    own: Floats,
+    simulated: Floats,
+    names: tuple[str, ...],
+    tol: float,
+    rng: np.random.Generator,
 ) -> Verification:
-    """Both sets of draws have shape (times, n, d)."""
+    """`own` has shape (times, n, d), and `simulated` (times, replicas, n / replicas, d)."""
     _, n, dim = own.shape
-    directions = np.c_[np.eye(dim), rng.standard_normal((dim, RANDOM_DIRECTIONS * (dim > 1)))]
-    rows = []
-    for a, b in zip(own, simulated, strict=True):
-        a, b = ((x - b.mean(0)) / b.std(0) for x in (a, b))
-        order = np.argsort((np.r_[a, b] @ directions).T, axis=1)
-        distance = np.abs(np.cumsum(np.where(order < n, 1, -1), axis=1)).max() / n
-        rows.append((distance, np.abs(a.mean(0)).max(), np.abs(a.std(0) - 1).max()))
-    tests = len(times) * directions.shape[1]
-    noise = np.sqrt(np.log(2 * tests / FALSE_ALARM_RATE) / n)
+    slanted = rng.standard_normal((RANDOM_DIRECTIONS * (dim > 1), dim))
+    labels = [*names, *["a blend of the variables"] * len(slanted)]
+    rows, averages = [], []
+    for t, a, replicas in zip(times, own, simulated, strict=True):
+        b = replicas.reshape(-1, dim)
+        widths = b.std(0)
+        distance = 0.0
+        for label, direction in zip(labels, np.r_[np.eye(dim), slanted / widths], strict=True):
+            first, second = np.sort(a @ direction), np.sort(replicas @ direction)
+            distance = max(distance, _distance(first, np.sort(second, axis=None)))
+            averages += [(t, average) for average in _averages(label, first, second)]
+        mean_error = (np.abs(a.mean(0) - b.mean(0)) / widths).max()
+        rows.append((distance, mean_error, np.abs(a.std(0) / widths - 1).max()))
+    sampling_noise = -special.ndtri(FALSE_ALARM_RATE / 2 / len(averages)) * np.sqrt(2 / n)
+    t, worst = max(averages, key=lambda pair: pair[1].excess(tol, sampling_noise))
+    finding = None
+    if worst.excess(tol, sampling_noise) > 1:
+        finding = (
+            f"at t = {t:.4g}, {worst.name} is {worst.own:.4g} in the solution "
+            f"and {worst.replicas.mean():.4g} in the simulation"
+        )
+    doubt = max(average.doubt for _, average in averages if average.is_probability)
+    noise = max(doubt, np.sqrt(np.log(2 * len(times) * len(labels) / FALSE_ALARM_RATE) / n))
     distances, mean_errors, sd_errors = np.array(rows).T
-    return Verification(
-        times, distances, mean_errors, sd_errors, float(noise), float(np.sqrt(tol / 2))
-    )
+    verdict = finding, bool(finding or doubt <= LARGEST_DOUBT)
+    margins = float(noise), float(np.sqrt(tol / 2))
+    return Verification(times, distances, mean_errors, sd_errors, *margins, *verdict)
+
+
+def _distance(first: Floats, second: Floats) -> float:
+    """The Kolmogorov-Smirnov distance between two sorted sets of one size."""
+    ranks = np.searchsorted(second, first) - np.arange(len(first))
+    return max(ranks.max(), 1 - ranks.min()) / len(first)
+
+
+def _averages(label: str, own: Floats, replicas: Floats) -> Iterator[_Average]:
+    """Of sorted values along one direction."""
+    both = np.sort(np.r_[own, replicas.ravel()], kind="stable")
+    centre = both.mean()
+    yield _Average(f"the mean of {label}", own.mean(), replicas.mean(1), both.std())
+    first, second, squares = ((x - centre) ** 2 for x in (own, replicas, both))
+    yield _Average(f"the variance of {label}", first.mean(), second.mean(1), squares.std())
+    ranks = (LEVELS * len(both)).astype(int)
+    for side, limits in (("<", both[ranks]), (">", both[-1 - ranks])):
+        below = [np.searchsorted(x, limits) / len(x) for x in (own, *replicas)]
+        shares = np.array(below) if side == "<" else 1 - np.array(below)
+        for limit, share, others in zip(limits, shares[0], shares[1:].T, strict=True):
+            level = (share + others.mean()) / 2
+            spread = np.sqrt(level * (1 - level))
+            yield _Average(f"P({label} {side} {limit:.4g})", share, others, spread, True)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftwell.core.arrays import Array, Tree
 from driftwell.core.domains import Box, Domain, Periodic
@@ -16,12 +17,14 @@ class Window(NamedTuple):
     """With no field, points keep their z and the frame alone carries them.
 
     In a domain the frame is diagonal and at rest, so that walls and periods stay along the axes.
+    A periodic domain may be `unrolled`: its circles then count as lines, and the frame is free.
     """
 
     clock: Clock
     frame: Frame
     field: Field | None = None
     domain: Domain | None = None
+    unrolled: Array = np.False_
 
     def pose(self, s: Array) -> Pose:
         return self.frame.pose(self.clock, s)
@@ -82,10 +85,11 @@ class Window(NamedTuple):
     def confinement(self, z: Array) -> tuple[Array, Array]:
         """What the field reads at z, and a factor for each component of what it returns."""
         centre, width = self.frame.means[0], jnp.diag(self.frame.scales[0])
-        inputs = self.domain.features(z, width) if isinstance(self.domain, Periodic) else z
         if isinstance(self.domain, Box):
-            return _single(inputs), self.domain.openness(z, centre, width)
-        return _single(inputs), jnp.ones_like(z)
+            return _single(z), self.domain.openness(z, centre, width)
+        if isinstance(self.domain, Periodic):
+            return _single(self.domain.features(z, width, self.unrolled)), jnp.ones_like(z)
+        return _single(z), jnp.ones_like(z)
 
 
 def _single(tree: Tree) -> Tree:

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError, Status, warn_of_shortfall
+from driftwell.core.interrupts import interruptible
 from driftwell.core.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -72,22 +73,23 @@ def follow(states: Iterable[State], progress: bool, trajectory: bool = False) ->
 
     with progress_bar(progress) as report, np.errstate(over="ignore", invalid="ignore"):
         try:
-            for state in states:
-                if not (np.isfinite(state.divergence) and np.isfinite(state.particles).all()):
-                    raise SolveError(
-                        f"the particles diverged at step {len(history)}: take shorter steps",
-                        last and run(last, "stalled"),
-                    )
-                last = state
-                history.append(state.divergence)
-                path += [state.particles] * trajectory
-                if len(path) * state.particles.size > MOST_TRAJECTORY_VALUES:
-                    raise ValueError(
-                        f"a trajectory holds at most {MOST_TRAJECTORY_VALUES:,} numbers"
-                    )
-                report(f"step {len(history)}", None, state.divergence, None)
-                if state.status:
-                    break
+            with interruptible():
+                for state in states:
+                    if not (np.isfinite(state.divergence) and np.isfinite(state.particles).all()):
+                        raise SolveError(
+                            f"the particles diverged at step {len(history)}: take shorter steps",
+                            last and run(last, "stalled"),
+                        )
+                    last = state
+                    history.append(state.divergence)
+                    path += [state.particles] * trajectory
+                    if len(path) * state.particles.size > MOST_TRAJECTORY_VALUES:
+                        raise ValueError(
+                            f"a trajectory holds at most {MOST_TRAJECTORY_VALUES:,} numbers"
+                        )
+                    report(f"step {len(history)}", None, state.divergence, None)
+                    if state.status:
+                        break
         except KeyboardInterrupt:
             if last is None:
                 raise

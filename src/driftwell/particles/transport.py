@@ -77,9 +77,7 @@ def transport(
     if method is not None and method.bandwidth is not None:
         require_fittable(KERNEL_ROWS, source.shape[1])
     with on_devices(devices):
-        result = fitted_transport(
-            source, target, kind, method, generator(seed), progress, trajectory
-        )
+        result = _followed(source, target, kind, method, generator(seed), progress, trajectory)
     warn_if_short(
         result, "A map cannot split identical rows, and misses detail in many dimensions."
     )
@@ -87,6 +85,20 @@ def transport(
 
 
 def fitted_transport(
+    source: Floats,
+    target: Floats,
+    divergence: FDivergence,
+    method: LocalLinear | None,
+    rng: np.random.Generator,
+) -> Transport:
+    """A transport that is one step of a larger job, which Ctrl-C must end too."""
+    result = _followed(source, target, divergence, method, rng)
+    if result.status == "interrupted":
+        raise KeyboardInterrupt
+    return result
+
+
+def _followed(
     source: Floats,
     target: Floats,
     divergence: FDivergence,

@@ -14,6 +14,15 @@ LEAST_JUMP, ROUNDING = 1e-2, 1e-6
 
 
 def require_no_jump(name: str, function: Callable[[Floats], Array], x: Floats) -> None:
+    if (place := find_jump(function, x)) is not None:
+        raise ValueError(
+            f"{name} must be continuous, and jumps at "
+            f"{np.array2string(place, precision=3, threshold=8)}: smooth the step, with tanh for "
+            "example, over a width that matters to your problem"
+        )
+
+
+def find_jump(function: Callable[[Floats], Array], x: Floats) -> Floats | None:
     """Zooms in on the oddest cell of each of some segments between the points x."""
     ends = x[np.random.default_rng(0).integers(len(x), size=(2, SEGMENTS))]
     rows, shares = np.arange(SEGMENTS), np.linspace(0, 1, CELLS + 1)[:, None]
@@ -34,8 +43,5 @@ def require_no_jump(name: str, function: Callable[[Floats], Array], x: Floats) -
         # A pole changes the cells on both of its sides, so an end cell proves nothing.
         found = (own > 1) & (own > ABRUPT * (total - own)) & (cell > 0) & (cell < CELLS - 1)
         if zoom and found.any():
-            place = np.array2string(points[rows, cell][found.argmax()], precision=3, threshold=8)
-            raise ValueError(
-                f"{name} must be continuous, and jumps at {place}: smooth the step, with tanh for "
-                "example, over a width that matters to your problem"
-            )
+            return points[rows, cell][found.argmax()]
+    return None

@@ -1,0 +1,78 @@
+"""Finds the times at which an equation may change abruptly along a path, to the last digit."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats
+from driftwell.core.event_functions import EventFunctions, event_functions, signature
+from driftwell.equations.base import Equation
+
+# One compiled call looks at this many times, in this many intervals at most.
+SAMPLES, INTERVALS = 512, 64
+EPSILON = np.finfo(float).eps
+
+# From n times to the places and velocities, each (n, 2, d), of two points: the one at which the
+# equation is read, and its partner in an interaction.
+Path = Callable[[Floats], tuple[Floats, Floats]]
+
+
+def time_events(equation: Equation) -> EventFunctions:
+    """The shapes of what must be watched as time passes at a fixed point."""
+    return jax.eval_shape(
+        lambda t, x: event_functions(lambda at: equation.terms(at, x, x), t),
+        np.float64(0),
+        np.zeros(equation.dim),
+    )
+
+
+def space_events(equation: Equation) -> EventFunctions:
+    """The shapes of what must be watched as a point moves."""
+    return jax.eval_shape(
+        lambda t, x: event_functions(lambda at: equation.terms(t, at, at), x),
+        np.float64(0),
+        np.zeros(equation.dim),
+    )
+
+
+def events(equation: Equation, path: Path, start: float, end: float) -> Iterator[Floats]:
+    """The times just before and just after each event, in order.
+
+    An event that rounding cannot tell from `start` or `end` is left out.
+    """
+    margin, resident = 1e-13 * (end - start), jax.device_put(equation)
+    first, last = start + margin + 32 * EPSILON * start, end - margin - 32 * EPSILON * end
+    pending = np.array([[first, last]] if first < last else [])
+
+    def narrowed(intervals: Floats) -> Floats:
+        """The parts of the intervals that hold an event."""
+        edges = np.linspace(intervals[:, 0], intervals[:, 1], SAMPLES // len(intervals), axis=1)
+        times = np.resize(edges, SAMPLES)
+        codes = np.asarray(_signatures(resident, np.float64(end - start), times, *path(times)))
+        differs = np.diff(codes[: edges.size].reshape(edges.shape)) != 0
+        return np.c_[edges[:, :-1][differs], edges[:, 1:][differs]]
+
+    while len(pending):
+        is_sharp = pending[:, 1] - pending[:, 0] <= 2 * EPSILON * pending[:, 1]
+        if ready := int(np.cumprod(is_sharp).sum()):
+            yield from pending[:ready] * [1 - 4 * EPSILON, 1 + 4 * EPSILON]
+            pending = pending[ready:]
+        else:
+            pending = np.r_[narrowed(pending[:INTERVALS]), pending[INTERVALS:]]
+
+
+def at_rest(points: Floats) -> Path:
+    """The path of two points that stay where they are."""
+    return lambda times: (
+        np.tile(points, (len(times), 1, 1)),
+        np.zeros((len(times), *points.shape)),
+    )
+
+
+@jax.jit
+def _signatures(equation: Equation, span: Array, times: Array, *path: Array) -> Array:
+    def at(t: Array, points: Array, velocities: Array) -> Array:
+        return signature(lambda s: equation.terms(s, *(points + (s - t) * velocities)), t, span)
+
+    return jax.vmap(at)(times, *path)
