@@ -9,10 +9,15 @@ from scipy import integrate, special, stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.equations.events import at_rest, events
+from driftwell.equations.start import start_of
 from driftwell.matching import coverage
 
 KICKS = np.sort(np.random.default_rng(0).uniform(0, 100, 40))
 KNOTS = np.array([0, 33.3, 33.3001, 33.3002, 100])
+
+
+def since(t):
+    return jnp.maximum(t - 50, 0) * 1e5
 
 
 def looped(t):
@@ -54,6 +59,11 @@ def final_mean(solution):
         pytest.param(lambda t: jnp.sin(t / 10) ** 10**8, 30 * special.beta(0.5, 5e7), id="power"),
         pytest.param(lambda t: jnp.floor(20 * t) / 1e5, 0.9995, id="staircase"),
         pytest.param(lambda t: (t < 1) * jax.scipy.special.betainc(1 + t, 1, 1.0), 1, id="beta"),
+        pytest.param(lambda t: since(t) * jnp.exp(-since(t)) * 1e5, 1, id="alpha function"),
+        pytest.param(lambda t: (jnp.exp(-since(t) / 2) - jnp.exp(-since(t))) * 1e5, 1, id="rise"),
+        pytest.param(lambda t: 2e5 * since(t) / (1 + since(t) ** 2) ** 2, 1, id="rational"),
+        pytest.param(lambda t: 1e12 * t * jnp.exp(-1e6 * t), 1, id="at the start"),
+        pytest.param(lambda t: 1e5 * (t > 50) * jnp.exp(-since(t)), 1, id="decay"),
         pytest.param(looped, 7, id="loop"),
     ],
 )  # fmt: skip
@@ -104,6 +114,7 @@ def test_a_pulse_on_the_tail_alone(dim):
     assert final_mean(solution) == pytest.approx(mean, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
 def test_a_narrow_law_does_not_skip_an_obstacle():
     def speed(x, xp=jnp):
@@ -113,6 +124,22 @@ def test_a_narrow_law_does_not_skip_an_obstacle():
     saved = integrate.quad(lambda x: 1 - 1 / speed(x, np), 5.1, 5.5, points=[5.3])[0]
     solution = dw.solve(problem, tol=0.01, progress=False)
     assert final_mean(solution) == pytest.approx(10 + saved, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("initial", "push", "mean"),
+    [
+        (dw.PointMass(0), lambda t: 1e6 * (t < 1e-6), lambda t: min(1e6 * t, 1)),
+        (dw.Uniform(-1, 1), lambda t: 5 * jnp.sin(20 * t), lambda t: (1 - np.cos(20 * t)) / 4),
+        (dw.Empirical(np.linspace(-1, 1, 500)), lambda t: 100.0 * (t > 0.01), lambda t: 0),
+    ],
+)
+def test_the_first_step_from_a_rough_start_follows_the_forcing(initial, push, mean):
+    with precise():
+        start = start_of(dw.FokkerPlanck(lambda t, x: push(t), 0.001, initial, 1.0), 1e-3)
+    x = start.parts[0].quadrature(np.random.default_rng(0), 2**12)
+    assert x.mean() == pytest.approx(mean(start.time), abs=0.002)
+    assert start.time <= 0.01
 
 
 def test_a_callback_needs_its_breakpoints():

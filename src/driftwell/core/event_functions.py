@@ -1,8 +1,8 @@
 """Reads off a traced program the quantities that tell where it may change abruptly.
 
 A polynomial of low degree can hide nothing between a few samples. Any other operation can, but
-only where its argument changes sign or turns round, or where it takes another branch. As in an ODE
-solver's event detection, those places can be found exactly.
+only near where its argument changes sign or turns round, or where it takes another branch. As in an
+ODE solver's event detection, those places can be found exactly.
 """
 
 from collections.abc import Callable
@@ -25,9 +25,13 @@ POLYNOMIAL = {
 }
 HIGHEST_DEGREE = 4
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "max", "min"}
+# These do most of their changing where their argument is about one in size.
+SATURATING = {"exp", "exp2", "expm1", "tanh", "logistic", "erf", "erfc", "atan", "cosh"}
 ROUNDINGS = {"floor", "ceil", "round"}
 CALLS = {"jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"}
 OPAQUE = {"while", "pure_callback", "io_callback", "ffi_call"}
+# How a value depends on the argument: not at all, as a polynomial, or through a watched operation.
+FIXED, SMOOTH, ABRUPT = range(3)
 
 
 @jax.tree_util.register_dataclass
@@ -49,7 +53,7 @@ class EventFunctions:
 def event_functions(function: Callable[[Array], Any], argument: Array) -> EventFunctions:
     """Runs `function`, and collects what depends on `argument`. It can itself be traced."""
     found = EventFunctions()
-    _run(jax.make_jaxpr(function)(argument), [argument], [True], found)
+    _run(jax.make_jaxpr(function)(argument), [argument], [SMOOTH], found)
     return found
 
 
@@ -70,30 +74,30 @@ def _sign(value: Array, noise: Array) -> Array:
 
 
 def _run(
-    program: Any, inputs: list[Array], varies: list[bool], found: EventFunctions
-) -> tuple[list[Array], list[bool]]:
-    """The outputs of a jaxpr, and whether each varies, given that for its inputs."""
+    program: Any, inputs: list[Array], varies: list[int], found: EventFunctions
+) -> tuple[list[Array], list[int]]:
+    """The outputs of a jaxpr, and how each varies, given that for its inputs."""
     jaxpr = getattr(program, "jaxpr", program)
     values = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True))
     values |= dict(zip(jaxpr.invars, inputs, strict=True))
-    varying = {variable for variable, flag in zip(jaxpr.invars, varies, strict=True) if flag}
+    varying = dict(zip(jaxpr.invars, varies, strict=True))
 
-    def read(atoms: list[Any]) -> tuple[list[Array], list[bool]]:
+    def read(atoms: list[Any]) -> tuple[list[Array], list[int]]:
         return (
             [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms],
-            [not isinstance(atom, Literal) and atom in varying for atom in atoms],
+            [FIXED if isinstance(atom, Literal) else varying.get(atom, FIXED) for atom in atoms],
         )
 
     for step in jaxpr.eqns:
         results, flags = _step(step, *read(step.invars), found)
         values |= dict(zip(step.outvars, results, strict=True))
-        varying |= {variable for variable, flag in zip(step.outvars, flags, strict=True) if flag}
+        varying |= dict(zip(step.outvars, flags, strict=True))
     return read(jaxpr.outvars)
 
 
 def _step(
-    step: Any, inputs: list[Array], varies: list[bool], found: EventFunctions
-) -> tuple[list[Array], list[bool]]:
+    step: Any, inputs: list[Array], varies: list[int], found: EventFunctions
+) -> tuple[list[Array], list[int]]:
     name, params = step.primitive.name, step.params
     if name in CALLS and any(varies):
         return _run(params.get("jaxpr") or params["call_jaxpr"], inputs, varies, found)
@@ -110,8 +114,9 @@ def _step(
         except (NotImplementedError, ValueError):
             # It has no derivative, so only the signs of what follows from it are watched.
             results = _bind(step, jax.lax.stop_gradient(inputs))
-        _watch(name, params, inputs, varies, results, found)
-    return results, [any(varies)] * len(results)
+        if not _watch(name, params, inputs, varies, results, found):
+            return results, [max(varies, default=FIXED)] * len(results)
+    return results, [ABRUPT] * len(results)
 
 
 def _bind(step: Any, inputs: list[Array]) -> list[Array]:
@@ -131,7 +136,7 @@ def _scan(step: Any, inputs: list[Array], found: EventFunctions) -> list[Array]:
     def turn(carry: list[Array], row: list[Array]) -> tuple[list[Array], Any]:
         inner = EventFunctions()
         given = [*inputs[: whole - carried], *carry, *row]
-        outputs = _run(body, given, [True] * len(given), inner)[0]
+        outputs = _run(body, given, [ABRUPT] * len(given), inner)[0]
         return outputs[:carried], (outputs[carried:], inner)
 
     first, rows = inputs[whole - carried : whole], inputs[whole:]
@@ -148,10 +153,14 @@ def _watch(
     name: str,
     params: dict[str, Any],
     inputs: list[Array],
-    varies: list[bool],
+    varies: list[int],
     results: list[Array],
     found: EventFunctions,
-) -> None:
+) -> bool:
+    """Adds one operation's event functions, and tells whether it has any."""
+    # A product can peak where neither factor does, as t exp(-t) does.
+    if name in ("mul", "div") and min(varies) and max(varies) == ABRUPT and _is_real(results[0]):
+        found.arguments += results
     pairs = list(zip(inputs, varies, strict=True))[1 if name == "div" else 0 :]
     watched = [value for value, flag in pairs if flag and _is_real(value)]
     if (
@@ -160,11 +169,13 @@ def _watch(
         or (name == "integer_pow" and 0 <= params["y"] <= HIGHEST_DEGREE)
         or (name == "convert_element_type" and _is_real(results[0]))
     ):
-        return
+        return False
     if name in COMPARISONS:
         watched = [inputs[0] - inputs[1]]
     elif name == "clamp":
         watched = [inputs[1] - inputs[0], inputs[1] - inputs[2]]
+    elif name in SATURATING:
+        watched += [jnp.abs(inputs[0]) - 1]
     branches = [r for r in results if name in ROUNDINGS or jnp.result_type(r).kind in "biu"]
     # Counting the turns tells apart any two periods, which signs alone would not.
     if name == "rem":
@@ -173,6 +184,7 @@ def _watch(
         branches = [jnp.floor(inputs[0] / (np.pi / 2))]
     found.arguments += watched
     found.branches += [branch.astype(int) for branch in branches]
+    return True
 
 
 def _is_real(value: Array) -> bool:

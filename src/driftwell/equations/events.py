@@ -41,8 +41,7 @@ def events(equation: Equation, path: Path, start: float, end: float) -> Iterator
 
     An event that rounding cannot tell from `start` or `end` is left out.
     """
-    margin, resident = 1e-13 * (end - start), jax.device_put(equation)
-    first, last = start + margin + 32 * EPSILON * start, end - margin - 32 * EPSILON * end
+    (first, last), resident = just_inside(start, end), jax.device_put(equation)
     pending = np.array([[first, last]] if first < last else [])
 
     def narrowed(intervals: Floats) -> Floats:
@@ -60,6 +59,12 @@ def events(equation: Equation, path: Path, start: float, end: float) -> Iterator
             pending = pending[ready:]
         else:
             pending = np.r_[narrowed(pending[:INTERVALS]), pending[INTERVALS:]]
+
+
+def just_inside(start: float, end: float) -> Floats:
+    """The first and the last time that are clear of any jump at the two ends."""
+    margin = 1e-13 * (end - start)
+    return np.array([start + margin + 32 * EPSILON * start, end - margin - 32 * EPSILON * end])
 
 
 def at_rest(points: Floats) -> Path:

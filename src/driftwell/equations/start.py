@@ -1,5 +1,6 @@
 """Where the flow begins. A start with no smooth density takes a first short step analytically."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, to_host, transposed
+from driftwell.core.arrays import Array, Floats, stack, to_host, transposed
 from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
 from driftwell.core.domains import Box, Domain, Periodic
 from driftwell.core.rough_laws import Barenblatt, Empirical, Uniform
@@ -15,6 +16,7 @@ from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, folded
 from driftwell.equations.base import Equation, Law
 from driftwell.equations.diffusion import as_matrices
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.events import at_rest, events, just_inside
 
 # Each branch costs about as much as a whole solve.
 MOST_BRANCHES = 12
@@ -26,6 +28,8 @@ EDGE_BLUR = 0.03
 STAND_INS = 4096
 # Each circle that is unrolled triples the cost of a density.
 MOST_UNROLLED = 2
+# Of the first step, by half each time. What is then left counts as error.
+MOST_SHORTENINGS = 24
 
 
 class Start(NamedTuple):
@@ -54,7 +58,7 @@ class _Local(NamedTuple):
 
 
 def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
-    start = _smooth_start(equation, tol)._replace(domain=equation.domain)
+    start = _first_step(equation, tol)._replace(domain=equation.domain)
     if may_unroll and equation.is_sde and _is_narrow_on_circle(start):
         return start._replace(unrolled=True)
     return start._replace(parts=[folded(part, equation.domain) for part in start.parts])
@@ -71,7 +75,44 @@ def _is_narrow_on_circle(start: Start) -> bool:
     )
 
 
-def _smooth_start(equation: Equation, tol: float) -> Start:
+def _first_step(equation: Equation, tol: float) -> Start:
+    """The analytic step holds the equation as it is at time 0, so it ends before that changes."""
+    start, rng = _smooth_start(equation, tol, equation.t1 / 10), np.random.default_rng(0)
+    if not (start.time and equation.driven):
+        return start
+    found = events(equation, at_rest(start.parts[0].draw(rng, 2)), 0.0, start.time)
+    given = () if equation.breakpoints is None else equation.breakpoints
+    longest = min(
+        [start.time, *(sides[0] for sides in islice(found, 1)), *filter(lambda t: t > 0, given)]
+    )
+    for _ in range(MOST_SHORTENINGS):
+        start = _smooth_start(equation, tol, longest)
+        if (slip := _forcing_slip(equation, start, rng)) <= tol / 10:
+            break
+        longest = start.time / 2
+    return start._replace(error=start.error + slip)
+
+
+def _forcing_slip(equation: Equation, start: Start, rng: np.random.Generator) -> float:
+    """The KL divergence that comes of the equation's change during the step, at its largest."""
+    slips = []
+    for part in start.parts:
+        x = part.quadrature(rng, 512)
+        log_density, score = part.log_density_and_score(x)
+        crowd = x, np.full(len(x), 1 / len(x))
+        times = np.r_[0, start.time / 2, just_inside(0.0, start.time)]
+        found = [_coefficients(equation, t, x, log_density, crowd, False) for t in times]
+        drifts, spreads = stack(to_host(found))
+        shifts = start.time * (drifts - drifts[0])
+        variances = 2 * start.time * np.einsum("tnii->tni", spreads - spreads[0])
+        # The Fisher information says what a shift, or some more variance, costs.
+        information = (score**2).mean(0)
+        costs = shifts**2 * information / 2 + (variances * information) ** 2 / 4
+        slips.append(costs.sum(2).mean(1).max())
+    return float(start.weights @ slips)
+
+
+def _smooth_start(equation: Equation, tol: float, longest: float) -> Start:
     initial = equation.initial
     # An SDE's law is the mixture of what each part becomes, so no branch has gaps to stretch.
     splits = equation.is_sde
@@ -80,23 +121,23 @@ def _smooth_start(equation: Equation, tol: float) -> Start:
     if isinstance(initial, Empirical):
         points, counts = np.unique(initial.samples, axis=0, return_counts=True)
         if splits and len(points) <= MOST_BRANCHES:
-            return _from_points(equation, points, counts / counts.sum())
+            return _from_points(equation, points, counts / counts.sum(), longest)
         if len(points) == 1:
-            return _from_source(equation, points[0])
-        return _from_samples(equation, initial.samples, tol)
+            return _from_source(equation, points[0], longest)
+        return _from_samples(equation, initial.samples, tol, longest)
     if initial.has_edge(equation.domain):
         x = initial.quadrature(np.random.default_rng(0), STAND_INS)
         local = _local(equation, x[:512], initial.log_density_and_score(x[:512])[0])
         # The edge survives where nothing diffuses, and under a diffusion that dies out there.
         if local.spread.any() and (equation.is_sde or not isinstance(initial, Barenblatt)):
             if isinstance(initial, Uniform):
-                return _from_box(equation, initial, local, tol)
-            start = _from_samples(equation, x, tol)
+                return _from_box(equation, initial, local, tol, longest)
+            start = _from_samples(equation, x, tol, longest)
             return start._replace(error=start.error + equation.dim / STAND_INS)
     return Start(0.0, np.ones(1), [initial])
 
 
-def _from_points(equation: Equation, points: Floats, weights: Floats) -> Start:
+def _from_points(equation: Equation, points: Floats, weights: Floats, longest: float) -> Start:
     """Each point follows its linearised SDE, which also spreads noise to coordinates with none."""
     local = _local(equation, points, np.zeros(len(points)), weights)
     variances = np.einsum("nii->ni", local.spread)
@@ -105,7 +146,7 @@ def _from_points(equation: Equation, points: Floats, weights: Floats) -> Start:
     )
     rate = max(1 / equation.t1, np.abs(np.linalg.eigvals(local.drift_slope)).max(), curvature.max())
     # Noise that arrives through the drift grows as t^3, and would drown in rounding at first.
-    time = INSTANT / rate * (1 if variances.all() else 100)
+    time = min(INSTANT / rate * (1 if variances.all() else 100), longest)
     dim = equation.dim
     parts: list[Distribution] = []
     for x, drift, slope, spread, _ in zip(points, *local, strict=True):
@@ -122,12 +163,12 @@ def _from_points(equation: Equation, points: Floats, weights: Floats) -> Start:
     return Start(time, weights, parts, error=error)
 
 
-def _from_source(equation: Equation, point: Floats) -> Start:
+def _from_source(equation: Equation, point: Floats, longest: float) -> Start:
     """Near a point mass, the pressure of highest order outweighs all else."""
     if not isinstance(equation, DriftDiffusion):
         raise ValueError(f"{type(equation).__name__} cannot start from a point: give it a width")
     coefficient, m = max(equation.pressures, key=lambda pair: pair[1])
-    time = INSTANT * equation.t1
+    time = min(INSTANT * equation.t1, longest)
     part = Barenblatt(m, equation.dim, coefficient * time, point)
     if equation.diffusion(0.0, point[None]).any():
         variance = part.radius**2 / (equation.dim + 2 + 2 / (m - 1))
@@ -135,7 +176,7 @@ def _from_source(equation: Equation, point: Floats) -> Start:
     return Start(time, np.ones(1), [part], error=INSTANT)
 
 
-def _from_samples(equation: Equation, samples: Floats, tol: float) -> Start:
+def _from_samples(equation: Equation, samples: Floats, tol: float, longest: float) -> Start:
     """Diffuses until the bumps merge, or for as long as one kernel is right for all of them."""
     n, dim = samples.shape
     widths = samples.std(0)
@@ -148,7 +189,7 @@ def _from_samples(equation: Equation, samples: Floats, tol: float) -> Start:
             np.nanmax(np.where(variances > 0, widths**2 / variances, 0)) * n ** (-2 / (dim + 4)) / 2
         )
     rate = np.sqrt((np.abs(np.linalg.eigvals(local.drift_slope)).max(1) ** 2).mean())
-    time = min(merged or np.inf, equation.t1 / 10, np.sqrt(tol / dim) / (rate + 1e-300))
+    time = min(merged or np.inf, longest, np.sqrt(tol / dim) / (rate + 1e-300))
     half_step = linalg.expm(slope * time / 2)
     cov = time * (spread + 4 * half_step @ spread @ half_step.T) / 3
     cov += time * half_step @ half_step @ spread @ (half_step @ half_step).T / 3
@@ -162,12 +203,12 @@ def _from_samples(equation: Equation, samples: Floats, tol: float) -> Start:
     return Start(time, np.ones(1), [part], error=error, certain=False)
 
 
-def _from_box(equation: Equation, box: Uniform, local: _Local, tol: float) -> Start:
+def _from_box(equation: Equation, box: Uniform, local: _Local, tol: float, longest: float) -> Start:
     """Blurs the edges and shifts the box, for as long as the drift is nearly even across it."""
     width, variances = box.high - box.low, np.einsum("nii->i", local.spread) / len(local.spread)
     shift = local.drift.mean(0) * (not isinstance(equation.domain, Box))
     with np.errstate(divide="ignore"):
-        time = min(np.min((EDGE_BLUR * width) ** 2 / (2 * variances)), equation.t1 / 10)
+        time = min(np.min((EDGE_BLUR * width) ** 2 / (2 * variances)), longest)
     for _ in range(8):
         blur = np.maximum(np.sqrt(2 * variances * time), 1e-3 * width)
         slip = time**2 * ((local.drift - shift) ** 2).mean(0)
@@ -200,24 +241,29 @@ def _local(
 ) -> _Local:
     """Slopes are taken at the first few points only."""
     crowd = x[:512], np.full(len(x[:512]), 1 / len(x[:512])) if weights is None else weights
-    drift, spread = to_host(_coefficients(equation, x, log_density, crowd, False))
+    drift, spread = to_host(_coefficients(equation, np.float64(0), x, log_density, crowd, False))
     few = x[:slopes], log_density[:slopes]
-    drift_slope, spread_slope = to_host(_coefficients(equation, *few, crowd, True))
+    drift_slope, spread_slope = to_host(_coefficients(equation, np.float64(0), *few, crowd, True))
     if not np.isfinite(drift_slope).all():
         drift_slope = np.zeros_like(drift_slope)
     return _Local(drift, drift_slope, spread, np.nan_to_num(spread_slope, posinf=0, neginf=0))
 
 
 def _at_points(
-    equation: Equation, x: Array, log_density: Array, crowd: tuple[Array, Array], slopes: bool
+    equation: Equation,
+    t: Array,
+    x: Array,
+    log_density: Array,
+    crowd: tuple[Array, Array],
+    slopes: bool,
 ) -> tuple[Array, Array]:
     def coefficients(point: Array, log_density: Array) -> tuple[Array, Array]:
         law = Law(log_density[None], jnp.zeros_like(point)[None], *crowd)
 
         def spread(y: Array) -> Array:
-            return as_matrices(equation.diffusivity(0.0, y[None], law))[0]
+            return as_matrices(equation.diffusivity(t, y[None], law))[0]
 
-        drift = equation.velocity(0.0, point[None], law)[0]
+        drift = equation.velocity(t, point[None], law)[0]
         return drift + jnp.einsum("ijj->i", jax.jacfwd(spread)(point)), spread(point)
 
     return jax.vmap(jax.jacfwd(coefficients) if slopes else coefficients)(x, log_density)

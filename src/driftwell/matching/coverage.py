@@ -9,7 +9,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, slices, take, to_host, transposed
 from driftwell.equations.base import Equation
-from driftwell.equations.events import Path, events, space_events, time_events
+from driftwell.equations.events import Path, events, just_inside, space_events, time_events
 from driftwell.matching import chebyshev
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.frame import Cloud
@@ -140,11 +140,12 @@ class Coverage:
         return [np.maximum(harmless, MISFIT * shares @ np.ptp(values, axis=0)), harmless]
 
     def _is_smooth(self, rates: Rates, shares: Floats, start: float, end: float) -> bool:
-        """Fits polynomials at the nodes, and tries them there, at each event and between two."""
+        """Fits polynomials at the nodes, and tries them at the ends, at each event and between."""
         values = rates(start + NODES * (end - start))
         allowed = self._allowed(values, shares, end - start)
         edges = np.r_[0, (self._event_times[self._event_times < end] - start) / (end - start), 1]
-        further = np.r_[edges[1:-1], (edges[1:] + edges[:-1]) / 2]
+        ends = (just_inside(start, end) - start) / (end - start)
+        further = np.r_[ends, edges[1:-1], (edges[1:] + edges[:-1]) / 2]
         for phases in (NODES, *(further[rows] for rows in slices(len(further), len(NODES)))):
             found = values if phases is NODES else rates(start + phases * (end - start))
             for fit, most in zip(_FITS, allowed, strict=True):
