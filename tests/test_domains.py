@@ -60,6 +60,7 @@ def test_a_point_spreads_around_a_torus():
     np.testing.assert_allclose(dw.solve(problem, progress=False).density(1, x), exact, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_bound_from_reversed_paths_holds_across_the_wrapping():
     def tilted(force):
         return dw.FokkerPlanck(

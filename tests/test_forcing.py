@@ -149,6 +149,20 @@ def test_a_callback_needs_its_breakpoints():
     assert (solution.status, final_mean(solution)) == ("converged", pytest.approx(1, abs=1e-4))
 
 
+def test_a_breakpoint_that_rounding_put_before_the_end():
+    problem = pushed(lambda t, x: 1.0, 1.0, breakpoints=np.cumsum([0.1] * 10))
+    assert final_mean(dw.solve(problem, progress=False)) == pytest.approx(1)
+
+
+def test_transport_between_branches_steps_over_no_pulse():
+    start = dw.GaussianMixture([0.5, 0.5], [-3, 3], 0.04)
+    problem = dw.FokkerPlanck(lambda t, x: 1e4 * (jnp.abs(t - 0.37) < 5e-5), 0.0, start, 1.0)
+    solution = dw.solve(problem, progress=False)
+    assert (solution.transport(3.0, 0, 1), solution.transport(3.0, 1, 0)) == pytest.approx(
+        (4, 2), abs=1e-3
+    )
+
+
 def test_more_events_than_can_be_searched(monkeypatch):
     monkeypatch.setattr(coverage, "MOST_FULL_SEARCHES", 1)
     problem = pushed(lambda t, x: 1e5 * (jnp.floor(t * 1e5) == 4_321_987), 100.0, dim=1)

@@ -45,6 +45,26 @@ def test_a_tiny_mean_that_runs_away(dim):
     np.testing.assert_allclose(solution.moments(14)[0], 1e-6 * np.exp(14), rtol=0.01)
 
 
+def test_a_variance_that_runs_away():
+    problem = dw.FokkerPlanck(
+        lambda t, x: -x, 1.0, dw.Gaussian(0, 1 - 1e-5), 12.0,
+        interaction=lambda t, x, y: 1.5 * x * (y**2 - 1),
+    )  # fmt: skip
+    # u = 1 - variance obeys the logistic equation u' = u - 3 u^2.
+    exact = 1 - 1 / (3 + (1e5 - 3) * np.exp(-12))
+    assert dw.solve(problem, progress=False).moments(12)[1].item() == pytest.approx(exact, 1e-3)
+
+
+def test_a_mean_field_from_the_far_tail_is_not_converged():
+    problem = dw.FokkerPlanck(
+        lambda t, x: -x, 1.0, dw.Gaussian(0, 1), 1.0, interaction=lambda t, x, y: 1e5 * (y > 4.5)
+    )
+    solution = best_effort(problem)
+    assert solution.status == "stalled"
+    # The force is 0.34 at first, which shifts the law by 0.21.
+    assert solution.error.estimate > 0.21**2 / 2 / 3
+
+
 def test_a_crowd_too_coarse_for_the_growth_is_not_converged():
     # Only draws can stand for this start, and their mean is off by far more than 1e-6.
     start = dist.MultivariateNormal(jnp.full(2, 1e-6), 0.5 * jnp.eye(2))

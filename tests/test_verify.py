@@ -34,6 +34,13 @@ def test_an_underdamped_well_with_too_little_escape():
     assert "at t = 5" in check.finding
 
 
+def test_the_simulations_own_step_is_not_held_against_a_solution():
+    problem = dw.FokkerPlanck(
+        lambda t, x: jnp.array([x[1], -x[0]]), [0, 1e-4], dw.Gaussian([10, 0], 1e-4), 50.0
+    )
+    assert dw.solve(problem, progress=False).verify(1_000).agrees
+
+
 def test_a_pulse_that_the_solution_lacks():
     def kicked(size):
         return dw.FokkerPlanck(

@@ -51,6 +51,10 @@ class DriftDiffusion(Equation):
         self.driven = self.diffusion.depends_on_time or any(term.reads("t") for term in forces)
         self.has_bound = self._check_values() and self.is_sde and not self.interacts
 
+    @property
+    def has_pair_force(self) -> bool:
+        return self._interaction is not None
+
     def drift(self, t: Array, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, concatenate, take
 from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching.ensemble import Ensemble, carry_branches
 from driftwell.matching.flow import Flow
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import BLOCK
-from driftwell.matching.residual import Crowd, residual_at
+from driftwell.matching.residual import Crowd, energy_of, residual_at
+from driftwell.matching.tail_forces import unseen_force
 from driftwell.matching.window import Window
 
 # Standard errors added to the bound's mean.
@@ -113,11 +115,21 @@ class Audit:
             ends.append(self._carried(window, block, rows, s, 1.0))
         self._paths = self._paths._replace(cloud=window.pose(1.0).leave(concatenate(ends, axis=1)))
         self._peers = self._peers and self._peers.through(window)
+        self._charge_unseen_force(window, found.stiffness)
         self._history.append((float(window.clock.end), *self._summary()))
 
     def wrap(self, flow: Flow) -> None:
         """Goes on around the circles, from the end of an unrolled flow."""
         self._paths = self._paths.wrapped(flow, flow.end)
+
+    def _charge_unseen_force(self, window: Window, stiffness: Floats) -> None:
+        equation, pose = self._equation, window.pose(1 - 1e-9)
+        if self._peers and isinstance(equation, DriftDiffusion) and equation.has_pair_force:
+            force = unseen_force(
+                equation, pose.time, self._peers, self._paths, self._branch_weights
+            )
+            energies = energy_of(pose.pace * pose.inverse @ force, np.asarray(stiffness))
+            self._integrals[1] += energies[:, None]
 
     def _carried(
         self, window: Window, block: Cloud, rows: tuple[slice, slice], s_from: float, s_to: float

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, stack, take, to_host, transposed
@@ -24,8 +25,8 @@ CHECKS = np.array([0.003, 0.08, 0.45, 0.8, 0.97])
 MOST_ITERATIONS = 30
 # Of the usual goal. It leaves about float64's rounding.
 FURTHER = 1e-16
-# Few points show how an affine velocity answers a shift.
-FEW_PEERS = 16
+# Few points show how an affine velocity answers a nudge, which is this share of a width.
+FEW_PEERS, NUDGE = 64, 0.01
 
 _TO_SERIES = np.linalg.inv(chebyshev.basis(np.r_[0.0, NODES], FRAME_TERMS))
 _RATES, _MODES = np.linalg.eig((chebyshev.slopes(NODES, FRAME_TERMS) @ _TO_SERIES)[:, 1:])
@@ -135,26 +136,31 @@ def _series(first: Floats, at_nodes: Floats) -> Floats:
     return np.moveaxis(series, 0, 1)
 
 
-def growth_of_shift(equation: Equation, window: Window, peers: Cloud, weights: Floats) -> float:
-    """The e-folds by which a small shift of the whole law grows in a window. `peers` are in z.
+def e_folds(equation: Equation, window: Window, peers: Cloud, weights: Floats) -> float:
+    """By how many a small shift or stretch of the whole law grows in a window. `peers` are in z.
 
-    A mean field can make such a shift unstable. Collocation over many e-folds would damp it.
+    A mean field can make those unstable, and collocation over many e-folds would damp them.
     """
     pose = window.pose(0.5)
     x, log_density, score = pose.leave(take(peers, (slice(None), slice(FEW_PEERS))))
     law = Law(np.concatenate(log_density), np.concatenate(score), *Crowd.of(x, weights))
-    sizes = 0.1 * law.samples.std(0)
-    means = np.asarray(
-        _mean_velocities(equation, pose.time, law, np.r_[[0 * sizes], np.diag(sizes)])
-    )
-    rates = np.linalg.eigvals(np.nan_to_num((means[1:] - means[0]) / sizes))
+    nudges = NUDGE * np.eye(2 * equation.dim + 1)[:, 1:]
+    responses = np.asarray(_responses(equation, pose.time, law, nudges))
+    rates = np.linalg.eigvals(np.nan_to_num(responses[1:] - responses[0]) / NUDGE)
     return float(rates.real.max() * (window.clock.end - window.clock.start))
 
 
 @jax.jit
-def _mean_velocities(equation: Equation, t: Array, law: Law, shifts: Array) -> Array:
-    def at(shift: Array) -> Array:
-        x = law.samples + shift
-        return law.weights @ equation.velocity(t, x, law._replace(samples=x))
+def _responses(equation: Equation, t: Array, law: Law, nudges: Array) -> Array:
+    """How fast the law shifts and stretches, in widths, after each row of shifts and stretches."""
+    offsets = law.samples - law.weights @ law.samples
+    widths = jnp.sqrt(law.weights @ offsets**2)
 
-    return jax.lax.map(at, shifts)
+    def at(nudge: Array) -> Array:
+        shift, stretch = nudge.reshape(2, -1)
+        x = law.samples + shift * widths + stretch * offsets
+        log_density = law.log_density - jnp.log1p(stretch).sum()
+        v = equation.velocity(t, x, Law(log_density, law.score / (1 + stretch), x, law.weights))
+        return jnp.concatenate([law.weights @ v / widths, law.weights @ (v * offsets) / widths**2])
+
+    return jax.lax.map(at, nudges)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from driftwell.core.arrays import Array, Floats
 from driftwell.core.distributions import mix
 from driftwell.core.domains import Periodic
 from driftwell.core.errors import warn_of_shortfall
+from driftwell.equations.events import just_inside
 from driftwell.equations.start import Start
 from driftwell.matching.frame import Cloud
 from driftwell.matching.integration import FINE, Accuracy, carry, in_blocks
@@ -125,16 +127,29 @@ class Flow:
         # A point has no branch or copy of its own, so it follows their averaged velocity.
         width = np.min([np.linalg.norm(w.pose(0.0).scale, axis=2).min(0) for w in self.windows], 0)
 
-        def rate(share: float, y: Floats) -> Floats:
-            t = np.clip(t_from + share * (t_to - t_from), self.start.time, self.end)
+        def rate(share: float, y: Floats, x: Floats, before: float, after: float) -> Floats:
+            t = np.clip(before + share * (after - before), *just_inside(*sorted((before, after))))
             return (
-                (t_to - t_from) * self.velocity(t, x + y.reshape(x.shape) * width) / width
+                (after - before) * self.velocity(t, x + y.reshape(x.shape) * width) / width
             ).ravel()
 
         # The solver controls the mean error, and a few points cross between branches abruptly.
         tolerance = 1e-6 / np.sqrt(len(x))
-        path = solve_ivp(rate, (0, 1), np.zeros(x.size), t_eval=[1], rtol=tolerance, atol=tolerance)
-        return self._fold(x + path.y.reshape(x.shape) * width)
+        # It goes window by window, or it could step over a pulse.
+        ends = np.clip([window.clock.end for window in self.windows], *sorted((t_from, t_to)))
+        stops = np.unique(np.r_[t_from, ends, t_to])
+        for span in pairwise(stops if t_from < t_to else stops[::-1]):
+            path = solve_ivp(
+                rate,
+                (0, 1),
+                np.zeros(x.size),
+                t_eval=[1],
+                args=(x, *span),
+                rtol=tolerance,
+                atol=tolerance,
+            )
+            x = x + path.y.reshape(x.shape) * width
+        return self._fold(x)
 
     def _fold(self, x: Floats) -> Floats:
         return self.start.domain.fold(x) if self.start.domain else x

@@ -105,10 +105,7 @@ class Framing:
             return None, False
         exact = split.rest_energy <= negligible
         may_grow = exact and self._equation.interacts
-        if (
-            may_grow
-            and closure.growth_of_shift(self._equation, moving, cloud, weights) > MOST_E_FOLDS
-        ):
+        if may_grow and closure.e_folds(self._equation, moving, cloud, weights) > MOST_E_FOLDS:
             return None, False
         return moving, exact and self._energy_in_tails(moving, peers, wide) <= 2 * negligible
 
@@ -200,7 +197,9 @@ class Framing:
         time_scale = (equation.t1 - start.time) / max(
             1.0, 2 * linear, 2 * stiff, 6 * split.steepness
         )
-        jumps = set(() if equation.breakpoints is None else equation.breakpoints.tolist())
+        given = () if equation.breakpoints is None else equation.breakpoints
+        # One that rounding put just before the end would leave a window of no length.
+        jumps = {float(t) for t in given if t < equation.t1 * (1 - 1e-11)}
         return Timeline(start.time, equation.t1, time_scale, self._method.longest_warp, jumps)
 
     def _split(

@@ -13,7 +13,7 @@ from driftwell.matching.audit import Error
 from driftwell.matching.ensemble import Ensemble
 from driftwell.matching.flow import Flow
 from driftwell.matching.integration import AUDIT
-from driftwell.matching.residual import DIFFUSION_FLOOR, Crowd, residual_at
+from driftwell.matching.residual import Crowd, energy_of, residual_at
 from driftwell.matching.track import Sweep
 
 # A gap is one draw of a random size, and so counts this many times over.
@@ -83,8 +83,7 @@ def mean_field_gaps(equation: Equation, flow: Flow, other: Flow) -> Floats:
             given = equation, window.branch(b), end, take(cloud, b)
             first, second = to_host([residual_at(*given, crowd) for crowd in crowds])
             gap = first.missing_rate - second.missing_rate
-            metric = np.linalg.inv(first.stiffness + DIFFUSION_FLOOR * np.eye(flow.dim)) / 4
-            energy += weight * (gap @ metric * gap).sum(1).mean()
+            energy += weight * energy_of(gap, first.stiffness).mean()
         energies.append(energy)
     return np.nan_to_num(np.cumsum(energies), nan=1e30, posinf=1e30)
 

@@ -82,3 +82,9 @@ def residual_of(
 
 
 residual_at = jax.jit(residual_of)
+
+
+def energy_of(missing_rates: Array, stiffness: Array) -> Array:
+    """Of rows of dz/ds on the host, under a residual's mean diffusivity."""
+    metric = np.linalg.inv(stiffness + DIFFUSION_FLOOR * np.eye(len(stiffness))) / 4
+    return (missing_rates @ metric * missing_rates).sum(1)

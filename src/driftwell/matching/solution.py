@@ -1,7 +1,7 @@
 """What `solve` returns: the law at any time, and how good it is."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 CHUNK_VALUES = 2**19
 MOST_VALUES, MOST_TIMES = 10**9, 100_000
 QUADRATURE_POINTS = 2**15
-MOST_SIMULATION_STEPS, FINER = 300_000, 4
+MOST_SIMULATION_STEPS, FINER = 300_000, (4, 16)
 INTERACTING_PATHS = 2**14
 
 
@@ -139,19 +139,27 @@ class Solution(Outcome):
         None takes 100,000 draws, or fewer in many dimensions and with an interaction.
 
         Warns:
-            AccuracyWarning: if a mean field amplifies the simulation's noise too much to tell.
+            AccuracyWarning: if the simulation's own noise or error is too large to tell.
         """
         if n is None:
             crowded = self._sde("verify").interacts
             n = INTERACTING_PATHS if crowded else int(np.clip(2e5 // self.dim, 10**4, 10**5))
         n, rng = checks.count("n", n, 100, 10**6), generator(seed)
         check = self._verify(n, rng, MOST_SIMULATION_STEPS)
-        if check.finding:
-            # The fault may be the simulation's, whose steps have an error of their own.
-            check = self._verify(n, rng, FINER * MOST_SIMULATION_STEPS, FINER)
+        # A gap may be the simulation's own, if it shrinks with the simulation's step.
+        for fineness in FINER:
+            if not check.finding:
+                break
+            gap, check = check.moment_error, self._verify(n, rng, MOST_SIMULATION_STEPS, fineness)
+            if check.moment_error > gap / 2:
+                break
+        else:
+            check = replace(check, is_conclusive=check.is_conclusive and not check.finding)
         if not check.is_conclusive:
             warn_of_shortfall(
-                "verify cannot tell: the interaction amplifies the simulation's own noise to "
+                "verify cannot tell: the gap still shrinks with the simulation's own step."
+                if check.finding
+                else "verify cannot tell: the interaction amplifies the simulation's own noise to "
                 f"{check.noise:.2f} in probability. Raise n."
             )
         return check
@@ -213,7 +221,9 @@ class Solution(Outcome):
             self.t0 + (self.t1 - self.t0) * np.array([0.03, 0.1, 0.25, 0.5, 1]), self.t1
         )
         ends = np.array([window.clock.end for window in self.flow.windows])
-        simulated = simulate(self._sde("verify"), times, n, rng, most_steps, ends, fineness)
+        simulated = simulate(
+            self._sde("verify"), times, n, rng, fineness * most_steps, ends, fineness
+        )
         own = self.trajectories(times, simulated[0, ..., 0].size, int(rng.integers(2**31)))
         return compare(times, own, simulated, self.names, self.tol, rng)
 

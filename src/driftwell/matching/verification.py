@@ -34,7 +34,7 @@ class Verification:
         noise: the distance that sampling alone exceeds once in a thousand checks.
         allowance: the distance that a KL divergence of `tol` permits, by Pinsker's inequality.
         finding: in words, the worst gap that noise and `tol` do not explain, or None.
-        is_conclusive: False if nothing was found, but the simulation is too noisy to tell.
+        is_conclusive: False if the simulation is too noisy, or its step too coarse, to tell.
     """
 
     times: Floats
@@ -49,6 +49,11 @@ class Verification:
     @property
     def distance(self) -> float:
         return float(self.distances.max())
+
+    @property
+    def moment_error(self) -> float:
+        """The worst of `mean_errors` and `sd_errors`."""
+        return float(max(self.mean_errors.max(), self.sd_errors.max()))
 
     @property
     def agrees(self) -> bool:
