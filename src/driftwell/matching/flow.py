@@ -136,7 +136,9 @@ class Flow:
         # The solver controls the mean error, and a few points cross between branches abruptly.
         tolerance = 1e-6 / np.sqrt(len(x))
         # It goes window by window, or it could step over a pulse.
-        ends = np.clip([window.clock.end for window in self.windows], *sorted((t_from, t_to)))
+        ends = [
+            w.clock.end for w in self.windows if (w.clock.end - t_from) * (t_to - w.clock.end) > 0
+        ]
         stops = np.unique(np.r_[t_from, ends, t_to])
         for span in pairwise(stops if t_from < t_to else stops[::-1]):
             path = solve_ivp(
