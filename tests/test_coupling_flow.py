@@ -46,7 +46,8 @@ def test_four_bumps_form_and_are_stored(tmp_path):
     )
 
 
-@pytest.mark.parametrize("dim", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2])
 def test_the_published_preset_learns(dim, tmp_path):
     method = dw.CouplingFlow.published(steps=600, paths=64, times=4)
     dw.solve(wells(dim), method, tol=10, progress=False).save(tmp_path / "s")

@@ -22,9 +22,8 @@ def moments(solution, t):
     return tuple(value.item() for value in solution.moments(t))
 
 
-@pytest.mark.parametrize(
-    ("calculus", "growth"), [pytest.param("ito", 1.10517, marks=slow), ("stratonovich", 1.25232)]
-)
+@slow
+@pytest.mark.parametrize(("calculus", "growth"), [("ito", 1.10517), ("stratonovich", 1.25232)])
 def test_geometric_brownian_motion(calculus, growth):
     problem = dw.FokkerPlanck.from_sde(
         lambda t, x: 0.1 * x, lambda t, x: 0.5 * x, dist.LogNormal(0, 0.1), 1.0, calculus,

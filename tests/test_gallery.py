@@ -30,7 +30,7 @@ def test_the_list_and_mistakes(tmp_path):
     "name",
     [
         "flock",
-        "interest",
+        pytest.param("interest", marks=slow),
         *(pytest.param(name, marks=slow) for name in ("schlogl", "kuramoto", "seepage", "trap")),
     ],
 )

@@ -7,6 +7,7 @@ from scipy import stats
 import driftwell as dw
 
 
+@pytest.mark.slow
 def test_a_divergence_flows_as_its_langevin_equation_does():
     """KL from N(1, 1) is an Ornstein-Uhlenbeck process. The weight doubles its pace."""
     target = stats.norm(1, 1).ppf((np.arange(4_000) + 0.5) / 4_000)

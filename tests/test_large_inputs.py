@@ -26,6 +26,7 @@ print(np.abs(dw.transport(source, target + 1).particles - source - 1).mean())"""
     assert peak < 2
 
 
+@pytest.mark.slow
 def test_imputation_of_150_000_rows_of_10():
     error, peak = figure_and_peak_gib("""
 truth = rng.standard_normal((150_000, 1)) + rng.standard_normal((150_000, 10))
@@ -37,6 +38,7 @@ print(np.sqrt(((filled - truth)[hidden] ** 2).mean()))""")
     assert peak < 2
 
 
+@pytest.mark.slow
 def test_a_million_queries():
     error, peak = figure_and_peak_gib(f"""
 solution = dw.load({str(Path(__file__).parent / "stored/solution-1.safetensors")!r})

@@ -65,6 +65,7 @@ def test_a_mean_field_from_the_far_tail_is_not_converged():
     assert solution.error.estimate > 0.21**2 / 2 / 3
 
 
+@pytest.mark.slow
 def test_a_crowd_too_coarse_for_the_growth_is_not_converged():
     # Only draws can stand for this start, and their mean is off by far more than 1e-6.
     start = dist.MultivariateNormal(jnp.full(2, 1e-6), 0.5 * jnp.eye(2))
@@ -73,6 +74,7 @@ def test_a_crowd_too_coarse_for_the_growth_is_not_converged():
     assert caught.value.partial.status == "stalled"
 
 
+@pytest.mark.slow
 def test_one_solve_alone_is_not_converged():
     problem = dw.FokkerPlanck(
         lambda t, x: -(x**3), 1.0, dw.Gaussian(0, 0.7), 0.05, interaction=lambda t, x, y: y - x

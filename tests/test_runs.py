@@ -144,7 +144,8 @@ def test_integration_by_parts_reaches_the_same_law():
     assert GRID.total_variation(solution, 0.5) < 0.02
 
 
-@pytest.mark.parametrize("objective", ["by_parts", pytest.param("score", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", ["by_parts", "score"])
 def test_the_published_preset_learns_and_is_stored(objective, tmp_path):
     method = dw.NeuralODE.published(steps=400, paths=64, times=4, objective=objective)
     solution = solve(method=method, tol=0.1)

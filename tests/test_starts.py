@@ -157,12 +157,13 @@ def sheared_square():
     return dist.TransformedDistribution(dist.Uniform(-np.ones(2), 1).to_event(1), shear)
 
 
+@slow
 @pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
 @pytest.mark.parametrize(
     ("build", "variances"),
     [
         (lambda: mixed([0.5, 0.5], dist.Uniform(0, 1), dist.Uniform(2, 3)), [13 / 12]),
-        pytest.param(sheared_square, [1 / 3, 1.25 / 3], marks=slow),
+        (sheared_square, [1 / 3, 1.25 / 3]),
     ],
 )
 def test_hidden_edges_spread(build, variances):
@@ -177,6 +178,7 @@ CIRCLE = dw.Periodic(-np.pi, np.pi)
     ("build", "domain", "is_rough"),
     [
         (sheared_square, None, True),
+        (lambda: mixed([0.5, 0.5], dist.Uniform(0, 1), dist.Uniform(2, 3)), None, True),
         (lambda: mixed([0.95, 0.05], dist.Normal(), dist.Uniform(0, 1)), None, True),
         (lambda: mixed([0.5, 0.5], *map(unvalidated_uniform, (0, 2))), None, True),
         (lambda: dist.Exponential(), dw.Periodic(0, 3), True),
