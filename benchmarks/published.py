@@ -57,7 +57,7 @@ def preset(dim, name, settings):
 def pace(dim):
     """From the training loop's own clock, over the first steps."""
     import driftwell as dw
-    from driftwell.matching.budget import Budget
+    from driftwell.matching.training.budget import Budget
 
     class Enough(Exception):
         pass

@@ -55,7 +55,7 @@ def training(dim, paths):
 
     import driftwell as dw
     from benchmarks.wells import Wells
-    from driftwell.matching import training
+    from driftwell.matching.training import steps as training
 
     class Measured(Exception):
         pass

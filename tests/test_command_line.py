@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftwell as dw
-from driftwell.cli.problem_file import read_problem
+from driftwell.cli.problems.problem_file import read_problem
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FORCED = """

@@ -7,7 +7,7 @@ import pytest
 from matplotlib import pyplot
 
 import driftwell as dw
-from driftwell.cli.problem_file import read_problem
+from driftwell.cli.problems.problem_file import read_problem
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

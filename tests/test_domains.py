@@ -6,7 +6,7 @@ from scipy import stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.gallery.references import Grid
-from driftwell.matching.reversal import reversal_bounds
+from driftwell.matching.error.reversal import reversal_bounds
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)
 

@@ -10,7 +10,7 @@ import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.equations.events import at_rest, events
 from driftwell.equations.start import start_of
-from driftwell.matching import coverage
+from driftwell.matching.windows import coverage
 
 KICKS = np.sort(np.random.default_rng(0).uniform(0, 100, 40))
 KNOTS = np.array([0, 33.3, 33.3001, 33.3002, 100])

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driftwell.cli.formulas import parse
+from driftwell.cli.problems.formulas import parse
 
 VALUES = {"x": -2.0, "lambda": 3.0, "\N{MICRO SIGN}": 0.5, "e": 7.0}
 

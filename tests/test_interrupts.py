@@ -13,7 +13,7 @@ import pytest
 
 import driftwell as dw
 from driftwell.cli import results
-from driftwell.cli.problem_file import Job
+from driftwell.cli.problems.problem_file import Job
 from driftwell.core import files, interrupts
 from driftwell.matching.checkpoint import Checkpoint
 from driftwell.particles.loop import State, follow

@@ -57,7 +57,7 @@ def test_a_file_of_a_million_rows_of_ten(tmp_path):
     pl.DataFrame(np.where(hidden, np.nan, truth)).fill_nan(None).write_csv(tmp_path / "in.csv")
     _, peak = figure_and_peak_gib(f"""
 from pathlib import Path
-from driftwell.cli.table_jobs import Dialect, impute_file
+from driftwell.cli.tables.jobs import Dialect, impute_file
 path = Path({str(tmp_path / "in.csv")!r})
 print(len(impute_file(path, path.with_stem("out"), None, None, Dialect(), 0, False)))""")
     error = (pl.read_csv(tmp_path / "out.csv").to_numpy() - truth)[hidden].std()

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import driftwell as dw
 from driftwell.cli.model_file import sample_file
-from driftwell.cli.problem_file import read_problem
-from driftwell.cli.table_files import Dialect, opened_table
+from driftwell.cli.problems.problem_file import read_problem
+from driftwell.cli.tables.files import Dialect, opened_table
 
 solution, huge = dw.load(sys.argv[1]), Path(sys.argv[2])
 imputer = dw.FlowImputer().fit(table := np.random.default_rng(0).random((20, 3)))

@@ -8,13 +8,13 @@ import pytest
 import driftwell as dw
 from driftwell.core.arrays import precise, stack, take
 from driftwell.equations.start import start_of
-from driftwell.matching import runge_kutta
-from driftwell.matching.ensemble import Ensemble
-from driftwell.matching.field import divergence_of
 from driftwell.matching.frame import FRAME_TERMS, Clock, Frame
-from driftwell.matching.framing import Framing
-from driftwell.matching.gated_network import GatedNetwork
-from driftwell.matching.window import Window
+from driftwell.matching.networks.field import divergence_of
+from driftwell.matching.networks.gated import GatedNetwork
+from driftwell.matching.paths import runge_kutta
+from driftwell.matching.paths.points import Ensemble
+from driftwell.matching.paths.window import Window
+from driftwell.matching.windows.planning import Framing
 
 
 def random_network(rng, dim):

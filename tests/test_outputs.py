@@ -16,7 +16,7 @@ import driftwell as dw
 from driftwell.cli import results
 from driftwell.cli.demos import run_demo
 from driftwell.cli.main import main
-from driftwell.cli.problem_file import Job
+from driftwell.cli.problems.problem_file import Job
 from driftwell.core import files
 from driftwell.gallery.catalogue import DEMOS
 from driftwell.gallery.showing import Showing

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import driftwell as dw
-from driftwell.cli.problem_file import read_problem
+from driftwell.cli.problems.problem_file import read_problem
 from driftwell.core.arrays import precise
 from driftwell.equations.base import Law
 

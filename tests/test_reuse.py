@@ -8,10 +8,10 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.core.tracing import Traced
 from driftwell.gallery.references import Grid
 from driftwell.matching import checkpoint
-from driftwell.matching.budget import Budget
+from driftwell.matching.training.budget import Budget
+from driftwell.tracing.traced import Traced
 
 
 def well(depth=1.0, noise=1.0, mean=0.3, t1=0.5):

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
-from driftwell.cli.problem_file import Job
+from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
 from driftwell.gallery.references import Grid
-from driftwell.matching.audit import Audit
-from driftwell.matching.budget import Budget
+from driftwell.matching.error.residual_integral import Audit
 from driftwell.matching.march import March
+from driftwell.matching.training.budget import Budget
 
 PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
 GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
@@ -102,7 +102,7 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
         assert "were kept" in solve_into(tmp_path, job, tol=1e-9)[1]
     with pytest.raises(ValueError, match="tol must be positive"):
         solve_into(tmp_path, job, tol=-1)
-    monkeypatch.setattr("driftwell.matching.budget.GRACE_SECONDS", 0)
+    monkeypatch.setattr("driftwell.matching.training.budget.GRACE_SECONDS", 0)
     with pytest.raises(dw.SolveError, match="time ran out"):
         solve_into(tmp_path, job, tol=1e-9, max_time=1e-9)
     assert (tmp_path / "solution.safetensors").read_bytes() == earlier

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import driftwell as dw
-from driftwell.core.numpyro_law import as_distribution
+from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.start import start_of
 from driftwell.gallery.references import Grid, kl_from_draws, linear_law
 

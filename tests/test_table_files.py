@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from driftwell.cli.table_files import Dialect, opened_table
-from driftwell.cli.table_jobs import adapt_file, impute_file
+from driftwell.cli.tables.files import Dialect, opened_table
+from driftwell.cli.tables.jobs import adapt_file, impute_file
 
 # y = 2x + 1 exactly, and the size follows x.
 ROWS = [

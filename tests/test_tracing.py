@@ -8,7 +8,7 @@ from jax import lax, random
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.core.tracing import Traced
+from driftwell.tracing.traced import Traced
 
 X = np.array([0.5, -1.5])
 compiled = jax.jit(lambda function, x: (function(x), jax.jacrev(function)(x)))

@@ -11,7 +11,7 @@ from scipy import stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.equations.simulation import simulate
-from driftwell.matching.verification import compare
+from driftwell.solution.verification import compare
 
 
 def held_against(solution, problem):

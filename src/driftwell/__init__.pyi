@@ -1,14 +1,14 @@
 from . import metrics as metrics
-from .core.distributions import Gaussian as Gaussian
-from .core.distributions import GaussianMixture as GaussianMixture
-from .core.domains import Box as Box
-from .core.domains import Periodic as Periodic
 from .core.errors import AccuracyWarning as AccuracyWarning
 from .core.errors import SolveError as SolveError
-from .core.rough_laws import Barenblatt as Barenblatt
-from .core.rough_laws import Empirical as Empirical
-from .core.rough_laws import PointMass as PointMass
-from .core.rough_laws import Uniform as Uniform
+from .distributions.base import Gaussian as Gaussian
+from .distributions.base import GaussianMixture as GaussianMixture
+from .distributions.domains import Box as Box
+from .distributions.domains import Periodic as Periodic
+from .distributions.rough_laws import Barenblatt as Barenblatt
+from .distributions.rough_laws import Empirical as Empirical
+from .distributions.rough_laws import PointMass as PointMass
+from .distributions.rough_laws import Uniform as Uniform
 from .equations.continuity import Continuity as Continuity
 from .equations.fokker_planck import FokkerPlanck as FokkerPlanck
 from .equations.gradient_flow import Divergence as Divergence
@@ -18,13 +18,10 @@ from .equations.gradient_flow import Interaction as Interaction
 from .equations.gradient_flow import InternalEnergy as InternalEnergy
 from .equations.gradient_flow import Potential as Potential
 from .equations.porous_medium import PorousMedium as PorousMedium
-from .estimators.adapter import FlowAdapter as FlowAdapter
-from .estimators.imputer import FlowImputer as FlowImputer
-from .loading import load as load
+from .estimators.adapt.adapter import FlowAdapter as FlowAdapter
+from .estimators.impute.imputer import FlowImputer as FlowImputer
 from .matching.coupling_flow import CouplingFlow as CouplingFlow
 from .matching.neural_ode import NeuralODE as NeuralODE
-from .matching.solution import Solution as Solution
-from .matching.solve import solve as solve
 from .particles.divergences import FDivergence as FDivergence
 from .particles.fields import velocity_field as velocity_field
 from .particles.local_linear import LocalLinear as LocalLinear
@@ -36,5 +33,8 @@ from .particles.transport import transport as transport
 from .sampling.numpyro_model import sample_numpyro as sample_numpyro
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sample import sample as sample
+from .solution.solution import Solution as Solution
+from .solving.loading import load as load
+from .solving.solve import solve as solve
 
 __version__: str

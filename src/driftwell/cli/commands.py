@@ -53,7 +53,7 @@ def solve(
 ) -> None:
     """Solve a problem file. Writes the solution, moments, samples and a report."""
     from driftwell.cli.compile_cache import use_compile_cache
-    from driftwell.cli.problem_file import read_problem
+    from driftwell.cli.problems.problem_file import read_problem
     from driftwell.cli.results import FILES, solve_into
     from driftwell.core.files import require_apart
 

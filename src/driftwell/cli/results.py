@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from driftwell.cli.output_files import OutputFiles
-from driftwell.cli.problem_file import Job
+from driftwell.cli.problems.problem_file import Job
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
 from driftwell.core.interrupts import interruptible
 from driftwell.matching.checkpoint import owner_of
-from driftwell.matching.solution import Solution
-from driftwell.matching.solve import solve
+from driftwell.solution.solution import Solution
+from driftwell.solving.solve import solve
 
 FILES = ("solution.safetensors", "moments.csv", "samples.csv", "report.html")
 RESUMABLE = ("time_limit", "interrupted")

@@ -38,7 +38,7 @@ def impute(
     force: Force = False,
 ) -> None:
     """Fill the gaps of a table. Every other cell keeps its text."""
-    from driftwell.cli.table_jobs import Dialect, impute_file, parsed_kinds
+    from driftwell.cli.tables.jobs import Dialect, impute_file, parsed_kinds
 
     dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
     print(impute_file(table, output, draws, report, dialect, seed or 0, force))
@@ -60,7 +60,7 @@ def adapt(
     force: Force = False,
 ) -> None:
     """Move the numeric columns of one table onto another's."""
-    from driftwell.cli.table_jobs import Dialect, adapt_file, parsed_kinds
+    from driftwell.cli.tables.jobs import Dialect, adapt_file, parsed_kinds
 
     dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
     print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-# Pytrees pass between NumPy on the host and tracers inside compiled code.
-Array = Any
+# For code that runs both on the host, in NumPy, and inside compiled JAX code.
+Array = jax.Array | NDArray[Any]
+Scalar = float | Array
 Seed = int | jax.Array | np.ndarray
 Tree = TypeVar("Tree")
 

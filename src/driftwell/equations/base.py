@@ -10,9 +10,9 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.domains import Domain, into_domain
-from driftwell.core.numpyro_law import as_distribution
 from driftwell.core.pytrees import Compilable
+from driftwell.distributions.domains import Domain, into_domain
+from driftwell.distributions.numpyro_law import as_distribution
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
 STRAY_MASS = 1e-3

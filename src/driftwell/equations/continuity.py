@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array
-from driftwell.core.domains import Domain
-from driftwell.core.tracing import Traced, unjitted
+from driftwell.distributions.domains import Domain
 from driftwell.equations.base import Equation, Law
+from driftwell.tracing.traced import Traced, unjitted
 
 CROWD_SIZE = 512
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, transposed
-from driftwell.core.domains import Domain, into_domain
 from driftwell.core.jumps import require_no_jump
 from driftwell.core.pytrees import Compilable
-from driftwell.core.tracing import traced_coefficient
+from driftwell.distributions.domains import Domain, into_domain
+from driftwell.tracing.traced import traced_coefficient
 
 
 class Diffusion(Compilable):

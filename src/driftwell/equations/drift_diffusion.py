@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, precise, to_host
-from driftwell.core.domains import Domain
-from driftwell.core.tracing import Traced
+from driftwell.distributions.domains import Domain
 from driftwell.equations.base import Equation, Law, require_finite
 from driftwell.equations.diffusion import Diffusion, is_definite, multiply
+from driftwell.tracing.traced import Traced
 
 # Points whose forces are summed at a time, which bounds the memory of a mean-field term.
 FORCE_BLOCK = 64

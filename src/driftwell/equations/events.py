@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.event_functions import EventFunctions, event_functions, signature
 from driftwell.equations.base import Equation
+from driftwell.tracing.event_functions import EventFunctions, event_functions, signature
 
 # One compiled call looks at this many times, in this many intervals at most.
 SAMPLES, INTERVALS = 512, 64

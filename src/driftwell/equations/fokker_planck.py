@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array
-from driftwell.core.domains import Domain
-from driftwell.core.numpyro_law import as_distribution
-from driftwell.core.tracing import Traced, traced_coefficient
+from driftwell.distributions.domains import Domain
+from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.tracing.traced import Traced, traced_coefficient
 
 
 class FokkerPlanck(DriftDiffusion):

@@ -10,14 +10,14 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.domains import Domain
 from driftwell.core.jumps import require_no_jump
-from driftwell.core.numpyro_law import as_distribution
-from driftwell.core.tracing import Traced
+from driftwell.distributions.domains import Domain
+from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.base import Law
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.sample_pull import SamplePull
 from driftwell.particles.divergences import FDivergence
+from driftwell.tracing.traced import Traced
 
 Weighted = tuple[tuple[float, Any], ...]
 

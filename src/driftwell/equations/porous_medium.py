@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from driftwell.core import checks
-from driftwell.core.domains import Domain
+from driftwell.distributions.domains import Domain
 from driftwell.equations.drift_diffusion import DriftDiffusion
 
 

@@ -10,11 +10,11 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array
 from driftwell.core.pytrees import Compilable
 from driftwell.core.quadrature import evenly_chosen
-from driftwell.core.tracing import Traced
 from driftwell.equations.base import Law
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.kernels import spreads
 from driftwell.particles.local_linear import Solver, fit_at
+from driftwell.tracing.traced import Traced
 
 # The law stands as 512 points, so more of the target would add cost and little accuracy.
 MOST_SAMPLES = 512

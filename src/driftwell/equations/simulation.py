@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.domains import Box, Domain
 from driftwell.core.errors import SolveError
+from driftwell.distributions.domains import Box, Domain
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import at_rest, events

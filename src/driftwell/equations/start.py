@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg, special
 
 from driftwell.core.arrays import Array, Floats, stack, to_host, transposed
-from driftwell.core.distributions import Distribution, Gaussian, GaussianMixture
-from driftwell.core.domains import Box, Domain, Periodic
-from driftwell.core.rough_laws import Barenblatt, Empirical, Uniform
-from driftwell.core.smoothed_laws import BlurredBox, BlurredPoints, folded
+from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
+from driftwell.distributions.domains import Box, Domain, Periodic
+from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
+from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints, folded
 from driftwell.equations.base import Equation, Law
 from driftwell.equations.diffusion import as_matrices
 from driftwell.equations.drift_diffusion import DriftDiffusion

@@ -12,10 +12,10 @@ from driftwell.equations.simulation import simulate
 from driftwell.gallery.problems import Case
 from driftwell.gallery.references import Reference, kl_from_draws
 from driftwell.gallery.showing import Showing
-from driftwell.matching.solution import MOST_SIMULATION_STEPS, Solution
-from driftwell.matching.solve import solve
-from driftwell.matching.verification import compare
 from driftwell.report.snapshots import snapshots_figure
+from driftwell.solution.solution import MOST_SIMULATION_STEPS, Solution
+from driftwell.solution.verification import compare
+from driftwell.solving.solve import solve
 
 DRAWS = 10_000
 SHOWN_TIMES = np.array([0.02, 0.15, 0.45, 1.0])

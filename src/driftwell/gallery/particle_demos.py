@@ -12,17 +12,17 @@ from sklearn.datasets import make_moons, make_s_curve
 
 from driftwell import metrics
 from driftwell.core.arrays import Floats, Seed, generator
-from driftwell.core.distributions import Gaussian
+from driftwell.distributions.base import Gaussian
 from driftwell.equations.gradient_flow import Divergence, Energy, GradientFlow
-from driftwell.estimators.adapter import FlowAdapter
-from driftwell.estimators.imputer import FlowImputer
+from driftwell.estimators.adapt.adapter import FlowAdapter
+from driftwell.estimators.impute.imputer import FlowImputer
 from driftwell.gallery.showing import Showing
-from driftwell.matching.solve import solve
 from driftwell.particles.local_linear import LocalLinear
 from driftwell.particles.particle_flow import ParticleFlow
 from driftwell.particles.stein import SVGD, NadarayaWatson
 from driftwell.report.particle_plots import draw_particles
 from driftwell.report.snapshots import snapshots_figure
+from driftwell.solving.solve import solve
 
 DRAWS, TURN = 2_000, 0.7
 

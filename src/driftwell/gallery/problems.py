@@ -10,9 +10,9 @@ import numpy as np
 from scipy import stats
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.distributions import Gaussian
-from driftwell.core.domains import Box, Periodic
-from driftwell.core.rough_laws import Barenblatt, PointMass
+from driftwell.distributions.base import Gaussian
+from driftwell.distributions.domains import Box, Periodic
+from driftwell.distributions.rough_laws import Barenblatt, PointMass
 from driftwell.equations.base import Equation
 from driftwell.equations.fokker_planck import FokkerPlanck
 from driftwell.equations.gradient_flow import Entropy, GradientFlow, Potential

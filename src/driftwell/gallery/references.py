@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
 from driftwell.core.arrays import Floats
-from driftwell.core.distributions import Distribution
+from driftwell.distributions.base import Distribution
 
 # A grid's density is rounding noise below this.
 FAINTEST = 1e-12

@@ -9,10 +9,10 @@ import jax
 from driftwell.core.files import PathLike, holds_data, require_parent
 from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
-from driftwell.matching import solution_file
-from driftwell.matching.method import Method
 from driftwell.matching.outcome import Outcome
+from driftwell.matching.paths import flow_file as solution_file
 from driftwell.matching.track import Sweep
+from driftwell.matching.training.method import Method
 
 KIND, VERSION = "checkpoint", 2
 # The best whole sweep, and the one under way.

@@ -8,12 +8,12 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array
-from driftwell.matching.coupling_network import CouplingNetwork
-from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud
-from driftwell.matching.integration import carry
-from driftwell.matching.method import Method
-from driftwell.matching.window import Window
+from driftwell.matching.networks.coupling import CouplingNetwork
+from driftwell.matching.networks.field import Field
+from driftwell.matching.paths.integration import carry
+from driftwell.matching.paths.window import Window
+from driftwell.matching.training.method import Method
 
 # One map moves nearly all points by less than this, in standard deviations and in nats.
 LARGEST_CHANGE = 1.0

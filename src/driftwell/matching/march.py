@@ -6,21 +6,21 @@ import jax
 import numpy as np
 
 from driftwell.core.arrays import stack, to_host
-from driftwell.core.domains import Periodic
 from driftwell.core.errors import SolveError
+from driftwell.distributions.domains import Periodic
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
-from driftwell.matching.audit import Error
-from driftwell.matching.budget import Budget
-from driftwell.matching.ensemble import Ensemble
-from driftwell.matching.field import Field
+from driftwell.matching.error.residual_integral import Error
 from driftwell.matching.frame import Frame
-from driftwell.matching.framing import Framing
-from driftwell.matching.method import Method
-from driftwell.matching.timeline import MOST_WINDOWS
+from driftwell.matching.networks.field import Field
+from driftwell.matching.paths.points import Ensemble
+from driftwell.matching.paths.window import Window
 from driftwell.matching.track import Sweep, Track
-from driftwell.matching.training import Trainer
-from driftwell.matching.window import Window
+from driftwell.matching.training.budget import Budget
+from driftwell.matching.training.method import Method
+from driftwell.matching.training.steps import Trainer
+from driftwell.matching.windows.planning import Framing
+from driftwell.matching.windows.timeline import MOST_WINDOWS
 
 DIVERGED_ESTIMATE = 2.0
 

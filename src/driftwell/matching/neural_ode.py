@@ -6,9 +6,9 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.matching.field import Field
-from driftwell.matching.gated_network import GatedNetwork
-from driftwell.matching.method import Method
+from driftwell.matching.networks.field import Field
+from driftwell.matching.networks.gated import GatedNetwork
+from driftwell.matching.training.method import Method
 
 # The first layer needs seven units for each direction. A wider second layer did not pay for itself.
 WIDEST, SECOND_WIDTH = 464, 48

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from driftwell.core.errors import Status
-from driftwell.matching.audit import Error
-from driftwell.matching.flow import Flow
-from driftwell.matching.probe import Probe
+from driftwell.matching.error.residual_integral import Error
+from driftwell.matching.paths.flow import Flow
+from driftwell.solution.signature import Probe
 
 
 @dataclass(frozen=True, repr=False, eq=False)

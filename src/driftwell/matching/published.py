@@ -8,12 +8,12 @@ import optax
 
 from driftwell.core.arrays import Array, Floats
 from driftwell.matching.coupling_flow import CouplingFlow
-from driftwell.matching.coupling_network import OneByOneCouplingNetwork
-from driftwell.matching.field import Field
 from driftwell.matching.frame import Cloud
-from driftwell.matching.method import Method
-from driftwell.matching.published_network import PublishedNetwork
-from driftwell.matching.window import Window
+from driftwell.matching.networks.coupling import OneByOneCouplingNetwork
+from driftwell.matching.networks.field import Field
+from driftwell.matching.networks.published import PublishedNetwork
+from driftwell.matching.paths.window import Window
+from driftwell.matching.training.method import Method
 
 FINAL_RATE = 1e-6
 PATH_TOLERANCE = 1e-4

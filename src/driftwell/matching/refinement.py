@@ -10,15 +10,15 @@ from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import TooStiffError, simulate
 from driftwell.equations.start import start_of
-from driftwell.matching.audit import Error
-from driftwell.matching.budget import Budget
 from driftwell.matching.checkpoint import Checkpoint
-from driftwell.matching.growth import Growth
+from driftwell.matching.error.growth import Growth
+from driftwell.matching.error.residual_integral import Error
+from driftwell.matching.error.reversal import reversal_bounds
 from driftwell.matching.march import March
-from driftwell.matching.method import Method
-from driftwell.matching.reversal import reversal_bounds
-from driftwell.matching.solution import Solution
 from driftwell.matching.track import Sweep
+from driftwell.matching.training.budget import Budget
+from driftwell.matching.training.method import Method
+from driftwell.solution.solution import Solution
 
 # Steps a window in the first sweep: enough to place the windows and to give a usable answer.
 FIRST_STEPS = 150

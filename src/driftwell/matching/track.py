@@ -7,15 +7,15 @@ import numpy as np
 from driftwell.core.arrays import Floats, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
-from driftwell.matching.audit import Audit, Error
-from driftwell.matching.ensemble import Ensemble, carry_branches
-from driftwell.matching.flow import Flow
+from driftwell.matching.error.residual_integral import Audit, Error
 from driftwell.matching.frame import Cloud
-from driftwell.matching.integration import BLOCK, ROUGH
-from driftwell.matching.method import Method
-from driftwell.matching.polish import Polisher
-from driftwell.matching.training import TrainingSet
-from driftwell.matching.window import Window
+from driftwell.matching.paths.flow import Flow
+from driftwell.matching.paths.integration import BLOCK, ROUGH
+from driftwell.matching.paths.points import Ensemble, carry_branches
+from driftwell.matching.paths.window import Window
+from driftwell.matching.training.gauss_newton import Polisher
+from driftwell.matching.training.method import Method
+from driftwell.matching.training.steps import TrainingSet
 
 # A sweep with this many steps a window is accurate enough to be worth twice the audit.
 LONG_TRAINING = 500

@@ -13,7 +13,7 @@ import numpy as np
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, namespace, precise
-from driftwell.core.tracing import Traced
+from driftwell.tracing.traced import Traced
 
 # c and its first two derivatives at u.
 Conjugate = tuple[Array, Array, Array]

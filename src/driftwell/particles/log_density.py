@@ -8,8 +8,8 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import OnDevices
-from driftwell.core.jax_caches import afresh
-from driftwell.core.tracing import Traced
+from driftwell.tracing.jax_caches import afresh
+from driftwell.tracing.traced import Traced
 
 
 class LogDensity:

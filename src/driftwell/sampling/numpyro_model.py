@@ -15,14 +15,14 @@ from numpyro.primitives import Messenger
 
 from driftwell.core.arrays import Array, Seed, generator
 from driftwell.core.devices import OnDevices, on_devices
-from driftwell.core.jax_caches import afresh
-from driftwell.core.recording import Recording
-from driftwell.core.tracing import explained
 from driftwell.particles.stein import SVGD
 from driftwell.sampling.flattening import Layout
 from driftwell.sampling.modes import NoSupportError
 from driftwell.sampling.posterior import Posterior
 from driftwell.sampling.sample import posterior_of, target_of
+from driftwell.tracing.jax_caches import afresh
+from driftwell.tracing.recording import Recording
+from driftwell.tracing.traced import explained
 
 
 def sample_numpyro(

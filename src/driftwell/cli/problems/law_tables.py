@@ -1,0 +1,115 @@
+"""A problem file's [initial] and [domain] tables."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from driftwell.cli.problems.scope import Scope
+from driftwell.cli.problems.toml_table import Table, kind_of
+from driftwell.core import checks
+from driftwell.core.arrays import Floats
+from driftwell.distributions.base import Gaussian, GaussianMixture
+from driftwell.distributions.domains import Box, Domain, Periodic
+from driftwell.distributions.rough_laws import Barenblatt, Empirical, PointMass, Uniform
+
+GAUSSIAN_KEYS = ("mean", "sd", "variance", "cov")
+IMPLIED_KINDS = {"at": "point", "low": "uniform", "points": "samples", "parts": "mixture"}
+# NumPyro's classes, each with the keys that are its arguments.
+NAMED_LAWS = {
+    "LogNormal": ("mu", "sigma"),
+    "Gamma": ("shape", "rate"),
+    "Exponential": ("rate",),
+    "Beta": ("a", "b"),
+    "Logistic": ("centre", "scale"),
+    "StudentT": ("df", "centre", "scale"),
+}
+
+
+def read_initial(content: Any, scope: Scope) -> Any:
+    given = {key.lower() for key in content} if isinstance(content, dict) else set()
+    implied = next((kind for key, kind in IMPLIED_KINDS.items() if key in given), "gaussian")
+    keys, build = STARTS[kind_of("initial.kind", content, STARTS, implied)]
+    return build(Table("initial", content, ("kind", *keys)), scope)
+
+
+def read_domain(content: Any, scope: Scope) -> Domain:
+    kind = kind_of("domain.kind", content, ("box", "periodic", "reflecting", "absorbing"), "box")
+    periodic = kind == "periodic"
+    table = Table("domain", content, ("kind", "low", "high", *(() if periodic else ("walls",))))
+    low, high = (
+        scope.vector(table.path(key), table.get(key, far), far)
+        for key, far in (("low", -np.inf), ("high", np.inf))
+    )
+    if periodic:
+        return Periodic(low, high)
+    return Box(low, high, str(table.get("walls", "no_flux" if kind == "box" else kind)).lower())
+
+
+def _vector(table: Table, scope: Scope, key: str, positive: bool = False) -> Floats:
+    values = scope.vector(table.path(key), table.get(key))
+    if positive:
+        checks.positive(table.path(key), values.min())
+    return values
+
+
+def _gaussian(table: Table, scope: Scope) -> Gaussian:
+    key = table.one_of(*GAUSSIAN_KEYS[1:])
+    if key == "cov":
+        cov = scope.numbers(table.path(key), table.get(key))
+    else:
+        cov = _vector(table, scope, key, positive=True) ** (2 if key == "sd" else 1)
+    return Gaussian(_vector(table, scope, "mean"), cov)
+
+
+def _mixture(table: Table, scope: Scope) -> GaussianMixture:
+    entries = table.get("parts")
+    if not isinstance(entries, list) or not entries:
+        raise ValueError("initial.parts must be a list of tables: write each as [[initial.parts]]")
+    tables = [
+        Table(f"initial.parts[{index}]", entry, ("weight", *GAUSSIAN_KEYS))
+        for index, entry in enumerate(entries)
+    ]
+    weights = [scope.number(t.path("weight"), t.get("weight", 1 / len(tables))) for t in tables]
+    parts = [_gaussian(part, scope) for part in tables]
+    return GaussianMixture(weights, [part.mean for part in parts], [part.cov for part in parts])
+
+
+def _uniform(table: Table, scope: Scope) -> Uniform:
+    return Uniform(_vector(table, scope, "low"), _vector(table, scope, "high"))
+
+
+def _samples(table: Table, scope: Scope) -> Empirical:
+    if not isinstance(table.get("points"), list):
+        raise ValueError("initial.points must be a list, such as [[0, 1], [2, 3]]: no file is read")
+    start = Empirical(scope.numbers("initial.points", table.get("points")))
+    if start.dim != len(scope.variables):
+        raise ValueError(
+            f"initial.points must have {len(scope.variables)} numbers a row, found {start.dim}"
+        )
+    return start
+
+
+def _barenblatt(table: Table, scope: Scope) -> Barenblatt:
+    m, age = (scope.number(table.path(key), table.get(key)) for key in ("m", "age"))
+    centre = scope.vector("initial.centre", table.get("centre", 0))
+    return Barenblatt(m, len(centre), age, centre)
+
+
+def _named(name: str, table: Table, scope: Scope) -> Any:
+    from numpyro import distributions  # slow to import
+
+    arguments = (_vector(table, scope, k, k not in ("mu", "centre")) for k in NAMED_LAWS[name])
+    return getattr(distributions, name)(*arguments)
+
+
+STARTS: dict[str, tuple[tuple[str, ...], Callable[[Table, Scope], Any]]] = {
+    "gaussian": (GAUSSIAN_KEYS, _gaussian),
+    "mixture": (("parts",), _mixture),
+    "point": (("at",), lambda table, scope: PointMass(_vector(table, scope, "at"))),
+    "uniform": (("low", "high"), _uniform),
+    "samples": (("points",), _samples),
+    "barenblatt": (("m", "age", "centre"), _barenblatt),
+    **{name.lower(): (keys, partial(_named, name)) for name, keys in NAMED_LAWS.items()},
+}

@@ -1,0 +1,119 @@
+"""Reads a problem file. docs/problem-files.md describes it."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from driftwell.cli.problems.equation_tables import EQUATIONS
+from driftwell.cli.problems.law_tables import read_domain, read_initial
+from driftwell.cli.problems.scope import Scope
+from driftwell.cli.problems.toml_table import Table, kind_of
+from driftwell.core import checks
+from driftwell.core.arrays import Floats
+from driftwell.equations.base import Equation
+from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.neural_ode import NeuralODE
+
+LARGEST_FILE = 2**20
+MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
+COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "breakpoints")
+COMMON_TABLES = ("initial", "domain", "solver", "output")
+METHODS = {"neural_ode": NeuralODE, "coupling_flow": CouplingFlow}
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    source: str
+    names: list[str]
+    equation: Equation
+    settings: dict[str, Any]
+    times: Floats
+    samples: int
+
+
+def read_problem(path: Path) -> Job:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no problem file {path}")
+    if path.stat().st_size > LARGEST_FILE:
+        raise ValueError(
+            f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a problem file"
+        )
+    try:
+        source = path.read_text(encoding="utf-8-sig")
+        return _job(source, tomllib.loads(source), path)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}{_hint(source, error)}") from error
+    except RecursionError as error:
+        raise ValueError(f"{path} is nested too deeply") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _hint(source: str, error: tomllib.TOMLDecodeError) -> str:
+    """Shows the line at fault, with look-alikes such as a no-break space spelt out."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = source.split("\n")[int(place[1]) - 1] if place else source.rpartition("\n")[2]
+    return f" in {line!a:.80}" + ". Formulas go in plain quotes" * ("=" in line and '"' not in line)
+
+
+def _job(source: str, content: dict[str, Any], path: Path) -> Job:
+    if not content:
+        raise ValueError("it is empty")
+    keys, build = EQUATIONS[
+        kind_of("equation", content, EQUATIONS, "fokker_planck", key="equation")
+    ]
+    top = Table("", content, (*COMMON_KEYS, *COMMON_TABLES, *keys))
+    scope = Scope(top.get("variables"), top.get("parameters", {}))
+    settings = _settings(top.get("solver", {}), scope)
+    t1 = checks.positive("t1", scope.number("t1", top.get("t1")))
+    times, samples = _output(
+        Table("output", top.get("output", {}), ("times", "samples")), scope, t1
+    )
+    domain = read_domain(top.get("domain"), scope) if "domain" in top else None
+    initial = read_initial(top.get("initial"), scope)
+    jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
+    equation = build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
+    title = str(top.get("title", path.stem))
+    return Job(title, source, scope.variables, equation, settings, times, samples)
+
+
+def _breakpoints(times: Any, scope: Scope) -> list[float]:
+    if not isinstance(times, list):
+        raise ValueError(f"breakpoints must be a list of times, found {times!r:.60}")
+    return [scope.number(f"breakpoints[{index}]", time) for index, time in enumerate(times)]
+
+
+def _settings(content: Any, scope: Scope) -> dict[str, Any]:
+    counts, amounts = ("max_steps", "seed"), ("tol", "max_time")
+    solver = Table("solver", content, ("method", *counts, *amounts))
+    return {
+        "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode", "method")](),
+        **{key: scope.count(solver.path(key), solver.get(key)) for key in counts if key in solver},
+        **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
+    }
+
+
+def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
+    given = output.get("times", 21)
+    if isinstance(given, list):
+        times = scope.numbers("output.times", given)
+        if (
+            times.ndim != 1
+            or not 0 < len(times) <= MOST_TIMES
+            or times.min() < 0
+            or times.max() > t1
+        ):
+            raise ValueError(f"output.times must list 1 to {MOST_TIMES:,} times in [0, {t1:g}]")
+    else:
+        count = checks.count("output.times", scope.count("output.times", given), 2, MOST_TIMES)
+        times = np.linspace(0, t1, count)
+    most = MOST_SAMPLE_VALUES // (len(times) * len(scope.variables))
+    samples = scope.count("output.samples", output.get("samples", min(1_000, most)))
+    return times, checks.count("output.samples", samples, 0, most)

@@ -1,0 +1,112 @@
+"""A problem file's variables and parameters, and the numbers and functions written in them."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.cli.problems.formulas import parse
+from driftwell.cli.problems.toml_table import MISPLACED
+from driftwell.cli.suggestions import suggestion
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+
+
+class Scope:
+    def __init__(self, variables: Any, parameters: Any) -> None:
+        if not isinstance(variables, list) or not isinstance(parameters, dict):
+            raise ValueError('variables must be a list such as ["x", "y"], and parameters a table')
+        checks.count("the number of variables", len(variables), most=checks.MAX_DIMENSION)
+        taken = {"t"}
+        for name in (*variables, *parameters):
+            if not isinstance(name, str) or not name.isidentifier():
+                raise ValueError(f"{name!r:.60} is not a name: use letters, digits and underscores")
+            if (spelling := unicodedata.normalize("NFKC", name)) in taken:
+                raise ValueError(
+                    f"the name {name!r} is taken, by a variable, a parameter or the time"
+                )
+            taken.add(spelling)
+        self.variables: list[str] = variables
+        self._parameters: dict[str, float] = {}
+        for name, source in parameters.items():
+            self._parameters[name] = self.number(f"parameters.{name}", source)
+
+    def number(self, where: str, source: Any) -> float:
+        """A number, or a formula in the parameters."""
+        with np.errstate(all="ignore"):
+            value = float(parse(where, source, self._parameters)(self._parameters, np))
+        if np.isnan(value):
+            raise ValueError(f"{where} is not a number, found {source!r:.60}")
+        return value
+
+    def count(self, where: str, source: Any) -> int | float:
+        """As `number`, with 1e4 as an integer. An integer keeps all of its digits."""
+        if type(source) is int:
+            return source
+        value = self.number(where, source)
+        return int(value) if value.is_integer() else value
+
+    def numbers(self, where: str, source: Any, default: float | None = None) -> Floats:
+        """A number, nested lists of them, or a table with one for each variable."""
+        values = self._nested(where, source, self.number, default)
+        return checks.real_array(where, values, infinite=True)
+
+    def vector(self, where: str, source: Any, default: float | None = None) -> Floats:
+        """One number for each variable. A lone number stands for all."""
+        values, dim = self.numbers(where, source, default), len(self.variables)
+        if values.shape not in ((), (dim,)):
+            raise ValueError(
+                f"{where} must have one number for each of {dim} variables, found {values.size}"
+            )
+        return np.broadcast_to(values, dim)
+
+    def function(
+        self,
+        where: str,
+        source: Any,
+        arguments: Sequence[str | list[str]],
+        default: float | None = None,
+    ) -> Callable[..., Array]:
+        """A function from a formula, nested lists of them, or a table with one for each variable.
+
+        Each of `arguments` is a scalar's name, or the names of a vector's entries.
+        """
+        groups = [[names] if isinstance(names, str) else names for names in arguments]
+        known = [*(name for group in groups for name in group), *self._parameters]
+        if taken := next((name for name in known if known.count(name) > 1), None):
+            raise ValueError(f"the name {taken!r} has a meaning of its own in {where}: rename it")
+        formulas = self._nested(where, source, lambda at, text: parse(at, text, known), default)
+        checks.real_array(where, jax.tree.map(lambda _: 0.0, formulas))
+
+        def evaluate(*arrays: Array) -> Array:
+            values = dict(self._parameters)
+            for group, array in zip(groups, arrays, strict=True):
+                values |= zip(group, jnp.atleast_1d(array), strict=True)
+            return jnp.asarray(jax.tree.map(lambda formula: formula(values, jnp), formulas))
+
+        return evaluate
+
+    def _nested(
+        self, where: str, source: Any, read: Callable[[str, Any], Any], default: float | None = None
+    ) -> Any:
+        if isinstance(source, list):
+            return [
+                self._nested(f"{where}[{i}]", item, read, default) for i, item in enumerate(source)
+            ]
+        if not isinstance(source, dict):
+            return read(where, source)
+        for key in source:
+            if key not in self.variables:
+                raise ValueError(
+                    f"unknown variable {key!r} in [{where}]: {suggestion(key, self.variables)} "
+                    f"{MISPLACED}"
+                )
+        if default is None and (missing := [name for name in self.variables if name not in source]):
+            raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
+        return [
+            self._nested(f"{where}.{v}", source.get(v, default), read, default)
+            for v in self.variables
+        ]

@@ -1,0 +1,136 @@
+"""Laws to start from, in NumPy."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import linalg, special
+
+from driftwell.core import checks
+from driftwell.core.arrays import Floats
+from driftwell.core.quadrature import normal_points, thinned, uniform_points
+from driftwell.distributions.domains import Domain
+
+# A density takes this many numbers for each point.
+MOST_MEAN_ENTRIES = 200_000
+
+
+class Distribution(ABC):
+    """A law on R^dim. `stored` names the constructor's arguments, which a file keeps."""
+
+    dim: int
+    stored: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        """Independent draws, shape (n, dim)."""
+
+    @abstractmethod
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        """Shapes (n,) and (n, dim), for x of shape (n, dim)."""
+
+    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+        """Equally weighted points for averages, more even than draws."""
+        return thinned(lambda count: self.draw(rng, count), rng, n, self.dim)
+
+    def has_edge(self, domain: Domain | None) -> bool:
+        """Whether the density jumps, or ends abruptly, anywhere but at a wall of the domain."""
+        return False
+
+    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        """Points that favour the tails, where the law allows, with their importance weights.
+
+        Any run of 2^k points that begins at a multiple of 2^k is itself evenly spread.
+        """
+        return self.draw(rng, n), np.ones(n)
+
+    def __repr__(self) -> str:
+        with np.printoptions(precision=4, threshold=8, edgeitems=2):
+            values = (f"{key}={' '.join(str(getattr(self, key)).split())}" for key in self.stored)
+            return f"{type(self).__name__}({', '.join(values)})"
+
+
+class Gaussian(Distribution):
+    """N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix."""
+
+    stored = ("mean", "cov")
+
+    def __init__(self, mean: Any, cov: Any) -> None:
+        self.mean = checks.point("mean", mean)
+        self.dim = len(self.mean)
+        cov = checks.real_array("cov", cov)
+        checks.square_shape("cov", cov.shape, self.dim)
+        self.cov: Floats = cov if cov.ndim == 2 else cov * np.eye(self.dim)
+        if checks.least_eigenvalue("cov", self.cov) <= 1e-14:
+            raise ValueError("cov must be positive definite, found a variance of zero or less")
+        self._factor = np.linalg.cholesky(self.cov)
+
+    def _from_standard(self, z: Floats) -> Floats:
+        return self.mean + z @ self._factor.T
+
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        return self._from_standard(rng.standard_normal((n, self.dim)))
+
+    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+        return self._from_standard(normal_points(rng, n, self.dim))
+
+    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+        widening = widening_in(self.dim)
+        z = widening * special.ndtri(uniform_points(rng, n, self.dim))
+        log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
+        return self._from_standard(z), np.exp(log_weight)
+
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        inverse = linalg.solve_triangular(self._factor, np.eye(self.dim), lower=True)
+        z = (x - self.mean) @ inverse.T
+        volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
+        return -(z**2).sum(1) / 2 - volume, -z @ inverse
+
+
+class GaussianMixture(Distribution):
+    """Weights (k,), means (k, d), and for each component a covariance as `Gaussian` takes it."""
+
+    stored = ("weights", "means", "covs")
+
+    def __init__(self, weights: Any, means: Any, covs: Any) -> None:
+        weights, means = checks.real_array("weights", weights), checks.rows("means", means)
+        checks.count("the number of entries in means", means.size, most=MOST_MEAN_ENTRIES)
+        covs = checks.real_array("covs", covs)
+        covs = covs if covs.ndim else np.full(len(means), covs)
+        if weights.shape != (len(means),) or len(covs) != len(means):
+            raise ValueError(
+                f"weights and covs must have one entry for each of {len(means)} means, "
+                f"found shapes {weights.shape} and {covs.shape}"
+            )
+        if (weights < 0).any() or abs(weights.sum() - 1) > 1e-3:
+            raise ValueError(f"weights must be non-negative and sum to 1, found {weights}")
+        kept = weights > 0
+        self.weights, self.means = weights[kept] / weights.sum(), means[kept]
+        self.parts = [Gaussian(*pair) for pair in zip(self.means, covs[kept], strict=True)]
+        self.covs, self.dim = np.stack([part.cov for part in self.parts]), means.shape[1]
+
+    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+        sizes = zip(self.parts, rng.multinomial(n, self.weights), strict=True)
+        return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
+
+    def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        return mix_with_scores(self.weights, [part.log_density_and_score(x) for part in self.parts])
+
+
+def widening_in(dim: int) -> float:
+    """Of a Gaussian, which keeps about half of the effective sample size in any dimension."""
+    return 1 + 0.5 / np.sqrt(dim) + 0.5 / dim
+
+
+def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+    """A mixture's log density and score, from those of its parts."""
+    log_densities, scores = map(np.array, zip(*parts, strict=True))
+    total, shares = mix(weights, log_densities)
+    return total, (shares[:, :, None] * scores).sum(0)
+
+
+def mix(weights: Floats, log_densities: Floats) -> tuple[Floats, Floats]:
+    """A mixture's log density (n,) and each part's share of it (k, n), from the parts' (k, n)."""
+    joint = np.log(weights)[:, None] + log_densities
+    total = special.logsumexp(joint, axis=0)
+    return total, np.exp(joint - np.where(np.isfinite(total), total, 0.0))

@@ -1,0 +1,171 @@
+"""Keeps a window so short that nothing happens between the few times at which it is looked at."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, slices, take, to_host, transposed
+from driftwell.equations.base import Equation
+from driftwell.equations.events import Path, events, just_inside, space_events, time_events
+from driftwell.matching import chebyshev
+from driftwell.matching.frame import Cloud
+from driftwell.matching.paths.points import Ensemble
+from driftwell.matching.paths.residual import Crowd, residual_at
+from driftwell.matching.paths.window import Window
+
+# A window ends after this many events at the latest. After this many such windows, a search stops.
+MOST_EVENTS, MOST_FULL_SEARCHES = 1_024, 30
+# If they all fall in this share of it, they are rounding noise, and cannot be told apart.
+FLICKER = 1e-7
+# A law that moves fewer widths than this overlaps itself from one check to the next.
+SHORT_TRAVEL = 4.0
+# In a window, the velocity is a quartic in time, to this share of its range. The networks can
+# follow that. A polynomial with more terms leaves only what is too small to move the law.
+FEW_TERMS, MISFIT, MANY_TERMS = 5, 3e-3, 12
+NODES = (1 - np.cos(np.pi * (np.arange(20) + 0.5) / 20)) / 2
+SHRINKING = 0.7
+
+_FITS = [np.linalg.pinv(chebyshev.basis(NODES, terms)) for terms in (FEW_TERMS, MANY_TERMS)]
+Rates = Callable[[Floats], Floats]
+
+
+class Cut(NamedTuple):
+    """Where a window must end, and whether the equation jumps there."""
+
+    time: float
+    is_jump: bool = False
+
+
+class Coverage:
+    """Looks at the equation on the law's points, at each event in a window.
+
+    Attributes:
+        has_obstacles: whether the equation may have features in space that are narrow.
+    """
+
+    def __init__(self, equation: Equation, branch_weights: Floats, tol: float) -> None:
+        self._equation, self._branch_weights = equation, branch_weights
+        # A miss of this many widths in a window costs under a thousandth of the tolerance.
+        self._harmless = np.sqrt(tol) / 30
+        in_time = time_events(equation)
+        self._has_events = bool(in_time.arguments)
+        # The events of the last search, and the last span that passed at rest.
+        self._event_times, self._passed = np.empty(0), (np.nan, np.nan)
+        self.has_obstacles = bool(space_events(equation).arguments)
+        self._opaque, self._full_searches, self._gave_up = in_time.opaque, 0, False
+
+    @property
+    def doubt(self) -> str | None:
+        """Why some change may have gone unseen, or None. Users' own breakpoints are trusted."""
+        if self._equation.breakpoints is not None:
+            return None
+        if self._opaque:
+            return f"the equation passes t to `{self._opaque[0]}`, which cannot be searched"
+        return "the equation switches or turns too often to be searched" if self._gave_up else None
+
+    def cut(self, window: Window, wide: Ensemble, peers: Ensemble, moves: bool) -> Cut | None:
+        """None if the window is short enough. The points are those of the law at its start.
+
+        A window whose frame `moves` is taken to have passed at rest.
+        """
+        origin, (start, end, _) = window.pose(0.0), map(float, window.clock)
+        if moves:
+            centres = np.stack([window.pose(s).mean for s in (0.25, 0.5, 0.75, 1.0)], axis=1)
+            travel = np.abs(origin.enter(Cloud(centres)).position).max()
+            if travel <= SHORT_TRAVEL or not (self.has_obstacles or self._has_events):
+                return None
+        elif not self._equation.driven or self._passed[0] == start < end <= self._passed[1]:
+            return None
+        cloud, partners = origin.enter(wide.cloud), origin.enter(peers.cloud).position
+        # A plain score in place of the carried one, which may be rough.
+        cloud, cuts = cloud._replace(score=-cloud.position), []
+        for b, weights in enumerate(wide.weights):
+            rates, path = self._rates(window, b, take(cloud, b), partners), _path(window.branch(b))
+            searches = (moves or self._has_events) and not self._gave_up
+            found = events(self._equation, path, start, end) if searches else ()
+            cuts.append(self._branch_cut(start, end, rates, weights / weights.sum(), found))
+        cut = min(filter(None, cuts), default=None)
+        if not moves and not (cut and cut.is_jump):
+            self._passed = start, cut.time if cut else end
+        return cut
+
+    def shortened(self, start: float, end: float, share: float) -> float:
+        """An earlier end for a window. It is an event if one is near, since that may be a kink."""
+        latest, times = start + share * (end - start), self._event_times
+        near = times[(times <= latest) & (times > start + share * (latest - start))]
+        return float(near[-1]) if len(near) else latest
+
+    def _rates(self, window: Window, branch: int, cloud: Cloud, partners: Floats) -> Rates:
+        """What dz/dt lacks at points that the frame carries, shape (times, points, d)."""
+        equation, own, cloud = jax.device_put((self._equation, window.branch(branch), cloud))
+
+        def crowd(s: Array) -> Crowd:
+            if not self._equation.interacts:
+                return Crowd()
+            return Crowd.of(window.pose(s).place(partners), self._branch_weights)
+
+        def rates(times: Floats) -> Floats:
+            phases = window.clock.phase(times)
+            found = [residual_at(equation, own, s, cloud, crowd(s)).missing_rate for s in phases]
+            paces = window.clock.time_and_pace(phases)[1]
+            return np.nan_to_num(to_host(found), posinf=0, neginf=0) / paces[:, None, None]
+
+        return rates
+
+    def _branch_cut(
+        self, start: float, end: float, rates: Rates, shares: Floats, found: Iterable[Floats]
+    ) -> Cut | None:
+        least = self._allowed(rates(start + NODES * (end - start)), shares, end - start)[0]
+        times = []
+        for sides in islice(found, MOST_EVENTS):
+            if (np.abs(np.diff(rates(sides), axis=0)) > least).any():
+                return Cut(float(sides[0]), is_jump=True)
+            times.append(float(sides[0]))
+        self._event_times, reach = np.array(times), end
+        if len(times) == MOST_EVENTS:
+            self._full_searches += 1
+            is_flicker = times[-1] - times[0] < FLICKER * (end - start)
+            self._gave_up = is_flicker or self._full_searches > MOST_FULL_SEARCHES
+            reach = end if self._gave_up else times[-1]
+        while reach - start > 1e-13 * reach and not self._is_smooth(rates, shares, start, reach):
+            reach = self.shortened(start, reach, SHRINKING)
+        return Cut(reach) if reach < end else None
+
+    def _allowed(self, values: Floats, shares: Floats, span: float) -> list[Array]:
+        """How far rates may be from polynomials of few terms, and of many."""
+        harmless = self._harmless / span
+        return [np.maximum(harmless, MISFIT * shares @ np.ptp(values, axis=0)), harmless]
+
+    def _is_smooth(self, rates: Rates, shares: Floats, start: float, end: float) -> bool:
+        """Fits polynomials at the nodes, and tries them at the ends, at each event and between."""
+        values = rates(start + NODES * (end - start))
+        allowed = self._allowed(values, shares, end - start)
+        edges = np.r_[0, (self._event_times[self._event_times < end] - start) / (end - start), 1]
+        ends = (just_inside(start, end) - start) / (end - start)
+        further = np.r_[ends, edges[1:-1], (edges[1:] + edges[:-1]) / 2]
+        for phases in (NODES, *(further[rows] for rows in slices(len(further), len(NODES)))):
+            found = values if phases is NODES else rates(start + phases * (end - start))
+            for fit, most in zip(_FITS, allowed, strict=True):
+                fitted = np.tensordot(chebyshev.basis(phases, len(fit)) @ fit, values, 1)
+                if (shares @ np.abs(found - fitted) > most).any():
+                    return False
+        return True
+
+
+def _path(window: Window) -> Path:
+    """Of two points in the bulk, which no symmetry of the equation singles out."""
+    (means, scales), clock = window.frame, window.clock
+    z = np.random.default_rng(0).uniform(-1, 1, (2, means.shape[1]))
+    series = means[:, None] + z @ transposed(scales)
+
+    def path(times: Floats) -> tuple[Floats, Floats]:
+        s = clock.phase(times)
+        slopes = chebyshev.slopes(s, len(series)) / clock.time_and_pace(s)[1][:, None]
+        return np.tensordot(chebyshev.basis(s, len(series)), series, 1), np.tensordot(
+            slopes, series, 1
+        )
+
+    return path

@@ -1,0 +1,68 @@
+"""A few values of an equation, by which a stored solution knows it again on any machine."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, precise
+from driftwell.distributions.base import Distribution
+from driftwell.distributions.rough_laws import Empirical
+from driftwell.equations.base import Equation, Law
+from driftwell.equations.diffusion import diagonals
+from driftwell.matching.paths.flow import Flow
+
+TIMES, POINTS = 16, 4
+# Loose enough for a term that is computed in float32.
+TOLERANCE = 1e-4
+
+
+class Probe(NamedTuple):
+    t1: Floats
+    times: Floats  # (k,)
+    points: Floats  # (k, n, d)
+    terms: Floats  # (k, n, 3, d): the velocity without and with a score, and the diffusivity
+    start: Floats
+
+    def fits_start(self, initial: Distribution) -> bool:
+        found = _start_values(initial, self.points[0])
+        return found.shape == self.start.shape and np.allclose(found, self.start, TOLERANCE, 0)
+
+    def fits_terms(self, equation: Equation) -> bool:
+        found = _terms(equation, self.times, self.points)
+        sizes = np.abs(np.nan_to_num(self.terms, posinf=0, neginf=0)).max((0, 1))
+        return np.allclose(found, self.terms, TOLERANCE, TOLERANCE * sizes, equal_nan=True)
+
+
+def probe_of(equation: Equation, flow: Flow) -> Probe:
+    """At points where the flow's first branch has its mass."""
+    places = np.linspace(0, len(flow.windows), TIMES, endpoint=False)
+    poses = [flow.windows[int(place)].branch(0).pose(place % 1) for place in places]
+    z = np.random.default_rng(0).standard_normal((POINTS, flow.dim))
+    times, points = np.array([p.time for p in poses]), np.array([p.place(z) for p in poses])
+    start = _start_values(equation.initial, points[0])
+    return Probe(np.array(equation.t1), times, points, _terms(equation, times, points), start)
+
+
+def _start_values(initial: Distribution, x: Floats) -> Floats:
+    if isinstance(initial, Empirical):
+        return np.r_[initial.samples.mean(0), np.ptp(initial.samples, axis=0)]
+    # Its root stays within the range of a float in any dimension.
+    return np.exp(initial.log_density_and_score(x)[0] / initial.dim)
+
+
+@precise()
+def _terms(equation: Equation, times: Floats, points: Floats) -> Floats:
+    return np.asarray(_compiled_terms(equation, times, points))
+
+
+@jax.jit
+def _compiled_terms(equation: Equation, times: Array, points: Array) -> Array:
+    def at(t: Array, x: Array) -> Array:
+        law = Law(-jnp.log(x.std(0)).sum().repeat(len(x)), 0 * x, x, np.full(len(x), 1 / len(x)))
+        steep = law._replace(score=(x.mean(0) - x) / x.var(0))
+        spread = jnp.broadcast_to(diagonals(equation.diffusivity(t, x, law)), x.shape)
+        return jnp.stack([equation.velocity(t, x, law), equation.velocity(t, x, steep), spread], 1)
+
+    return jax.vmap(at)(times, points)

@@ -1,0 +1,72 @@
+"""Opens any file that driftwell stored."""
+
+import math
+from typing import Any
+
+from driftwell.core.files import PathLike
+from driftwell.core.storage import Archive, opened_archive
+from driftwell.distributions.numpyro_law import as_distribution
+from driftwell.equations.base import Equation
+from driftwell.matching import checkpoint
+from driftwell.matching.outcome import Outcome
+from driftwell.matching.paths import flow_file as solution_file
+from driftwell.particles import transport_file
+from driftwell.particles.transport import Transport
+from driftwell.solution.solution import Solution
+
+NEWEST = {module.KIND: module.VERSION for module in (solution_file, transport_file, checkpoint)}
+
+
+def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -> Any:
+    """Reads what `Solution.save` or `Transport.save` wrote. No code in the file is run.
+
+    A checkpoint gives its best solution, or else the part of one that was reached.
+
+    Args:
+        problem: a solution's equation, which `verify`, `entropy_production` and `refine` need.
+            One that differs from what was solved is refused.
+        initial: its start, if that was not one of driftwell's own. `problem` also supplies it.
+    """
+    with opened_archive(path, NEWEST) as archive:
+        if archive.header["kind"] == checkpoint.KIND:
+            finished, begun = (checkpoint.part(archive, name) for name in checkpoint.PARTS)
+            if (reached := finished or begun) is None:
+                raise ValueError(
+                    f"{path} holds no solution yet: its solve stopped before the first time "
+                    "window was trained. Solve again, with it as the checkpoint"
+                )
+            return _solution(reached, problem, initial)
+        if archive.header["kind"] == solution_file.KIND:
+            if archive.header["version"] == 1 and not _ends_whole(archive):
+                raise ValueError(f"{path} is damaged: its arrays contradict each other")
+            return _solution(archive, problem, initial)
+        run, moves = transport_file.read(archive)
+        return Transport(**vars(run), moves=moves)
+
+
+def _ends_whole(archive: Archive) -> bool:
+    """Version 1 has no checksum, but an end that was lost takes these two arrays with it."""
+    header, arrays = archive
+    return bool(arrays["trained"].any() == bool(header["field"]) and arrays["start/weights"].any())
+
+
+def _solution(archive: Archive, problem: Equation | None, initial: Any) -> Solution:
+    if problem is not None and not isinstance(problem, Equation):
+        raise ValueError(f"problem must be an equation, found {problem!r:.80}")
+    own = (problem.initial if problem else None) if initial is None else as_distribution(initial)
+    outcome = solution_file.read(archive, own)
+    if problem is not None and (difference := _difference(problem, outcome)):
+        raise ValueError(f"problem must be the one that was solved, and has another {difference}")
+    if own is not None and outcome.probe and not outcome.probe.fits_start(own):
+        raise ValueError(f"the start must be the one that was solved from, found {own!r:.80}")
+    return Solution(**vars(outcome), problem=problem)
+
+
+def _difference(problem: Equation, outcome: Outcome) -> str | None:
+    if problem.dim != outcome.dim:
+        return f"dimension: {problem.dim}, for {outcome.dim}"
+    if problem.domain != outcome.flow.start.domain:
+        return "domain"
+    if outcome.probe and not math.isclose(problem.t1, outcome.probe.t1):
+        return f"t1: {problem.t1:g}, for {outcome.probe.t1:g}"
+    return "drift or diffusion" if outcome.probe and not outcome.probe.fits_terms(problem) else None

@@ -1,0 +1,115 @@
+"""Users' functions, traced once so that mistakes show at once and later edits change nothing."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, precise
+from driftwell.core.pytrees import Compilable
+from driftwell.tracing.index_check import refuse_index_past_end
+from driftwell.tracing.jax_caches import afresh
+from driftwell.tracing.jaxprs import live_steps
+from driftwell.tracing.programs import separated
+from driftwell.tracing.recording import RECORDED, Recording
+
+
+class Traced(Compilable):
+    """A function of float64 arrays, frozen with the values that its globals had when traced.
+
+    JAX caches compiled code by function identity. Without the freeze, a loop that changes a
+    global parameter would silently solve its first equation again and again.
+    """
+
+    numbers, structure = ("_constants",), ("_program", "shape")
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
+    ) -> None:
+        """`call` is how error messages write the call, if not with the names of `shapes`."""
+        self.name = name
+        call = call or f"{name}({', '.join(shapes)})"
+        if not callable(function):
+            raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
+        if "t" in shapes and getattr(function, "__code__", None):
+            first = function.__code__.co_varnames[: function.__code__.co_argcount][:2]
+            if first in (("x", "t"), ("y", "t")):
+                raise ValueError(f"{call} takes the time first, found {name}({', '.join(first)})")
+        given = ", ".join(f"{key} of shape {shape}" for key, shape in shapes.items())
+        function = unjitted(function)
+        with precise(), afresh():
+            with explained(call, f" on {given}"):
+                recording = Recording(lambda *a: _real(function(*a)), *shapes.values())
+                recording.require_repeatable()
+                jaxpr = recording.jaxpr
+                refuse_index_past_end(jaxpr, [None] * len(shapes))
+            self._program, self._constants = separated(jaxpr, recording.rules())
+        self.shape: tuple[int, ...] = jaxpr.out_avals[0].shape
+        operands = (atom for step in live_steps(jaxpr) for atom in step.invars)
+        needed = set(map(id, (*operands, *jaxpr.outvars)))
+        named = zip(shapes, jaxpr.invars, strict=True)
+        self._read = {key for key, variable in named if id(variable) in needed}
+
+    def __call__(self, *arguments: Array) -> Array:
+        arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
+        with jax.named_scope(RECORDED):
+            return jnp.reshape(self._program(self._constants, *arrays), self.shape)
+
+    @jax.jit
+    def on_rows(self, *arguments: Array) -> Array:
+        """For each row of the last argument."""
+        return jax.vmap(partial(self, *arguments[:-1]))(arguments[-1])
+
+    def reads(self, argument: str) -> bool:
+        """Whether the result depends on it."""
+        return argument in self._read
+
+    def expect(self, shape: tuple[int, ...]) -> "Traced":
+        """Checks the result's shape. In one dimension, () and (1,) stand for each other."""
+        if {self.shape, shape} == {(), (1,)}:
+            self.shape = shape
+        if self.shape != shape:
+            raise ValueError(f"{self.name} must return shape {shape}, found {self.shape}")
+        return self
+
+
+def traced_coefficient(name: str, value: Any, dim: int) -> Traced:
+    """An array, or a function of (t, x), as a function of (t, x)."""
+    constant = None if callable(value) else checks.real_array(name, value)
+    return Traced(name, value if constant is None else lambda t, x: constant, t=(), x=(dim,))
+
+
+def unjitted(function: Any) -> Any:
+    """A compiled function hides its numbers, so that other values would need a compilation."""
+    is_jitted = type(function) is type(jax.jit(abs))
+    return function.__wrapped__ if is_jitted else function
+
+
+@contextmanager
+def explained(call: str, given: str = "") -> Iterator[None]:
+    """Turns whatever goes wrong in tracing a user's function into one line."""
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise ValueError(
+            f"JAX cannot trace {call}: write it with jax.numpy in place of NumPy or math, "
+            f"and with jnp.where in place of `if` ({_first_line(error)})"
+        ) from error
+    except Exception as error:
+        raise ValueError(f"{call} failed{given}: {_first_line(error)}") from error
+
+
+def _real(value: Any) -> Array:
+    array = jnp.asarray(value)
+    if jnp.iscomplexobj(array):
+        raise TypeError("the result is complex, and must be real")
+    return array.astype(float)
+
+
+def _first_line(error: Exception) -> str:
+    line = str(error).partition("\n")[0]
+    return line if type(error) in (ValueError, IndexError) else f"{type(error).__name__}: {line}"
