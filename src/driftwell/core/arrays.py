@@ -17,20 +17,20 @@ Seed = int | jax.Array | np.ndarray
 Tree = TypeVar("Tree")
 
 
-class Settings(NamedTuple):
+class JaxConfig(NamedTuple):
     """The JAX settings under which the user's own code runs."""
 
     x64: bool
     mesh: jax.sharding.AbstractMesh
 
 
-_USERS_SETTINGS: ContextVar[Settings | None] = ContextVar("users_settings", default=None)
+_USERS_SETTINGS: ContextVar[JaxConfig | None] = ContextVar("users_settings", default=None)
 
 
-def users_settings() -> Settings:
+def users_settings() -> JaxConfig:
     """Those that hold outside every `precise` block."""
     outside = _USERS_SETTINGS.get()
-    return outside or Settings(jax.enable_x64.value, jax.sharding.get_abstract_mesh())
+    return outside or JaxConfig(jax.enable_x64.value, jax.sharding.get_abstract_mesh())
 
 
 @contextmanager
