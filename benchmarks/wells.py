@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 
 T1, START_SD, REACH = 1.0, 0.6, 4.0
 

@@ -5,7 +5,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 from driftwell.matching.error.reversal import reversal_bounds
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)

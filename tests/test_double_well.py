@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 times = st.floats(0, 20)

@@ -8,7 +8,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 
 slow = pytest.mark.slow
 START = stats.norm(0.3, 0.5)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")]
 

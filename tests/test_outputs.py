@@ -19,7 +19,7 @@ from driftwell.cli.main import main
 from driftwell.cli.problems.problem_file import Job
 from driftwell.core import files
 from driftwell.gallery.catalogue import DEMOS
-from driftwell.gallery.showing import Showing
+from driftwell.gallery.demo_result import DemoResult as Showing
 
 STORED = Path(__file__).parent / "stored"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)

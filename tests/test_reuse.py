@@ -8,7 +8,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 from driftwell.matching import checkpoint
 from driftwell.matching.training.budget import Budget
 from driftwell.tracing.traced import Traced

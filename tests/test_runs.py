@@ -9,7 +9,7 @@ from scipy import stats
 import driftwell as dw
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 from driftwell.matching.error.residual_integral import Audit
 from driftwell.matching.march import March
 from driftwell.matching.training.budget import Budget

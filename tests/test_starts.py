@@ -7,7 +7,8 @@ from scipy import special, stats
 import driftwell as dw
 from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.start import start_of
-from driftwell.gallery.references import Grid, kl_from_draws, linear_law
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import kl_from_draws, linear_law
 
 slow = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core import storage
-from driftwell.gallery.references import Grid
+from driftwell.gallery.references import FiniteVolumeLaw as Grid
 
 STORED = Path(__file__).parent / "stored"
 SOLUTION = STORED / "solution-1.safetensors"

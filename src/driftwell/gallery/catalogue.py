@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from driftwell.gallery import particle_demos
+from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.equation_demos import show_equation
 from driftwell.gallery.problems import CASES
-from driftwell.gallery.showing import Showing
 
 SOLVER_OPTIONS = ("tol", "max_time", "seed")
 
@@ -18,7 +18,7 @@ class Demo(NamedTuple):
 
     summary: str
     options: tuple[str, ...]
-    show: Callable[..., Showing]
+    show: Callable[..., DemoResult]
 
 
 def _summary(source: Callable[..., Any]) -> str:

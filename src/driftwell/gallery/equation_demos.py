@@ -9,9 +9,9 @@ import numpy as np
 from driftwell.core.arrays import Floats, generator, precise
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulation import simulate
+from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.problems import Case
 from driftwell.gallery.references import Reference, kl_from_draws
-from driftwell.gallery.showing import Showing
 from driftwell.report.snapshots import snapshots_figure
 from driftwell.solution.solution import MOST_SIMULATION_STEPS, Solution
 from driftwell.solution.verification import compare
@@ -21,7 +21,9 @@ DRAWS = 10_000
 SHOWN_TIMES = np.array([0.02, 0.15, 0.45, 1.0])
 
 
-def show_equation(build: Callable[..., Case], dim: int | None = None, **settings: Any) -> Showing:
+def show_equation(
+    build: Callable[..., Case], dim: int | None = None, **settings: Any
+) -> DemoResult:
     equation, reference = build() if dim is None else build(dim)
     solution = solve(equation, **settings)
     times, lines = SHOWN_TIMES * solution.t1, [solution.summary()]
@@ -41,7 +43,7 @@ def show_equation(build: Callable[..., Case], dim: int | None = None, **settings
     )
     titles = [f"t = {t:.3g}" for t in times]
     picture = snapshots_figure(titles, {source: other.reshape(own.shape), "driftwell": own})
-    return Showing(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
+    return DemoResult(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
 
 
 def true_error(solution: Solution, reference: Reference) -> float:

@@ -16,7 +16,7 @@ from driftwell.distributions.base import Gaussian
 from driftwell.equations.gradient_flow import Divergence, Energy, GradientFlow
 from driftwell.estimators.adapt.adapter import FlowAdapter
 from driftwell.estimators.impute.imputer import FlowImputer
-from driftwell.gallery.showing import Showing
+from driftwell.gallery.demo_result import DemoResult
 from driftwell.particles.local_linear import LocalLinear
 from driftwell.particles.particle_flow import ParticleFlow
 from driftwell.particles.stein import SVGD, NadarayaWatson
@@ -27,7 +27,7 @@ from driftwell.solving.solve import solve
 DRAWS, TURN = 2_000, 0.7
 
 
-def estimators(seed: Seed = 0, progress: bool = False) -> Showing:
+def estimators(seed: Seed = 0, progress: bool = False) -> DemoResult:
     """SVGD, SVGD with AdaGrad, Nadaraya-Watson and local linear, on one problem."""
     start, target = generator(seed).standard_normal((2, 500, 1))
 
@@ -54,16 +54,16 @@ def estimators(seed: Seed = 0, progress: bool = False) -> Showing:
         lines.append(f"{name}: KL from the target {kl[0]:.2f} at first, {kl[-1]:.3f} at step 50")
     summary.set(xlabel="step", ylabel="KL from the target")
     summary.legend(fontsize="small")
-    return Showing(lines, figure)
+    return DemoResult(lines, figure)
 
 
-def samples(**settings: Any) -> Showing:
+def samples(**settings: Any) -> DemoResult:
     """A flow with a density, towards two moons that are known only by samples."""
     moons = make_moons(DRAWS, noise=0.1, random_state=0)[0]
     return _through([moons], Divergence(moons), Gaussian([0.5, 0.25], 0.5), 0.6, settings)
 
 
-def clouds(**settings: Any) -> Showing:
+def clouds(**settings: Any) -> DemoResult:
     """Interpolation through point clouds, each of which attracts in its own time window."""
     rng = generator(0)
     angles, noise = rng.uniform(0, 2 * np.pi, DRAWS), 0.25 * rng.standard_normal((3, DRAWS, 2))
@@ -81,7 +81,7 @@ def clouds(**settings: Any) -> Showing:
 
 def _through(
     shapes: list[Floats], energy: Energy, start: Gaussian, t1: float, settings: dict[str, Any]
-) -> Showing:
+) -> DemoResult:
     settings.setdefault("tol", 0.05)
     solution = solve(GradientFlow(energy, start, t1), **settings)
     times = np.linspace(0, t1, len(shapes) + 1)
@@ -91,10 +91,10 @@ def _through(
         lines.append("t = {:g}: energy distance from the samples {:.4f} -> {:.4f}".format(t, *gaps))
     sets = {"samples": [shapes[0], *shapes], "driftwell": own}
     picture = snapshots_figure([f"t = {t:g}" for t in times], sets)
-    return Showing(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
+    return DemoResult(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
 
 
-def s_curve(seed: Seed = 0, progress: bool = False) -> Showing:
+def s_curve(seed: Seed = 0, progress: bool = False) -> DemoResult:
     """Imputation on an S-curve, where a gap often has three possible values."""
     truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
     x = np.where(generator(seed).random(truth.shape) < 0.3, np.nan, truth)
@@ -110,10 +110,10 @@ def s_curve(seed: Seed = 0, progress: bool = False) -> Showing:
         for name, table in tables.items()
     ]
     sets = {"complete rows": [truth[~gapped]] * 3, "filled": [t[gapped] for t in tables.values()]}
-    return Showing(lines, snapshots_figure(list(tables), sets))
+    return DemoResult(lines, snapshots_figure(list(tables), sets))
 
 
-def adaptation(seed: Seed = 0, progress: bool = False) -> Showing:
+def adaptation(seed: Seed = 0, progress: bool = False) -> DemoResult:
     """Three labelled classes move onto a target that is turned, stretched and unlabelled."""
     rng, centres = generator(seed), np.array([[-2.0, 0.0], [1.0, 1.8], [1.0, -1.8]])
     labels, hidden = rng.integers(3, size=(2, 900))
@@ -130,4 +130,4 @@ def adaptation(seed: Seed = 0, progress: bool = False) -> Showing:
         axes.scatter(x[:, 0], x[:, 1], s=5, c=labels, cmap="brg", linewidths=0, label="source")
         axes.set_title(title)
     panels[0].legend(fontsize="small", markerscale=2)
-    return Showing(lines, figure)
+    return DemoResult(lines, figure)

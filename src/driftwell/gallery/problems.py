@@ -17,7 +17,7 @@ from driftwell.equations.base import Equation
 from driftwell.equations.fokker_planck import FokkerPlanck
 from driftwell.equations.gradient_flow import Entropy, GradientFlow, Potential
 from driftwell.equations.porous_medium import PorousMedium
-from driftwell.gallery.references import ClosedForm, Grid, Reference, linear_law
+from driftwell.gallery.references import ClosedForm, FiniteVolumeLaw, Reference, linear_law
 
 
 class Case(NamedTuple):
@@ -100,7 +100,9 @@ def schlogl() -> Case:
 
     equation = FokkerPlanck(drift, diffusion, Gaussian(0.9, 0.01), 6.0, domain=Box(0, np.inf))
     start = stats.norm(0.9, 0.1).pdf
-    return Case(equation, Grid(0, 5, start, drift, lambda x, p: diffusion(0, x) * p, 6.0, 1500))
+    return Case(
+        equation, FiniteVolumeLaw(0, 5, start, drift, lambda x, p: diffusion(0, x) * p, 6.0, 1500)
+    )
 
 
 def interest() -> Case:
@@ -140,14 +142,19 @@ def kuramoto() -> Case:
         order = p @ np.exp(1j * (faces - np.pi / len(p))) / p.sum()
         return 0.5 + 1.5 * (order * np.exp(-1j * faces)).imag
 
-    return Case(equation, Grid(-np.pi, np.pi, start, drift, lambda x, p: 0.3 * p, 4.0, 600, True))
+    return Case(
+        equation, FiniteVolumeLaw(-np.pi, np.pi, start, drift, lambda x, p: 0.3 * p, 4.0, 600, True)
+    )
 
 
 def seepage() -> Case:
     """A porous medium with a drift, from a Gaussian: neither self-similar nor an SDE."""
     equation = PorousMedium(1.5, Gaussian(0.3, 0.25), 1.0, lambda t, x: jnp.cos(2 * x) - x)
     start, pressure = stats.norm(0.3, 0.5).pdf, lambda x, p: np.abs(p) ** 1.5
-    return Case(equation, Grid(-4, 4, start, lambda t, x, p: np.cos(2 * x) - x, pressure, 1.0, 800))
+    return Case(
+        equation,
+        FiniteVolumeLaw(-4, 4, start, lambda t, x, p: np.cos(2 * x) - x, pressure, 1.0, 800),
+    )
 
 
 def _linear(

@@ -60,7 +60,7 @@ def linear_law(
     return stats.multivariate_normal(y[:d, -1], y[d:, -1].reshape(d, d))
 
 
-class Grid:
+class FiniteVolumeLaw:
     """Finite volumes, for dp/dt = -(drift(t, x, p) p - pressure(x, p)')'."""
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import REVERSE_KL, FDivergence, as_divergence
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at, require_fittable
+from driftwell.particles.local_linear import FitSettings, LocalLinear, fit_at, require_fittable
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.selection import choose
 from driftwell.particles.stein import SVGD, NadarayaWatson
@@ -60,9 +60,9 @@ def velocity_field(
     particles, target = checks.sample_pair(particles=particles, target=target)
     require_fittable(*particles.shape)
     widths, ridge = choose(method, particles, target, kind)
-    solver = Solver(kind, ridge)
+    settings = FitSettings(kind, ridge)
     return VelocityField(
-        lambda x: fit_at(x, particles, target, widths, solver).slope, widths, ridge
+        lambda x: fit_at(x, particles, target, widths, settings).slope, widths, ridge
     )
 
 

@@ -8,9 +8,9 @@ from driftwell.core.arrays import Array, Floats, namespace, slices
 from driftwell.core.devices import pairwise
 
 # Not far below this exponent, float32 products turn denormal and slow.
-FAINTEST = -60.0
+LEAST_EXPONENT = -60.0
 # Under this sum of weights, those that were raised to the faintest could count.
-LONELY = np.exp(FAINTEST / 2)
+LONELY = np.exp(LEAST_EXPONENT / 2)
 # On the host, a tile of so many partners stays in the cache between its passes.
 TILE = 1_024
 SINGLE_PRECISION_REACH = 12.0
@@ -22,7 +22,7 @@ def cheapest_type(*sets: Floats) -> type:
     return np.float32 if near else np.float64
 
 
-def lifted(y: Array) -> Array:
+def kernel_columns(y: Array) -> Array:
     """Columns (d + 1, n) whose product with (x, 1) is log k(x, y) + |x|^2 / 2."""
     return namespace(y).concatenate([y.T, -(y * y).sum(1)[None] / 2])
 
@@ -42,11 +42,11 @@ def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
 
 def kernel_means(x: Floats, y: Floats, values: Floats) -> tuple[Floats, Floats]:
     """The mean of `values` over y with weights k(x, y), and the sum of those weights."""
-    columns, values = lifted(y), with_ones(values)
+    columns, values = kernel_columns(y), with_ones(values)
     rows, squares = with_ones(x), (x * x).sum(1, keepdims=True)
     farthest = (np.sqrt(squares.max()) + np.sqrt(-2 * columns[-1].min())) ** 2 / 2
     sums = pairwise(
-        _near_sums if farthest < -FAINTEST else _clipped_sums,
+        _near_sums if farthest < -LEAST_EXPONENT else _clipped_sums,
         np.c_[rows, -squares / 2],
         np.r_[columns, np.ones_like(columns[:1])],
         values,
@@ -63,7 +63,9 @@ def kernel_means(x: Floats, y: Floats, values: Floats) -> tuple[Floats, Floats]:
 def _exponentiated(values: Array, clip: bool = True) -> Array:
     """In place on the host, where the time goes into passes over memory."""
     if isinstance(values, np.ndarray):
-        return np.exp(np.maximum(values, FAINTEST, out=values) if clip else values, out=values)
+        return np.exp(
+            np.maximum(values, LEAST_EXPONENT, out=values) if clip else values, out=values
+        )
     return namespace(values).exp(values)
 
 
@@ -81,7 +83,7 @@ def _relative_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Arra
 
 
 def squared_distances(x: Array, y: Array) -> Array:
-    return namespace(x).maximum((x * x).sum(1)[:, None] - 2 * with_ones(x) @ lifted(y), 0)
+    return namespace(x).maximum((x * x).sum(1)[:, None] - 2 * with_ones(x) @ kernel_columns(y), 0)
 
 
 def ranked_rows(x: Floats) -> np.ndarray:

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.core.arrays import Array, Floats, Scalar, namespace
 from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
-from driftwell.particles.kernels import cheapest_type, lifted, relative_kernel, with_ones
+from driftwell.particles.kernels import cheapest_type, kernel_columns, relative_kernel, with_ones
 
 MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
 MOST_PRODUCTS = 5 * 10**8
@@ -45,7 +45,7 @@ class LocalLinear:
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Solver:
+class FitSettings:
     """How the local problems are posed.
 
     Attributes:
@@ -61,7 +61,7 @@ class Solver:
     reach: float = np.inf
 
 
-class Fit(NamedTuple):
+class LocalFit(NamedTuple):
     """u and its gradient at each point."""
 
     value: Array
@@ -69,7 +69,7 @@ class Fit(NamedTuple):
 
 
 class _Samples(NamedTuple):
-    columns: Array  # as `lifted` gives them
+    columns: Array  # as `kernel_columns` gives them
     powers: Array  # (n, k): (y, 1), and for q its products with itself
     shares: Array  # (n,), summing to one
 
@@ -82,22 +82,31 @@ def require_fittable(n: int, dim: int) -> None:
 
 
 def fit_at(
-    x: Array, q: Array, p: Array, widths: Array, solver: Solver, q_shares: Array = None
-) -> Fit:
+    x: Array,
+    q: Array,
+    p: Array,
+    widths: Scalar,
+    settings: FitSettings,
+    q_shares: Array | None = None,
+) -> LocalFit:
     """`widths` is the bandwidth, for all columns or for each."""
     centre = p.mean(0)
     x, q, p = ((points - centre) / widths for points in (x, q, p))
-    if isinstance(x, np.ndarray) and len(x) * (len(q) + len(p)) > MANY_PAIRS and solver.ridge >= 1:
+    if (
+        isinstance(x, np.ndarray)
+        and len(x) * (len(q) + len(p)) > MANY_PAIRS
+        and settings.ridge >= 1
+    ):
         kind = cheapest_type(x, q, p)
         x, q, p = (points.astype(kind) for points in (x, q, p))
     rows, columns = np.triu_indices(q.shape[1] + 1)
     even_q, even_p = (np.full(len(points), 1 / len(points), x.dtype) for points in (q, p))
     products = with_ones(q)[:, rows] * with_ones(q)[:, columns]
-    own = _Samples(lifted(q), products, even_q if q_shares is None else q_shares)
-    target = _Samples(lifted(p), with_ones(p), even_p)
+    own = _Samples(kernel_columns(q), products, even_q if q_shares is None else q_shares)
+    target = _Samples(kernel_columns(p), with_ones(p), even_p)
     partners = len(q) + len(p) + q.shape[1] ** 2
-    value, slope = pairwise(_fit_block, x, own, target, solver, partners=partners)
-    return Fit(value, slope / widths)
+    value, slope = pairwise(_fit_block, x, own, target, settings, partners=partners)
+    return LocalFit(value, slope / widths)
 
 
 def _neighbours(x: Array, samples: _Samples) -> tuple[Array, Array, Array]:
@@ -110,11 +119,11 @@ def _neighbours(x: Array, samples: _Samples) -> tuple[Array, Array, Array]:
     return weights, log_top + xp.log(mass), 1 / xp.einsum("mn,mn->m", weights, weights)
 
 
-def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
+def _fit_block(x: Array, q: _Samples, p: _Samples, settings: FitSettings) -> LocalFit:
     """The sums over pairs are in the precision of x, and the local algebra in float64."""
-    xp, dim, divergence = namespace(x), x.shape[1], solver.divergence
+    xp, dim, divergence = namespace(x), x.shape[1], settings.divergence
     (near_q, log_q, count_q), (near_p, log_p, count_p) = _neighbours(x, q), _neighbours(x, p)
-    log_ratio = (log_p - log_q).astype(float).clip(-solver.reach, solver.reach)
+    log_ratio = (log_p - log_q).astype(float).clip(-settings.reach, settings.reach)
     ratio = xp.exp(log_ratio.clip(*np.log(divergence.ratios)))
     pull = ratio[:, None] * (near_p @ p.powers)
 
@@ -122,7 +131,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
     level = divergence.h(ratio)
     unknowns = xp.concatenate([xp.zeros_like(x), level[:, None]], axis=1)
     bend = divergence.conjugate(level)[2]
-    ridge = solver.ridge / xp.minimum(count_p, count_q) + solver.damping + LEAST_RIDGE
+    ridge = settings.ridge / xp.minimum(count_p, count_q) + settings.damping + LEAST_RIDGE
     penalty = (bend * ridge)[:, None] * np.r_[np.ones(dim), 0.0]
     entries, identity = _entries(dim + 1), np.eye(dim + 1)
     basis = q.powers[:, entries[-1]]
@@ -130,7 +139,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
     moments = near_q @ q.powers
     push, moments = ratio[:, None] * moments[:, entries[-1]], bend[:, None] * moments
     for left in reversed(
-        range(1 if divergence.is_quadratic else solver.steps or MOST_NEWTON_STEPS)
+        range(1 if divergence.is_quadratic else settings.steps or MOST_NEWTON_STEPS)
     ):
         gradient = pull - push - penalty * unknowns
         hessian = moments[:, entries] * (1 + ROUNDING * identity) + penalty[:, :, None] * identity
@@ -144,7 +153,7 @@ def _fit_block(x: Array, q: _Samples, p: _Samples, solver: Solver) -> Fit:
         _, ratios, bends = divergence.conjugate(unknowns.astype(x.dtype) @ basis.T)
         moments = (near_q * bends) @ q.powers
         push = moments[:, entries[-1]] if ratios is bends else (near_q * ratios) @ basis
-    return Fit((unknowns * with_ones(x)).sum(1), unknowns[:, :-1])
+    return LocalFit((unknowns * with_ones(x)).sum(1), unknowns[:, :-1])
 
 
 def _entries(size: int) -> Floats:

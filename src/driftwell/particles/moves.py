@@ -58,7 +58,10 @@ class KernelMove(NamedTuple):
     shifts: Floats  # (m, d)
 
     def __call__(self, x: Floats) -> Floats:
-        return x + kernel_means(x @ self.basis, self.anchors, self.shifts)[0]
+        return x + self.displacement(x)
+
+    def displacement(self, x: Floats) -> Floats:
+        return kernel_means(x @ self.basis, self.anchors, self.shifts)[0]
 
 
 Move = AffineMove | ColumnMove | SlicedMove | KernelMove

@@ -11,13 +11,14 @@ from driftwell.core.arrays import Floats, precise
 from driftwell.core.errors import SolveError, Status
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.fields import paired
+from driftwell.particles.kernel_step import kernel_step
 from driftwell.particles.kernels import spreads
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at, require_fittable
+from driftwell.particles.local_linear import FitSettings, LocalLinear, require_fittable
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.loop import Run, State, follow, warn_if_short
 from driftwell.particles.selection import choose
 from driftwell.particles.stein import SVGD, rough_discrepancy
-from driftwell.particles.two_sample import gap_between
+from driftwell.particles.two_sample import compare_samples
 
 # An automatic step moves no particle further than this many standard deviations.
 LONGEST_MOVE = 0.5
@@ -80,7 +81,8 @@ class ParticleFlow:
             if memory.taken % PERIOD == 0:
                 memory = memory._replace(kernel=choose(method, x, self._target, self._divergence))
             widths, ridge = memory.kernel
-            velocity = fit_at(x, x, self._target, widths, Solver(self._divergence, ridge)).slope
+            basis, settings = np.diag(1 / widths), FitSettings(self._divergence, ridge)
+            velocity = kernel_step(x, x, self._target, basis, settings).velocities / widths
         move, steps = self._move(x, velocity, memory.steps)
         try:
             return self._assess(x + move, memory._replace(taken=memory.taken + 1, steps=steps))
@@ -134,7 +136,7 @@ class ParticleFlow:
             reached = np.abs(identities).max() < STEIN_TOLERANCE
         else:
             units = spreads(self._target)
-            divergence, reached = gap_between(x / units, self._target / units, self._divergence)
+            divergence, reached = compare_samples(x / units, self._target / units, self._divergence)
         status: Status | None = None
         if memory.taken % PERIOD == 0:
             change = abs(divergence - memory.milestone)

@@ -7,7 +7,7 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import median_distance, ranked_rows, spreads
-from driftwell.particles.local_linear import LocalLinear, Solver, fit_at
+from driftwell.particles.local_linear import FitSettings, LocalLinear, fit_at
 
 # Shares of the median distance, and ridges, each from the smoothest fit to the roughest.
 SHARES, RIDGES = (4, 1.5, 0.75, 0.4, 0.2, 0.1, 0.05), (10.0, 1.0)
@@ -34,8 +34,8 @@ def choose(
     ends = [divergence.h(np.exp(side * JUDGED_REACH)) for side in (-1, 1)]
     options, gains = list(product(widths, ridges)), []
     for width, ridge in options:
-        solver = Solver(divergence, ridge, steps=4)
-        u = fit_at(np.r_[held_p, held_q], own, target, width, solver).value.clip(*ends)
+        settings = FitSettings(divergence, ridge, steps=4)
+        u = fit_at(np.r_[held_p, held_q], own, target, width, settings).value.clip(*ends)
         gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:])[0], nan=-1e30))
         # Past the peak, narrower kernels only get worse.
         if len(gains) - np.mean(gains, axis=1).argmax() > 2 * len(ridges):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from driftwell.core.arrays import Floats, Seed, generator
 from driftwell.core.devices import on_devices
 from driftwell.core.files import PathLike
 from driftwell.particles import transport_file
-from driftwell.particles.coarse_moves import affine_move, sliced_move
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.fields import at_points, paired
-from driftwell.particles.kernel_moves import KernelStepper
+from driftwell.particles.global_moves import affine_move, sliced_move
 from driftwell.particles.kernels import ranked_rows, spreads
 from driftwell.particles.local_linear import LocalLinear, require_fittable
 from driftwell.particles.loop import Run, State, follow, warn_if_short
 from driftwell.particles.moves import AffineMove, Move, applied
-from driftwell.particles.two_sample import gap_between
+from driftwell.particles.narrowing import kernel_moves
+from driftwell.particles.two_sample import compare_samples
 
 MOST_COLUMNS = 4_096
 MOST_SLICED_STEPS, MOST_KERNEL_STEPS = 60, 200
@@ -140,21 +141,19 @@ def _states(
                 if (sliced := sliced_move(*draw(SLICED_ROWS), rng)) is None:
                     break
                 yield sliced
-        stepper = KernelStepper(method or LocalLinear(), divergence, *draw(KERNEL_ROWS), units)
-        for _ in range(MOST_KERNEL_STEPS):
-            if (step := stepper.next_move(*draw(KERNEL_ROWS), rng)) is None:
-                break
-            yield step
+        rows = partial(draw, KERNEL_ROWS)
+        steps = kernel_moves(method or LocalLinear(), divergence, rows, units, rng)
+        yield from islice(steps, MOST_KERNEL_STEPS)
 
     moves: tuple[Move, ...] = (into,)
     pending = proposals()
     while True:
-        gap = gap_between(*draw(JUDGED_ROWS, np.random.default_rng(0)), divergence)
+        gap = compare_samples(*draw(JUDGED_ROWS, np.random.default_rng(0)), divergence)
         state = State(out(q), gap.divergence, None, (*moves, out))
         try:
             move = next(pending)
         except StopIteration:
-            yield state._replace(status="converged" if gap.is_closed else "stalled")
+            yield state._replace(status="converged" if gap.are_alike else "stalled")
             return
         yield state
         q, moves = move(q), (*moves, move)

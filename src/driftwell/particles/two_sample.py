@@ -7,7 +7,7 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
-from driftwell.particles.kernels import lifted, with_ones
+from driftwell.particles.kernels import kernel_columns, with_ones
 
 MOST_CELLS, ROWS_IN_CELL = 128, 30
 # Counts that differ by this many standard deviations of chance are told apart.
@@ -17,26 +17,26 @@ NEGLIGIBLE = 0.005
 SHUFFLED_ROWS, SHUFFLES = 800, 100
 
 
-class Gap(NamedTuple):
+class SampleComparison(NamedTuple):
     divergence: float
-    is_closed: bool
+    are_alike: bool
 
 
-def gap_between(q: Floats, p: Floats, divergence: FDivergence) -> Gap:
+def compare_samples(q: Floats, p: Floats, divergence: FDivergence) -> SampleComparison:
     """The divergence between the two sets' shares of some cells, less what chance would give.
 
     Cells merge detail, so it is a lower estimate. Columns should have like scales.
     """
     half = int(np.clip(min(len(q), len(p)) // ROWS_IN_CELL, 2, MOST_CELLS)) // 2
     rng, middle = np.random.default_rng(0), p.mean(0)
-    centres = lifted(np.r_[rng.choice(q, half), rng.choice(p, half)] - middle)
+    centres = kernel_columns(np.r_[rng.choice(q, half), rng.choice(p, half)] - middle)
     cells = (pairwise(_nearest, x - middle, centres, partners=2 * half) for x in (q, p))
     own, target = (np.bincount(cell, minlength=2 * half) + 0.5 for cell in cells)
     own, target = own / own.sum(), target / target.sum()
     freedom, chance = 2 * half - 1, (1 / len(q) + 1 / len(p)) / 2
     curvature = 1 / divergence.conjugate(np.zeros(()))[2]
     excess = ((own - target) ** 2 / (own + target)).sum() - freedom * chance
-    return Gap(
+    return SampleComparison(
         max(0.0, float(own @ divergence.f(target / own) - curvature * freedom * chance)),
         bool(excess < max(NEGLIGIBLE, SIGNIFICANCE * np.sqrt(2 * freedom) * chance)),
     )

@@ -17,8 +17,8 @@ from driftwell.estimators.adapt.pseudo_labels import (
     target_clusters,
     unshifted_shares,
 )
-from driftwell.particles.coarse_moves import differ
 from driftwell.particles.divergences import REVERSE_KL
+from driftwell.particles.global_moves import differ
 from driftwell.particles.kernels import ranked_rows, spreads
 from driftwell.particles.moves import ColumnMove, Move, applied
 from driftwell.particles.transport import fitted_transport

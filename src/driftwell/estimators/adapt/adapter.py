@@ -28,7 +28,7 @@ from driftwell.estimators.tables.identifiers import Role, roles_among
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS
-from driftwell.particles.two_sample import gap_between
+from driftwell.particles.two_sample import compare_samples as gap_between
 
 MOST_CLASSES, FEWEST_ROWS, MOST_LISTED = 1_000, 4, 30
 VERDICTS = {

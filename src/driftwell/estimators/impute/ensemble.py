@@ -9,8 +9,9 @@ from driftwell.core.arrays import Floats, slices
 from driftwell.core.threads import side_by_side
 from driftwell.estimators.impute.mixture import Gapped, Mixture, estimated
 from driftwell.estimators.tables.columns import chances
-from driftwell.particles.coarse_moves import quantile_move
-from driftwell.particles.kernels import lifted, ranked_rows, with_ones
+from driftwell.particles.global_moves import quantile_move
+from driftwell.particles.kernels import kernel_columns as lifted
+from driftwell.particles.kernels import ranked_rows, with_ones
 from driftwell.particles.moves import SlicedMove
 
 # Their plain average was within 2% of the best weighting on twelve tables, for best guesses.

@@ -12,8 +12,9 @@ from driftwell.core.arrays import Floats
 from driftwell.core.threads import side_by_side
 from driftwell.estimators.impute.ensemble import Ensemble
 from driftwell.particles.divergences import NAMED
-from driftwell.particles.kernels import kernel_means, median_distance
-from driftwell.particles.local_linear import Solver, fit_at
+from driftwell.particles.kernel_step import kernel_step, random_anchors
+from driftwell.particles.kernels import median_distance
+from driftwell.particles.local_linear import FitSettings
 
 STEPS, TARGET_FACTOR, ANCHORS = 6, 6, 192
 FEWEST_PARTICLES, MOST_PARTICLES = 40, 2_048
@@ -22,7 +23,7 @@ MOST_AXES = 12
 BANDWIDTH = 0.6
 # Each refit costs about a third of a fit, and tables take them in turn.
 MOST_BOOTSTRAPS = 10
-_SOLVER = Solver(NAMED["forward_kl"], ridge=1.0, damping=0.1)
+_SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.1)
 
 
 def completed(ensemble: Ensemble, tables: Floats, flows: bool, rng: np.random.Generator) -> Floats:
@@ -81,14 +82,11 @@ def _flowed(q: Floats, p: Floats, reach: Floats, axes: Floats, rng: np.random.Ge
     axes, reach, target = axes / width, reach / width, p @ axes / width
     identity = np.eye(axes.shape[1])
     stiffness = identity + np.linalg.inv(
-        np.atleast_2d(np.cov(target.T)) + _SOLVER.damping * identity
+        np.atleast_2d(np.cov(target.T)) + _SETTINGS.damping * identity
     )
     # The longest step with which the stiffest mode still decays.
     step = min(2.0, 1 / (np.linalg.norm(axes.T @ reach.mean(0) @ stiffness, 2) + 1e-9))
     for _ in range(STEPS):
-        seen = q @ axes
-        anchors = rng.choice(seen, min(ANCHORS, len(seen)), replace=False)
-        slopes = fit_at(anchors, seen, target, 1.0, _SOLVER).slope
-        field = kernel_means(2 * seen, 2 * anchors, slopes)[0]
-        q = q + step * (reach @ field[:, :, None])[:, :, 0]
+        anchors = random_anchors(q, ANCHORS, rng)
+        q = kernel_step(anchors, q, p, axes, _SETTINGS).apply(q, step * reach)
     return q

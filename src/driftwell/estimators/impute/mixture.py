@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, transposed
-from driftwell.particles.kernels import FAINTEST
+from driftwell.particles.kernels import LEAST_EXPONENT as FAINTEST
 
 # A component's covariance is drawn towards the pooled one by this many rows, and so many a column.
 PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5

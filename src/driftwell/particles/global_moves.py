@@ -6,7 +6,7 @@ from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.moves import AffineMove, SlicedMove
-from driftwell.particles.two_sample import anderson_darling, correlations_differ, gap_between
+from driftwell.particles.two_sample import anderson_darling, compare_samples, correlations_differ
 
 # Chance exceeds this Anderson-Darling statistic along one direction in ten thousand.
 SIGNIFICANT = 8.0
@@ -42,7 +42,7 @@ def differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
         squares.mean() > SIGNIFICANT
         or correlations_differ(q, p, rng)
         or (_statistics(q, p, rng)[1] > SIGNIFICANT).any()
-        or not gap_between(q, p, REVERSE_KL).is_closed
+        or not compare_samples(q, p, REVERSE_KL).are_alike
     )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 
-class Showing(NamedTuple):
+class DemoResult(NamedTuple):
     """Lines of figures, a picture, and for any further file its suffix and what writes it."""
 
     lines: list[str]
