@@ -28,7 +28,7 @@ def sample_file(
     except Exception as error:
         raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
     with replacing(output) as scratch:
-        result.to_datatree().to_netcdf(scratch, engine="netcdf4")
+        result.to_datatree().to_netcdf(scratch, engine="h5netcdf")
     return result
 
 
