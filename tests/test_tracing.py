@@ -170,6 +170,13 @@ def test_functions_that_differ_only_in_a_rule_share_no_code(build, shape):
     assert jax.tree.structure(made[0]) == jax.tree.structure(made[2])
 
 
+@pytest.mark.parametrize("build", [with_forward_rule, with_backward_rule])
+def test_a_rule_beside_a_random_key(build):
+    key, function = random.key(0), build(lambda: 2.0)
+    traced = Traced("f", lambda x: function(x) + random.uniform(key), x=(2,))
+    np.testing.assert_allclose(value_and_slope(traced)[1], 2 * np.eye(2))
+
+
 def test_a_rule_keeps_the_globals_that_it_was_traced_with():
     value = 5.0
     traced = Traced("f", with_forward_rule(lambda: value), x=(2,))

@@ -1,16 +1,16 @@
-"""Array types, and the JAX settings under which driftwell computes."""
+"""Defines the array types, and the JAX settings under which driftwell computes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-# For code that runs both on the host, in NumPy, and inside compiled JAX code.
+# This type serves code that runs both on the host, in NumPy, and inside compiled JAX code.
 Array = jax.Array | NDArray[Any]
 Scalar = float | Array
 Seed = int | jax.Array | np.ndarray
@@ -28,7 +28,7 @@ _USERS_SETTINGS: ContextVar[JaxConfig | None] = ContextVar("users_settings", def
 
 
 def users_settings() -> JaxConfig:
-    """Those that hold outside every `precise` block."""
+    """Returns the settings that hold outside every `precise` block."""
     outside = _USERS_SETTINGS.get()
     return outside or JaxConfig(jax.enable_x64.value, jax.sharding.get_abstract_mesh())
 
@@ -53,18 +53,20 @@ def precise() -> Iterator[None]:
         _USERS_SETTINGS.reset(token)
 
 
+def is_key(value: object) -> TypeGuard[jax.Array]:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def generator(seed: Seed) -> np.random.Generator:
-    """A NumPy generator from an integer or a JAX key."""
-    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
-        seed = jax.random.key_data(seed)
-    words = np.asarray(seed)
+    """Makes a NumPy generator from an integer or a JAX key."""
+    words = np.asarray(jax.random.key_data(seed) if is_key(seed) else seed)
     if words.dtype.kind not in "iu" or words.ndim > 1 or (words < 0).any():
         raise ValueError(f"seed must be a non-negative integer or a JAX key, found {seed!r}")
     return np.random.default_rng(words.ravel().tolist())
 
 
 def namespace(array: Array) -> Any:
-    """NumPy for arrays on the host, where each JAX operation would be compiled on its own."""
+    """Returns `jax.numpy` for a JAX array, and otherwise NumPy, which compiles nothing."""
     return jax.numpy if isinstance(array, jax.Array) else np
 
 
@@ -77,7 +79,7 @@ def take(tree: Tree, index: Any) -> Tree:
 
 
 def slices(n: int, size: int) -> list[slice]:
-    """That cut n rows into blocks."""
+    """Cuts n rows into blocks of at most `size`."""
     return [slice(first, first + size) for first in range(0, n, size)]
 
 

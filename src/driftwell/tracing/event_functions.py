@@ -1,4 +1,4 @@
-"""Reads off a traced program the quantities that tell where it may change abruptly.
+"""Reads off a traced function the quantities that tell where it may change abruptly.
 
 A polynomial of low degree can hide nothing between a few samples. Any other operation can, but
 only near where its argument changes sign or turns round, or where it takes another branch. As in an
@@ -7,14 +7,15 @@ ODE solver's event detection, those places can be found exactly.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
+from driftwell.tracing.jaxprs import AnyJaxpr, bind, interpret, is_real, type_of
 
 # An operation that is not listed is watched, which costs only time.
 POLYNOMIAL = {
@@ -30,19 +31,24 @@ SATURATING = {"exp", "exp2", "expm1", "tanh", "logistic", "erf", "erfc", "atan",
 ROUNDINGS = {"floor", "ceil", "round"}
 CALLS = {"jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"}
 OPAQUE = {"while", "pure_callback", "io_callback", "ffi_call"}
-# How a value depends on the argument: not at all, as a polynomial, or through a watched operation.
+# A value depends on the argument not at all, as a polynomial, or through a watched operation.
 FIXED, SMOOTH, ABRUPT = range(3)
+
+
+class _Tracked(NamedTuple):
+    array: Array
+    dependence: int = FIXED
 
 
 @jax.tree_util.register_dataclass
 @dataclass
 class EventFunctions:
-    """What is watched, for one value of a program's argument.
+    """The quantities that mark a function's events, at one value of its argument.
 
     Attributes:
-        arguments: real arrays, whose zeros and turning points are events.
-        branches: whole numbers, each change of which is an event.
-        opaque: names of operations that read the argument, and that cannot be looked into.
+        arguments: Each zero and each turning point of these real arrays is an event.
+        branches: Each change in these integer arrays is an event.
+        opaque: These operations read the argument, and cannot be looked into.
     """
 
     arguments: list[Array] = field(default_factory=list)
@@ -50,15 +56,15 @@ class EventFunctions:
     opaque: tuple[str, ...] = field(default=(), metadata={"static": True})
 
 
-def event_functions(function: Callable[[Array], Any], argument: Array) -> EventFunctions:
-    """Runs `function`, and collects what depends on `argument`. It can itself be traced."""
+def event_functions(function: Callable[[Array], object], argument: Array) -> EventFunctions:
+    """Runs `function`, and collects its event functions of `argument`. It can itself be traced."""
     found = EventFunctions()
-    _run(jax.make_jaxpr(function)(argument), [argument], [SMOOTH], found)
+    _run(jax.make_jaxpr(function)(argument), [_Tracked(argument, SMOOTH)], found)
     return found
 
 
-def signature(function: Callable[[Array], Any], argument: Array, span: Array) -> Array:
-    """One integer that changes at each event, for a scalar argument that ranges over `span`."""
+def signature(function: Callable[[Array], object], argument: Array, span: Array) -> Array:
+    """Returns an integer that changes at each event of a scalar argument, of range `span`."""
     values, slopes = jax.jvp(lambda at: event_functions(function, at), (argument,), (span,))
     codes = list(values.branches)
     for value, slope in zip(values.arguments, slopes.arguments, strict=True):
@@ -69,79 +75,55 @@ def signature(function: Callable[[Array], Any], argument: Array, span: Array) ->
     return (flat * np.random.default_rng(0).integers(2**62, size=len(flat))).sum()
 
 
-def _sign(value: Array, noise: Array) -> Array:
+def _sign(value: Array, noise: Scalar) -> Array:
     return (value > noise).astype(int) - (value < -noise)
 
 
-def _run(
-    program: Any, inputs: list[Array], varies: list[int], found: EventFunctions
-) -> tuple[list[Array], list[int]]:
-    """The outputs of a jaxpr, and how each varies, given that for its inputs."""
-    jaxpr = getattr(program, "jaxpr", program)
-    values = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True))
-    values |= dict(zip(jaxpr.invars, inputs, strict=True))
-    varying = dict(zip(jaxpr.invars, varies, strict=True))
-
-    def read(atoms: list[Any]) -> tuple[list[Array], list[int]]:
-        return (
-            [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms],
-            [FIXED if isinstance(atom, Literal) else varying.get(atom, FIXED) for atom in atoms],
-        )
-
-    for step in jaxpr.eqns:
-        results, flags = _step(step, *read(step.invars), found)
-        values |= dict(zip(step.outvars, results, strict=True))
-        varying |= dict(zip(step.outvars, flags, strict=True))
-    return read(jaxpr.outvars)
+def _run(jaxpr: AnyJaxpr, inputs: list[_Tracked], found: EventFunctions) -> list[_Tracked]:
+    """Evaluates a jaxpr, and adds the event functions of its operations to `found`."""
+    return interpret(jaxpr, inputs, _Tracked, lambda eqn, operands: _apply(eqn, operands, found))
 
 
-def _step(
-    step: Any, inputs: list[Array], varies: list[int], found: EventFunctions
-) -> tuple[list[Array], list[int]]:
-    name, params = step.primitive.name, step.params
-    if name in CALLS and any(varies):
-        return _run(params.get("jaxpr") or params["call_jaxpr"], inputs, varies, found)
-    if name == "cond" and any(varies):
-        cases = [_run(case, inputs[1:], varies[1:], found)[0] for case in params["branches"]]
-        results = [jax.lax.select_n(inputs[0], *outputs) for outputs in zip(*cases, strict=True)]
-    elif name == "scan" and any(varies):
-        results = _scan(step, inputs, found)
-    else:
-        if name in OPAQUE and any(varies):
-            found.opaque += (name,)
+def _apply(eqn: JaxprEqn, operands: list[_Tracked], found: EventFunctions) -> list[_Tracked]:
+    name, params = eqn.primitive.name, eqn.params
+    inputs = [operand.array for operand in operands]
+    dependence = max((operand.dependence for operand in operands), default=FIXED)
+    if name in CALLS and dependence:
+        return _run(params.get("jaxpr") or params["call_jaxpr"], operands, found)
+    if name == "cond" and dependence:
+        cases = ([v.array for v in _run(case, operands[1:], found)] for case in params["branches"])
+        return [_Tracked(jax.lax.select_n(inputs[0], *c), ABRUPT) for c in zip(*cases, strict=True)]
+    if name == "scan" and dependence:
+        return [_Tracked(result, ABRUPT) for result in _scan(eqn, inputs, found)]
+    if name in OPAQUE and dependence:
+        found.opaque += (name,)
+    with eqn.ctx.manager:
         try:
-            results = _bind(step, jax.lax.stop_gradient(inputs) if name in OPAQUE else inputs)
+            results = bind(eqn, jax.lax.stop_gradient(inputs) if name in OPAQUE else inputs)
         except (NotImplementedError, ValueError):
             # It has no derivative, so only the signs of what follows from it are watched.
-            results = _bind(step, jax.lax.stop_gradient(inputs))
-        if not _watch(name, params, inputs, varies, results, found):
-            return results, [max(varies, default=FIXED)] * len(results)
-    return results, [ABRUPT] * len(results)
+            results = bind(eqn, jax.lax.stop_gradient(inputs))
+    is_watched = _watch(eqn, operands, results, found)
+    return [_Tracked(result, ABRUPT if is_watched else dependence) for result in results]
 
 
-def _bind(step: Any, inputs: list[Array]) -> list[Array]:
-    with step.ctx.manager:
-        result = step.primitive.bind(*inputs, **step.primitive.get_bind_params(step.params))
-    return result if step.primitive.multiple_results else [result]
-
-
-def _scan(step: Any, inputs: list[Array], found: EventFunctions) -> list[Array]:
-    body = step.params["jaxpr"]
+def _scan(eqn: JaxprEqn, inputs: list[Array], found: EventFunctions) -> list[Array]:
+    body = eqn.params["jaxpr"]
     # What is scanned over, or stacked, has one more axis outside the body than inside.
     whole, carried = (
-        sum(a.aval.ndim == b.ndim for a, b in zip(outside, inside, strict=True))
-        for outside, inside in ((step.invars, body.in_avals), (step.outvars, body.out_avals))
+        sum(type_of(a).ndim == b.ndim for a, b in zip(outside, inside, strict=True))
+        for outside, inside in ((eqn.invars, body.in_avals), (eqn.outvars, body.out_avals))
     )
 
-    def turn(carry: list[Array], row: list[Array]) -> tuple[list[Array], Any]:
+    def iteration(carry: list[Array], row: list[Array]) -> tuple[list[Array], tuple]:
         inner = EventFunctions()
-        given = [*inputs[: whole - carried], *carry, *row]
-        outputs = _run(body, given, [ABRUPT] * len(given), inner)[0]
+        given = [_Tracked(array, ABRUPT) for array in (*inputs[: whole - carried], *carry, *row)]
+        outputs = [output.array for output in _run(body, given, inner)]
         return outputs[:carried], (outputs[carried:], inner)
 
     first, rows = inputs[whole - carried : whole], inputs[whole:]
     last, (stacked, inner) = jax.lax.scan(
-        turn, first, rows, step.params["length"], step.params["reverse"]
+        iteration, first, rows, eqn.params["length"], eqn.params["reverse"]
     )
     found.arguments += inner.arguments
     found.branches += inner.branches
@@ -150,24 +132,21 @@ def _scan(step: Any, inputs: list[Array], found: EventFunctions) -> list[Array]:
 
 
 def _watch(
-    name: str,
-    params: dict[str, Any],
-    inputs: list[Array],
-    varies: list[int],
-    results: list[Array],
-    found: EventFunctions,
+    eqn: JaxprEqn, operands: list[_Tracked], results: list[Array], found: EventFunctions
 ) -> bool:
-    """Adds one operation's event functions, and tells whether it has any."""
+    """Adds one operation's event functions to `found`, and tells whether it has any."""
+    name, inputs = eqn.primitive.name, [operand.array for operand in operands]
+    varies = [operand.dependence for operand in operands]
     # A product can peak where neither factor does, as t exp(-t) does.
-    if name in ("mul", "div") and min(varies) and max(varies) == ABRUPT and _is_real(results[0]):
+    if name in ("mul", "div") and min(varies) and max(varies) == ABRUPT and is_real(results[0]):
         found.arguments += results
-    pairs = list(zip(inputs, varies, strict=True))[1 if name == "div" else 0 :]
-    watched = [value for value, flag in pairs if flag and _is_real(value)]
+    nonlinear = operands[1:] if name == "div" else operands
+    watched = [array for array, dependence in nonlinear if dependence and is_real(array)]
     if (
         not watched
         or name in POLYNOMIAL
-        or (name == "integer_pow" and 0 <= params["y"] <= HIGHEST_DEGREE)
-        or (name == "convert_element_type" and _is_real(results[0]))
+        or (name == "integer_pow" and 0 <= eqn.params["y"] <= HIGHEST_DEGREE)
+        or (name == "convert_element_type" and is_real(results[0]))
     ):
         return False
     if name in COMPARISONS:
@@ -177,7 +156,7 @@ def _watch(
     elif name in SATURATING:
         watched += [jnp.abs(inputs[0]) - 1]
     branches = [r for r in results if name in ROUNDINGS or jnp.result_type(r).kind in "biu"]
-    # Counting the turns tells apart any two periods, which signs alone would not.
+    # Counting the periods tells apart any two of them, which signs alone would not.
     if name == "rem":
         branches = [jnp.trunc(inputs[0] / inputs[1])]
     elif name in ("sin", "cos", "tan"):
@@ -185,7 +164,3 @@ def _watch(
     found.arguments += watched
     found.branches += [branch.astype(int) for branch in branches]
     return True
-
-
-def _is_real(value: Array) -> bool:
-    return jnp.issubdtype(jax.typeof(value).dtype, jnp.floating)

@@ -1,67 +1,71 @@
-"""JAX reads x[2] of a pair as x[1] without a word, which would solve another problem."""
+"""Refuses an index past the end. JAX reads x[2] of a pair as x[1], which is another problem."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-# How JAX works out an index. Each takes the step, and its operands in NumPy.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{
-        name: lambda step, a, b: getattr(operator, step.primitive.name)(a, b)
-        for name in ("lt", "add", "sub", "mul")
-    },
-    "select_n": lambda step, which, *cases: np.choose(np.asarray(which, int), cases),
-    "convert_element_type": lambda step, a: a.astype(step.params["new_dtype"]),
-    "concatenate": lambda step, *parts: np.concatenate(parts, step.params["dimension"]),
-    "broadcast_in_dim": lambda step, a: _broadcast(a, **step.params),
-}
+from driftwell.core.arrays import Array
+from driftwell.tracing.jaxprs import interpret, type_of
+
+# This holds the integers that are known while tracing, and is None for any other value.
+Known = np.ndarray | None
 
 
-def refuse_index_past_end(jaxpr: Any, operands: Sequence[Any]) -> list[Any]:
-    """Follows the whole numbers among a closed jaxpr's constants. None is an unknown value."""
-    inner = jaxpr.jaxpr
-    given = zip((*inner.constvars, *inner.invars), (*jaxpr.consts, *operands), strict=True)
-    known = {id(variable): value for variable, value in given}
-
-    def value_of(atom: Any) -> Any:
-        value = getattr(atom, "val", known.get(id(atom)))
-        is_whole = value is not None and getattr(atom.aval.dtype, "kind", None) in ("b", "i", "u")
-        return np.asarray(value) if is_whole else None
-
-    for step in inner.eqns:
-        name, values, results = step.primitive.name, list(map(value_of, step.invars)), []
-        if name in _ARITHMETIC and all(value is not None for value in values):
-            results = [_ARITHMETIC[name](step, *values)]
-        elif name == "jit":
-            results = refuse_index_past_end(step.params["jaxpr"], values)
-        for axis, index in _indices(step, values):
-            size = step.invars[0].aval.shape[axis]
-            if index is not None and (past := index[(index < 0) | (index >= size)]).size:
-                written = past[0] if past[0] >= 0 else past[0] - size
-                raise IndexError(
-                    f"it indexes past the end of an axis of length {size}, with {written}. "
-                    "Indices start at 0"
-                )
-        known.update(zip(map(id, step.outvars), results, strict=False))
-    return list(map(value_of, inner.outvars))
+def refuse_index_past_end(jaxpr: ClosedJaxpr, arguments: Sequence[Known]) -> list[Known]:
+    """Follows the known integers through a jaxpr, and checks each that is used as an index."""
+    return interpret(jaxpr, arguments, _if_integer, _apply)
 
 
-def _indices(step: Any, values: list[Any]) -> list[tuple[int, Any]]:
-    """Axes of the first operand, with what indexes them, unless the excess may be on purpose."""
-    name, params = step.primitive.name, step.params
+def _if_integer(value: Array | None) -> Known:
+    return array if (array := np.asarray(value)).dtype.kind in "biu" else None
+
+
+def _apply(eqn: JaxprEqn, operands: list[Known]) -> list[Known]:
+    if eqn.primitive.name == "jit":
+        return refuse_index_past_end(eqn.params["jaxpr"], operands)
+    for axis, index in _indices(eqn, operands):
+        size = type_of(eqn.invars[0]).shape[axis]
+        if index is not None and (past := index[(index < 0) | (index >= size)]).size:
+            raise IndexError(
+                f"it indexes past the end of an axis of length {size}, with "
+                f"{past[0] if past[0] >= 0 else past[0] - size}. Indices start at 0"
+            )
+    known = [operand for operand in operands if operand is not None]
+    result = _evaluate(eqn, known) if len(known) == len(operands) else None
+    return [_if_integer(result)] * len(eqn.outvars)
+
+
+def _evaluate(eqn: JaxprEqn, operands: list[np.ndarray]) -> np.ndarray | None:
+    """Computes in NumPy, with no compilation, the operations by which JAX works out an index."""
+    match eqn.primitive.name:
+        case "lt" | "add" | "sub" | "mul" as name:
+            return getattr(operator, name)(*operands)
+        case "select_n":
+            return np.choose(operands[0].astype(int), operands[1:])
+        case "convert_element_type":
+            return operands[0].astype(eqn.params["new_dtype"])
+        case "concatenate":
+            return np.concatenate(operands, eqn.params["dimension"])
+        case "broadcast_in_dim":
+            shape, old_axes = eqn.params["shape"], eqn.params["broadcast_dimensions"]
+            new_axes = [axis for axis in range(len(shape)) if axis not in old_axes]
+            return np.broadcast_to(np.expand_dims(operands[0], new_axes), shape)
+    return None
+
+
+def _indices(eqn: JaxprEqn, values: list[Known]) -> list[tuple[int, Known]]:
+    """Pairs the first operand's axes with their indices, unless an excess may be on purpose."""
+    name, params = eqn.primitive.name, eqn.params
     if name == "dynamic_slice" and all(params["slice_sizes"]):
         return list(enumerate(values[1:]))
+    if len(values) < 2 or (index := values[1]) is None:
+        return []
     if name == "gather" and params["mode"].name == "PROMISE_IN_BOUNDS":
         axes = params["dimension_numbers"].start_index_map
-    elif name.startswith("scatter") and params["mode"].name != "CLIP" and np.size(values[1]) == 1:
+    elif name.startswith("scatter") and params["mode"].name != "CLIP" and index.size == 1:
         axes = params["dimension_numbers"].scatter_dims_to_operand_dims
     else:
         return []
-    return [] if values[1] is None else [(axis, values[1][..., k]) for k, axis in enumerate(axes)]
-
-
-def _broadcast(value: Any, shape: Any, broadcast_dimensions: Any, **_: Any) -> Any:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(value, new_axes), shape)
+    return [(axis, index[..., k]) for k, axis in enumerate(axes)]

@@ -4,13 +4,12 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
 
-# Part of the key of every trace that JAX caches. It is None outside `afresh`.
-_OCCASION = jax.make_user_context(None)
+# JAX adds this to the key of every trace that it caches. It is None outside `afresh`.
+_BLOCK = jax.make_user_context(None)
 
 
 @contextmanager
@@ -20,29 +19,30 @@ def afresh() -> Iterator[None]:
     JAX keeps the trace of a helper under `jit`, `cond`, `scan` or `checkpoint`, with the values
     that its globals first had. A block inside another shares that one's traces.
     """
-    _keep_conversions_apart()
-    with _OCCASION(_OCCASION.value or object()):
+    _key_numpy_copies_by_precision()
+    with _BLOCK(_BLOCK.value or object()):
         yield
 
 
 @cache
-def _keep_conversions_apart() -> None:
-    """Adds the precision and the occasion to the key under which JAX keeps a NumPy array's copy.
+def _key_numpy_copies_by_precision() -> None:
+    """Adds the precision and the block to the key under which JAX caches a NumPy array's copy.
 
     JAX's own key is the array alone. Data that NUTS has used would reach a float64 trace in
-    float32, and data that driftwell has used would reach NUTS in float64.
+    float32, with the values that they had then, and data that driftwell has used would reach NUTS
+    in float64. The only public remedy is to clear all of JAX's caches.
     """
-    # The hook is not a stable interface, so it is used only where it is known to work.
+    # This is the one interface outside JAX's stable ones, so later versions go without it.
     if jax.__version_info__ >= (0, 13):
         return
     from jax.interpreters.xla import canonicalize_dtype_handlers as handlers
 
     typed_array = type(handlers[np.ndarray](np.zeros(1)))
-    copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+    copies: weakref.WeakValueDictionary[tuple, np.ndarray] = weakref.WeakValueDictionary()
 
     def converted(array: np.ndarray) -> np.ndarray:
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-        key = _Identity(array), dtype, _OCCASION.value
+        key = _Identity(array), dtype, _BLOCK.value
         if (copy := copies.get(key)) is None:
             copy = copies[key] = typed_array(np.asarray(array, dtype))
         return copy
@@ -51,7 +51,7 @@ def _keep_conversions_apart() -> None:
 
 
 class _Identity:
-    """Stands for an array in a key, without keeping it alive."""
+    """A key that stands for one array object, and does not keep it alive."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array, self._hash = weakref.ref(array), id(array)

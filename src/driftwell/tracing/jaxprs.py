@@ -1,84 +1,112 @@
-"""Walks over jaxprs, which are JAX's records of traced functions."""
+"""Walks over jaxprs. A jaxpr is JAX's record of a function: one equation for each operation."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, Literal
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from driftwell.core.arrays import Array
 
-
-def is_jaxpr(value: Any) -> bool:
-    """Whether it is a jaxpr, with or without the values that it closes over."""
-    return hasattr(value, "eqns")
-
-
-def nested_in(step: Any) -> Iterator[Any]:
-    """The jaxprs that a step calls at any depth: helpers, branches and the bodies of loops."""
-    for jaxpr in filter(is_jaxpr, jax.tree.leaves(step.params)):
-        yield from with_nested(jaxpr)
+# A closed jaxpr also holds the arrays that its function closes over. From JAX 0.11, all are closed.
+AnyJaxpr = Jaxpr | ClosedJaxpr
+Value = TypeVar("Value")
 
 
-def with_nested(jaxpr: Any) -> Iterator[Any]:
-    """A jaxpr and all that it calls."""
-    yield jaxpr
-    for step in jaxpr.eqns:
-        yield from nested_in(step)
+def interpret(
+    jaxpr: AnyJaxpr,
+    arguments: Sequence[Value],
+    constant: Callable[[Array], Value],
+    apply: Callable[[JaxprEqn, list[Value]], Sequence[Value]],
+) -> list[Value]:
+    """Runs a jaxpr on any kind of value, and returns its outputs.
 
-
-def live_steps(jaxpr: Any) -> list[Any]:
-    """The steps on which the results depend, from last to first."""
-    needed, steps = set(map(id, jaxpr.outvars)), []
-    for step in reversed(jaxpr.eqns):
-        if needed.intersection(map(id, step.outvars)):
-            needed.update(map(id, step.invars))
-            steps.append(step)
-    return steps
-
-
-def values_in(jaxpr: Any) -> Iterator[np.ndarray]:
-    """Every number and array that a jaxpr holds, at any depth."""
-    for part in with_nested(jaxpr):
-        atoms = [*(atom for step in part.eqns for atom in step.invars), *part.outvars]
-        written = (atom.val for atom in atoms if isinstance(atom, Literal))
-        yield from map(np.asarray, (*getattr(part, "consts", ()), *written))
-
-
-def step_function(step: Any) -> Callable[..., list[Array]]:
-    """One step alone, as a function of its operands."""
-    inputs = jax.make_jaxpr(lambda *_: ())(*(atom.aval for atom in step.invars)).jaxpr
-    steps = [step.replace(invars=inputs.invars)]
-    alone = Jaxpr([], inputs.invars, step.outvars, steps, step.effects, inputs.debug_info)
-    return lambda *operands: jax.core.eval_jaxpr(alone, [], *operands)
-
-
-def derivative(step: Any) -> Any:
-    """The jaxpr of a step's custom derivative, from its operands and their tangents.
-
-    It gives the step's results, and then their tangents. Only real numbers have tangents.
+    `constant` makes a value of each number or array that the jaxpr holds, and
+    `apply(eqn, operands)` returns the results of one equation.
     """
-    function, types = step_function(step), [atom.aval for atom in step.invars]
-    # The first operands are what the function closes over, which no rule differentiates.
-    varied = [k for k in range(step.params["num_consts"], len(types)) if is_real(types[k])]
+    inputs = *map(constant, consts_of(jaxpr)), *arguments
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
 
-    def differentiated(operands: list[Array], tangents: list[Array]) -> Any:
+    def read(atom: Var | Literal) -> Value:
+        return constant(atom.val) if isinstance(atom, Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        values.update(zip(eqn.outvars, apply(eqn, list(map(read, eqn.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def bind(eqn: JaxprEqn, operands: Sequence[Array]) -> list[Array]:
+    """Applies the operation of an equation to other operands."""
+    result = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return result if eqn.primitive.multiple_results else [result]
+
+
+def type_of(atom: Var | Literal) -> ShapedArray:
+    return cast(ShapedArray, atom.aval)
+
+
+def is_real(value: Array | ShapedArray) -> bool:
+    return jax.dtypes.issubdtype(getattr(value, "dtype", type(value)), np.floating)
+
+
+def consts_of(jaxpr: AnyJaxpr) -> list[Array]:
+    return jaxpr.consts if isinstance(jaxpr, ClosedJaxpr) else []
+
+
+def with_nested(*jaxprs: AnyJaxpr) -> Iterator[AnyJaxpr]:
+    """Yields each jaxpr, and then all that it calls, at any depth."""
+    for jaxpr in jaxprs:
+        yield jaxpr
+        for eqn in jaxpr.eqns:
+            yield from with_nested(*called_by(eqn))
+
+
+def called_by(eqn: JaxprEqn) -> Iterator[AnyJaxpr]:
+    """Yields the helpers, branches and loop bodies among an equation's parameters."""
+    return (value for value in jax.tree.leaves(eqn.params) if isinstance(value, AnyJaxpr))
+
+
+def live_eqns(jaxpr: AnyJaxpr) -> Iterator[JaxprEqn]:
+    """Yields the equations on which the outputs depend, from last to first."""
+    needed = set(map(id, jaxpr.outvars))
+    for eqn in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+            yield eqn
+
+
+def values_in(*jaxprs: AnyJaxpr) -> Iterator[np.ndarray]:
+    """Yields every number and array that the jaxprs hold, at any depth."""
+    for part in with_nested(*jaxprs):
+        atoms = [*(atom for eqn in part.eqns for atom in eqn.invars), *part.outvars]
+        literals = (atom.val for atom in atoms if isinstance(atom, Literal))
+        yield from map(np.asarray, (*consts_of(part), *literals))
+
+
+def derivative_rule(eqn: JaxprEqn) -> ClosedJaxpr:
+    """Traces the rule of a `custom_jvp` or `custom_vjp` equation.
+
+    The jaxpr takes the operands and then their tangents. It returns the results and then their
+    tangents, or the operands' cotangents for a `custom_vjp`. Only real numbers have either.
+    """
+    types = list(map(type_of, eqn.invars))
+    # The first operands are what the function closes over, which no rule differentiates.
+    varied = [k for k in range(eqn.params["num_consts"], len(types)) if is_real(types[k])]
+
+    def differentiated(operands: list[Array], tangents: list[Array]) -> tuple[object, object]:
         def of_varied(*values: Array) -> tuple[list[Array], list[Array]]:
-            results = function(
-                *(dict(enumerate(operands)) | dict(zip(varied, values, strict=True))).values()
-            )
+            changed = dict(zip(varied, values, strict=True))
+            with eqn.ctx.manager:
+                results = bind(eqn, [changed.get(k, value) for k, value in enumerate(operands)])
             return list(filter(is_real, results)), results
 
         primals = [operands[k] for k in varied]
-        if step.primitive.name == "custom_jvp_call":
+        if eqn.primitive.name == "custom_jvp_call":
             _, changes, results = jax.jvp(of_varied, primals, tangents, has_aux=True)
             return results, changes
         real, pull_back, results = jax.vjp(of_varied, *primals, has_aux=True)
         return results, pull_back(real)
 
     return jax.make_jaxpr(differentiated)(types, [types[k] for k in varied])
-
-
-def is_real(array: Array) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, np.floating)

@@ -1,48 +1,55 @@
-"""A traced function with its numbers taken out, so that other values need no compilation."""
+"""A program is a traced function with its numbers taken out, so that other values share code."""
 
 import hashlib
 import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
 from driftwell.core.arrays import Array, precise
-from driftwell.tracing.jaxprs import values_in
+from driftwell.tracing.jaxprs import type_of, values_in
 
-# The arrays that the function closes over, and all of its real scalars in one vector.
-Constants = tuple[list[Array], Array]
+# These are the arrays that a function closes over, and all of its real scalars in one vector.
+Constants = tuple[Sequence[Array], Array]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """Two programs are equal if they compute the same from their constants and arguments."""
+    """A function of constants and arguments. Two programs are equal if they compute the same.
 
-    def __init__(self, jaxpr: Any, rules: list[Any], scalar_types: list[Any], inputs: Any) -> None:
-        self._jaxpr, self._rules = jaxpr, rules
-        self._scalar_types, self._inputs = scalar_types, inputs
+    `jaxpr` takes the arrays, the scalars (of `scalar_types`) and the arguments. `rules` holds its
+    custom derivatives, and `input_types` the shapes and types of one call.
+    """
+
+    jaxpr: ClosedJaxpr
+    rules: list[ClosedJaxpr]
+    scalar_types: list[np.dtype]
+    input_types: tuple
 
     def __call__(self, constants: Constants, *arguments: Array) -> Array:
         arrays, packed = constants
-        scalars = [packed[index].astype(kind) for index, kind in enumerate(self._scalar_types)]
-        return jax.core.eval_jaxpr(self._jaxpr, [], *arrays, *scalars, *arguments)[0]
+        scalars = [packed[index].astype(kind) for index, kind in enumerate(self.scalar_types)]
+        return jaxpr_as_fun(self.jaxpr)(*arrays, *scalars, *arguments)[0]
 
     @cached_property
     def _digest(self) -> str:
-        def run(*inputs: Any) -> Array:
-            return self(*inputs)
+        """Identifies the program. Checkpoints are matched by it, so it must never change."""
+
+        def run(constants: Constants, *arguments: Array) -> Array:
+            return self(constants, *arguments)
 
         with precise():
-            text = jax.jit(run, keep_unused=True).lower(*self._inputs).as_text()
+            text = jax.jit(run, keep_unused=True).lower(*self.input_types).as_text()
         # That text leaves out the rules for derivatives, and the large arrays in helpers.
-        text += "".join(map(str, self._rules))
+        text += "".join(map(str, self.rules))
         # Nor does it say which Python function a callback calls.
         unique = uuid.uuid4().hex if "callback" in text else ""
         digest = hashlib.sha256((text + unique).encode())
-        for value in filter(np.ndim, values_in(self._jaxpr)):
-            digest.update(value.tobytes())
-        for value in (value for rule in self._rules for value in values_in(rule)):
+        for value in (*filter(np.ndim, values_in(self.jaxpr)), *values_in(*self.rules)):
             digest.update(value.tobytes())
         return digest.hexdigest()
 
@@ -56,42 +63,28 @@ class Program:
         return f"Program({self._digest})"
 
 
-def separated(traced: Any, rules: list[Any]) -> tuple[Program, Constants]:
-    """From the jaxpr and the rules of a `Recording`. Call it under `precise`."""
-    jaxpr = traced.jaxpr
-    # An exponent stays in place, where the compiler can turn it into products and roots.
-    uses = [
-        *(step.invars[: 1 if step.primitive.name == "pow" else None] for step in jaxpr.eqns),
-        jaxpr.outvars,
-    ]
-    literals = [atom for atoms in uses for atom in atoms if _is_real_scalar(atom)]
-    fresh = jax.make_jaxpr(lambda *_: ())(*(atom.aval for atom in literals)).jaxpr.invars
-    waiting = iter(fresh)
-    *operands, outputs = [[next(waiting) if _is_real_scalar(a) else a for a in use] for use in uses]
-    steps = [
-        step.replace(invars=[*atoms, *step.invars[len(atoms) :]])
-        for step, atoms in zip(jaxpr.eqns, operands, strict=True)
-    ]
-    opened = type(jaxpr)(
-        [],
-        [*jaxpr.constvars, *fresh, *jaxpr.invars],
-        outputs,
-        steps,
-        jaxpr.effects,
-        jaxpr.debug_info._replace(arg_names=None),
-    )
-    arrays = list(map(np.asarray, traced.consts))
-    constants = arrays, np.array([atom.val for atom in literals], np.float64)
-    inputs = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (constants, *traced.in_avals)
-    )
-    kinds = [atom.aval.dtype for atom in literals]
-    return Program(opened, rules, kinds, inputs), constants
+def extract_constants(closed: ClosedJaxpr, rules: list[ClosedJaxpr]) -> tuple[Program, Constants]:
+    """Turns the arrays and the real scalars of a jaxpr into inputs. Call it under `precise`."""
+    scalars: dict[Var, Literal] = {}
 
+    def as_input(atom: Var | Literal) -> Var | Literal:
+        if not isinstance(atom, Literal) or type_of(atom).ndim or type_of(atom).dtype.kind != "f":
+            return atom
+        scalars[variable := Var(atom.aval)] = atom
+        return variable
 
-def _is_real_scalar(atom: Any) -> bool:
-    return (
-        isinstance(atom, Literal)
-        and np.ndim(atom.val) == 0
-        and np.asarray(atom.val).dtype.kind == "f"
+    eqns = []
+    for eqn in closed.eqns:
+        # An exponent stays in place, where the compiler can turn it into products and roots.
+        n = 1 if eqn.primitive.name == "pow" else len(eqn.invars)
+        eqns.append(eqn.replace(invars=[*map(as_input, eqn.invars[:n]), *eqn.invars[n:]]))
+    outputs = list(map(as_input, closed.outvars))
+    inputs = [*closed.constvars, *scalars, *closed.invars]
+    debug_info = closed.debug_info._replace(arg_names=None)
+    jaxpr = ClosedJaxpr(Jaxpr([], inputs, outputs, eqns, closed.effects, debug_info), [])
+    packed = np.array([atom.val for atom in scalars.values()], np.float64)
+    constants = list(map(np.asarray, closed.consts)), packed
+    input_types = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (constants, *closed.in_avals)
     )
+    return Program(jaxpr, rules, [type_of(v).dtype for v in scalars], input_types), constants

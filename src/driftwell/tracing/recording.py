@@ -6,22 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import check_jaxpr
+from jax.extend.core import ClosedJaxpr, JaxprEqn, check_jaxpr, jaxpr_as_fun
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, precise, users_settings
+from driftwell.tracing import jaxprs
 from driftwell.tracing.detaching import detached
 from driftwell.tracing.jax_caches import afresh
-from driftwell.tracing.jaxprs import (
-    derivative,
-    is_real,
-    live_steps,
-    nested_in,
-    values_in,
-    with_nested,
-)
+from driftwell.tracing.jaxprs import is_real, values_in, with_nested
 
-# The name scope of steps that come from an earlier recording, and are right as they stand.
+# This name scope marks operations from an earlier recording, which are right as they stand.
 RECORDED = "driftwell_recorded"
 _RANDOM_DRAWS = ("random_bits", "random_gamma")
 # A potential gives a force, whose slope is differentiated once more in training.
@@ -33,28 +27,22 @@ class Recording:
 
     It computes in float64, unless the function then fails (a float32 carry in `scan`) or draws
     other random numbers. Such a function computes in the precision of the user's own calls.
-
-    Attributes:
-        jaxpr: the closed jaxpr, which holds its own copies of all arrays.
+    The attribute `jaxpr` holds its own copies of all arrays.
     """
 
     def __init__(self, function: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
         self._function, self._shapes = function, shapes
         self._x64 = True
         with precise(), afresh():
-            if users_settings().x64:
-                jaxpr = self._trace()
-            elif (jaxpr := self._trace_if_same_in_float64()) is None:
-                self._x64 = False
-                jaxpr = self._trace()
-            self.jaxpr = jaxpr
+            jaxpr = self._trace() if users_settings().x64 else self._trace_if_same_in_float64()
+            self._x64 = jaxpr is not None
+            self.jaxpr = jaxpr or self._trace()
 
     def __call__(self, *arguments: Array) -> Any:
-        results = jax.core.eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *arguments)
-        return jax.tree.unflatten(self._structure, results)
+        return jax.tree.unflatten(self._structure, jaxpr_as_fun(self.jaxpr)(*arguments))
 
-    def rules(self) -> list[Any]:
-        """The jaxprs of its custom derivatives, which JAX would trace later, with later globals."""
+    def rules(self) -> list[ClosedJaxpr]:
+        """Traces its custom derivatives now. JAX would trace them later, with later globals."""
         with precise(), afresh(), jax.enable_x64(self._x64):
             return list(map(detached, _custom_derivatives(self.jaxpr, HIGHEST_DERIVATIVE)))
 
@@ -69,15 +57,15 @@ class Recording:
                 "Draw such numbers once, outside the function"
             )
 
-    def _trace_if_same_in_float64(self) -> Any:
+    def _trace_if_same_in_float64(self) -> ClosedJaxpr | None:
         try:
             jaxpr = self._trace()
         except Exception:
             # If the precision was not the cause, the user's own precision raises it again.
             return None
-        return None if any(map(_draws_at_random, live_steps(jaxpr))) else jaxpr
+        return None if any(map(_draws_at_random, jaxprs.live_eqns(jaxpr))) else jaxpr
 
-    def _trace(self) -> Any:
+    def _trace(self) -> ClosedJaxpr:
         def call(*arguments: Array) -> Any:
             given = [argument.astype(float if self._x64 else np.float32) for argument in arguments]
             with jax.enable_x64(self._x64):
@@ -94,12 +82,12 @@ class Recording:
         return detached(jaxpr)
 
 
-def _custom_derivatives(jaxpr: Any, order: int) -> Iterator[Any]:
-    """The jaxprs of the `custom_jvp` and `custom_vjp` rules that derivatives would use."""
-    for step in (step for part in with_nested(jaxpr) for step in part.eqns):
-        if order and step.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+def _custom_derivatives(jaxpr: ClosedJaxpr, order: int) -> Iterator[ClosedJaxpr]:
+    """Yields the `custom_jvp` and `custom_vjp` rules that derivatives up to `order` would use."""
+    for eqn in (eqn for part in with_nested(jaxpr) for eqn in part.eqns):
+        if order and eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
             try:
-                rule = derivative(step)
+                rule = jaxprs.derivative_rule(eqn)
             except Exception:
                 # A rule may refuse an order of derivative that nobody is going to ask for.
                 continue
@@ -107,8 +95,7 @@ def _custom_derivatives(jaxpr: Any, order: int) -> Iterator[Any]:
             yield from _custom_derivatives(rule, order - 1)
 
 
-def _draws_at_random(step: Any) -> bool:
-    if RECORDED in str(step.source_info.name_stack):
-        return False
-    inner = (inner for jaxpr in nested_in(step) for inner in jaxpr.eqns)
-    return any(each.primitive.name in _RANDOM_DRAWS for each in (step, *inner))
+def _draws_at_random(eqn: JaxprEqn) -> bool:
+    inner = (inner for jaxpr in with_nested(*jaxprs.called_by(eqn)) for inner in jaxpr.eqns)
+    draws = any(each.primitive.name in _RANDOM_DRAWS for each in (eqn, *inner))
+    return draws and RECORDED not in str(eqn.source_info.name_stack)

@@ -1,4 +1,4 @@
-"""Users' functions, traced once so that mistakes show at once and later edits change nothing."""
+"""Traces a user's function once, so that mistakes show at once and later edits change nothing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +13,8 @@ from driftwell.core.arrays import Array, precise
 from driftwell.core.pytrees import Compilable
 from driftwell.tracing.index_check import refuse_index_past_end
 from driftwell.tracing.jax_caches import afresh
-from driftwell.tracing.jaxprs import live_steps
-from driftwell.tracing.programs import separated
+from driftwell.tracing.jaxprs import live_eqns
+from driftwell.tracing.programs import extract_constants
 from driftwell.tracing.recording import RECORDED, Recording
 
 
@@ -23,6 +23,9 @@ class Traced(Compilable):
 
     JAX caches compiled code by function identity. Without the freeze, a loop that changes a
     global parameter would silently solve its first equation again and again.
+
+    `shapes` gives each argument's name and shape. Error messages write the call with those names,
+    or as `call` if it is given.
     """
 
     numbers, structure = ("_constants",), ("_program", "shape")
@@ -30,7 +33,6 @@ class Traced(Compilable):
     def __init__(
         self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
     ) -> None:
-        """`call` is how error messages write the call, if not with the names of `shapes`."""
         self.name = name
         call = call or f"{name}({', '.join(shapes)})"
         if not callable(function):
@@ -47,9 +49,9 @@ class Traced(Compilable):
                 recording.require_repeatable()
                 jaxpr = recording.jaxpr
                 refuse_index_past_end(jaxpr, [None] * len(shapes))
-            self._program, self._constants = separated(jaxpr, recording.rules())
+            self._program, self._constants = extract_constants(jaxpr, recording.rules())
         self.shape: tuple[int, ...] = jaxpr.out_avals[0].shape
-        operands = (atom for step in live_steps(jaxpr) for atom in step.invars)
+        operands = (atom for eqn in live_eqns(jaxpr) for atom in eqn.invars)
         needed = set(map(id, (*operands, *jaxpr.outvars)))
         named = zip(shapes, jaxpr.invars, strict=True)
         self._read = {key for key, variable in named if id(variable) in needed}
@@ -61,11 +63,11 @@ class Traced(Compilable):
 
     @jax.jit
     def on_rows(self, *arguments: Array) -> Array:
-        """For each row of the last argument."""
+        """Evaluates the function for each row of its last argument."""
         return jax.vmap(partial(self, *arguments[:-1]))(arguments[-1])
 
     def reads(self, argument: str) -> bool:
-        """Whether the result depends on it."""
+        """Tells whether the result depends on the argument of this name."""
         return argument in self._read
 
     def expect(self, shape: tuple[int, ...]) -> "Traced":
@@ -78,20 +80,20 @@ class Traced(Compilable):
 
 
 def traced_coefficient(name: str, value: Any, dim: int) -> Traced:
-    """An array, or a function of (t, x), as a function of (t, x)."""
+    """Traces a function of (t, x), or an array as a constant function of (t, x)."""
     constant = None if callable(value) else checks.real_array(name, value)
     return Traced(name, value if constant is None else lambda t, x: constant, t=(), x=(dim,))
 
 
 def unjitted(function: Any) -> Any:
-    """A compiled function hides its numbers, so that other values would need a compilation."""
+    """Takes off `jax.jit`, inside which other values of the numbers would need a compilation."""
     is_jitted = type(function) is type(jax.jit(abs))
     return function.__wrapped__ if is_jitted else function
 
 
 @contextmanager
 def explained(call: str, given: str = "") -> Iterator[None]:
-    """Turns whatever goes wrong in tracing a user's function into one line."""
+    """Turns whatever goes wrong in tracing a user's function into a ValueError of one line."""
     try:
         yield
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
