@@ -62,11 +62,10 @@ def pace(dim):
     class Enough(Exception):
         pass
 
-    def record(budget, done):
+    def record(budget, steps, begins_window):
         moments.append(budget.elapsed)
-        if done == 8:
+        if len(moments) == 8:
             raise Enough
-        return True
 
     moments, Budget.record = [], record
     try:

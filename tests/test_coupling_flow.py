@@ -27,7 +27,7 @@ def worst_kl(solution):
 @precise()
 def test_the_map_is_invertible_with_the_right_volume(dim):
     rng = np.random.default_rng(dim)
-    network = CouplingNetwork.at_rest(rng, dim, 4, 6, 3)
+    network = CouplingNetwork.untrained(rng, dim, 4, 6, 3)
     network = jax.tree.map(lambda w: w + 0.1 * rng.normal(size=w.shape), network)
     z, forward = rng.normal(size=(17, dim)), jax.jit(lambda z: network.forward(0.7, z))
     moved, log_volume = forward(z)

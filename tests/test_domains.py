@@ -41,7 +41,7 @@ def test_on_a_circle_across_the_seam(tmp_path):
     assert np.abs(solution.sample(1, 1000)).max() <= np.pi
     # The tails meet near -0.14, and leave no crack there, before the law is wrapped or after.
     x = np.linspace(-1, 1, 201)[:, None]
-    assert 0.3 < solution.flow.wrapping_time < 2
+    assert 0.3 < solution.path.wrapping_time < 2
     for t in (0.3, 2, 8):
         score = grid.score(t, x)
         np.testing.assert_allclose(solution.log_density(t, x), grid.log_density(t, x), atol=0.03)
@@ -67,7 +67,7 @@ def test_the_bound_from_reversed_paths_holds_across_the_wrapping():
             lambda t, x: force - jnp.sin(x), 1.0, dw.Gaussian(3, 0.25), 2.0, domain=CIRCLE
         )
 
-    flow, rng = dw.solve(tilted(0.0), progress=False).flow, np.random.default_rng(0)
+    flow, rng = dw.solve(tilted(0.0), progress=False).path, np.random.default_rng(0)
     with precise():
         right, wrong = (reversal_bounds(tilted(f), flow, rng, lambda: False)[1] for f in (0.0, 0.3))
     assert right.max() < 1e-3

@@ -9,8 +9,8 @@ from scipy import integrate, special, stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.equations.events import at_rest, events
-from driftwell.equations.start import start_of
-from driftwell.matching.windows import coverage
+from driftwell.equations.first_step import start_of
+from driftwell.matching.windows import change_search
 
 KICKS = np.sort(np.random.default_rng(0).uniform(0, 100, 40))
 KNOTS = np.array([0, 33.3, 33.3001, 33.3002, 100])
@@ -137,7 +137,7 @@ def test_a_narrow_law_does_not_skip_an_obstacle():
 def test_the_first_step_from_a_rough_start_follows_the_forcing(initial, push, mean):
     with precise():
         start = start_of(dw.FokkerPlanck(lambda t, x: push(t), 0.001, initial, 1.0), 1e-3)
-    x = start.parts[0].quadrature(np.random.default_rng(0), 2**12)
+    x = start.components[0].quadrature(np.random.default_rng(0), 2**12)
     assert x.mean() == pytest.approx(mean(start.time), abs=0.002)
     assert start.time <= 0.01
 
@@ -154,7 +154,7 @@ def test_a_breakpoint_that_rounding_put_before_the_end():
     assert final_mean(dw.solve(problem, progress=False)) == pytest.approx(1)
 
 
-def test_transport_between_branches_steps_over_no_pulse():
+def test_transport_between_components_steps_over_no_pulse():
     start = dw.GaussianMixture([0.5, 0.5], [-3, 3], 0.04)
     problem = dw.FokkerPlanck(lambda t, x: 1e4 * (jnp.abs(t - 0.37) < 5e-5), 0.0, start, 1.0)
     solution = dw.solve(problem, progress=False)
@@ -164,7 +164,7 @@ def test_transport_between_branches_steps_over_no_pulse():
 
 
 def test_more_events_than_can_be_searched(monkeypatch):
-    monkeypatch.setattr(coverage, "MOST_FULL_SEARCHES", 1)
+    monkeypatch.setattr(change_search, "MOST_FULL_SEARCHES", 1)
     problem = pushed(lambda t, x: 1e5 * (jnp.floor(t * 1e5) == 4_321_987), 100.0, dim=1)
     with pytest.warns(dw.AccuracyWarning, match="too often to be searched"):
         assert dw.solve(problem, progress=False).status == "stalled"

@@ -7,18 +7,20 @@ import pytest
 
 import driftwell as dw
 from driftwell.core.arrays import precise, stack, take
-from driftwell.equations.start import start_of
-from driftwell.matching.frame import FRAME_TERMS, Clock, Frame
+from driftwell.distributions.domains import whole_space
+from driftwell.equations.first_step import start_of
+from driftwell.matching.frame import FRAME_TERMS, MovingFrame, TimeSpan
 from driftwell.matching.networks.field import divergence_of
 from driftwell.matching.networks.gated import GatedNetwork
 from driftwell.matching.paths import runge_kutta
-from driftwell.matching.paths.points import Ensemble
+from driftwell.matching.paths.points import WeightedPoints
+from driftwell.matching.paths.residual import LawSamples
 from driftwell.matching.paths.window import Window
-from driftwell.matching.windows.planning import Framing
+from driftwell.matching.training.feature_directions import nonlinear_directions
 
 
 def random_network(rng, dim):
-    network = GatedNetwork.at_rest(rng, dim, 7, 5)
+    network = GatedNetwork.untrained(rng, dim, 7, 5)
     return jax.tree.map(lambda w: (w + 0.3 * rng.normal(size=w.shape)).astype("f"), network)
 
 
@@ -64,13 +66,14 @@ def test_a_continued_field_keeps_its_velocity():
     def frame():
         scales = 0.02 * rng.normal(size=(1, FRAME_TERMS, 2, 2))
         scales[:, 0] += np.diag(rng.uniform(1, 2, 2))
-        return Frame(0.1 * rng.normal(size=(1, FRAME_TERMS, 2)), scales)
+        return MovingFrame(0.1 * rng.normal(size=(1, FRAME_TERMS, 2)), scales)
 
-    old = Window(Clock(*np.array([0, 1, 0.5])), frame(), stack([random_network(rng, 2)]))
-    new = Window(Clock(*np.array([1, 3, 0.2])), frame())
-    new = new._replace(field=old.field.continued(old.pose(1.0), new.pose(0.0)))
+    plane = whole_space(2)
+    old = Window(TimeSpan.of(0, 1, 0.5), frame(), plane, stack([random_network(rng, 2)]))
+    new = Window(TimeSpan.of(1, 3, 0.2), frame(), plane)
+    new = new._replace(field=old.field.continued(old.map_at(1.0), new.map_at(0.0)))
     x = rng.normal(size=(5, 2))
-    before, after = (take(w.branch(0).velocity(np.float64(1), x), ...) for w in (old, new))
+    before, after = (take(w.component(0).velocity(np.float64(1), x), ...) for w in (old, new))
     np.testing.assert_allclose(after[0], before[0], rtol=1e-4, atol=1e-4)
 
 
@@ -79,11 +82,11 @@ def test_features_lie_in_the_few_directions_along_which_a_drift_bends():
     problem = dw.FokkerPlanck(
         lambda t, x: -x - axes @ (x @ axes) ** 3, 1.0, dw.Gaussian(np.zeros(40), 1.0), 1.0
     )
-    rng, start = np.random.default_rng(1), start_of(problem, 1e-3)
+    rng = np.random.default_rng(1)
+    window = Window(TimeSpan.of(0, 1), MovingFrame.identity(1, 40), problem.domain)
     with precise():
-        peers = Ensemble.even(start, rng)
-        (bases,) = Framing(problem, dw.NeuralODE(), start, 1e-3, peers).bending_directions(
-            peers, rng
-        )
+        (bases,) = nonlinear_directions(problem, window, LawSamples(), rng)
+        bulk = WeightedPoints.quasi_random(start_of(problem, 1e-3), rng)
+        field = dw.NeuralODE().first_field(problem, window, bulk, rng)
     np.testing.assert_allclose(np.linalg.norm(bases @ axes, axis=-1), 1, atol=1e-3)
-    assert dw.NeuralODE().aligned_field(rng, bases).inner.shape == (40, 144)
+    assert field.inner.shape == (1, 40, 144)

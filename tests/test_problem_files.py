@@ -6,11 +6,13 @@ import pytest
 import driftwell as dw
 from driftwell.cli.problems.problem_file import read_problem
 from driftwell.core.arrays import precise
-from driftwell.equations.base import Law
+from driftwell.equations.base import LawOnPoints
 
 GAUSSIAN = "initial = {mean = 2, sd = 0.1}"
 X = np.array([[2.0, 3.0]])
-LAW = Law(np.log([0.25]), np.array([[1.0, -1.0]]), np.array([[0, 1.0], [2, 1]]), np.full(2, 0.5))
+LAW = LawOnPoints(
+    np.log([0.25]), np.array([[1.0, -1.0]]), np.array([[0, 1.0], [2, 1]]), np.full(2, 0.5)
+)
 
 
 @pytest.fixture
@@ -116,4 +118,4 @@ def test_a_line_that_is_not_toml_is_shown(read, line, message):
 def test_breakpoints_reach_the_equation(read, equation):
     job = read(equation, GAUSSIAN, 'breakpoints = [0.25, "1/2"]')
     assert list(job.equation.breakpoints) == [0.25, 0.5]
-    assert read(equation, GAUSSIAN).equation.breakpoints is None
+    assert not read(equation, GAUSSIAN).equation.states_breakpoints

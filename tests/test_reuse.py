@@ -101,12 +101,12 @@ def test_a_killed_solve_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     path, record = tmp_path / "progress", Budget.record
     whole = dw.solve(well(), progress=False)
 
-    def die(budget, done):
+    def die(budget, steps, begins_window):
         if budget.steps > 0.7 * whole.steps:
             # A killed process writes nothing more.
             monkeypatch.setattr(checkpoint.Checkpoint, "flush", lambda self: None)
             raise Killed
-        return record(budget, done)
+        return record(budget, steps, begins_window)
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(Budget, "record", die)

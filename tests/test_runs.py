@@ -10,8 +10,8 @@ import driftwell as dw
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
 from driftwell.gallery.references import FiniteVolumeLaw as Grid
-from driftwell.matching.error.residual_integral import Audit
-from driftwell.matching.march import March
+from driftwell.matching import sweeps
+from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
 
 PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
@@ -61,10 +61,10 @@ def test_max_time_returns_the_best_state(monkeypatch):
 def test_an_interruption_keeps_the_best_state(monkeypatch, after):
     record = Budget.record
 
-    def interrupt(budget, done):
+    def interrupt(budget, steps, begins_window):
         if budget.steps >= after and not budget.interrupted:
             signal.raise_signal(signal.SIGINT)
-        return record(budget, done)
+        return record(budget, steps, begins_window)
 
     monkeypatch.setattr(Budget, "record", interrupt)
     with pytest.warns(dw.AccuracyWarning, match="interrupted"):
@@ -75,14 +75,14 @@ def test_an_interruption_keeps_the_best_state(monkeypatch, after):
 
 
 def test_an_interruption_outside_training_keeps_a_result_too(monkeypatch):
-    add = Audit.add
+    extended = ResidualIntegral.extended
 
-    def interrupt(audit, window):
-        monkeypatch.setattr(Audit, "add", add)
+    def interrupt(*arguments):
+        monkeypatch.undo()
         signal.raise_signal(signal.SIGINT)
-        add(audit, window)
+        return extended(*arguments)
 
-    monkeypatch.setattr(Audit, "add", interrupt)
+    monkeypatch.setattr(ResidualIntegral, "extended", interrupt)
     with pytest.warns(dw.AccuracyWarning, match="interrupted"):
         assert GRID.total_variation(solve(tol=1e-9), 0.5) < 0.02
 
@@ -92,10 +92,10 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
     solve_into(tmp_path, job)
     earlier, record = (tmp_path / "solution.safetensors").read_bytes(), Budget.record
 
-    def interrupt(budget, done):
+    def interrupt(budget, steps, begins_window):
         if budget.steps >= 400:
             budget.interrupt()
-        return record(budget, done)
+        return record(budget, steps, begins_window)
 
     monkeypatch.setattr(Budget, "record", interrupt)
     with pytest.warns(dw.AccuracyWarning):
@@ -112,18 +112,17 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
 
 
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
-    sweep, guides = March.sweep, []
+    fit_windows, finished = sweeps.fit_windows, []
 
-    def unlucky(march, guide, begun=None):
-        guides.append(guide)
-        if len(guides) == 2:
-            raise dw.SolveError("diverged")
-        return sweep(march, guide, begun)
+    def unlucky(context, planner, field, steps, state, begun):
+        finished.append(len(state.sweeps))
+        reached = fit_windows(context, planner, field, steps, state, begun)
+        return reached._replace(failure="diverged") if len(finished) == 2 else reached
 
-    monkeypatch.setattr(March, "sweep", unlucky)
+    monkeypatch.setattr(sweeps, "fit_windows", unlucky)
     with pytest.warns(dw.AccuracyWarning):
-        solve(tol=1e-9, max_steps=3_000)
-    assert guides[2] is guides[1] is not None
+        solve(tol=1e-9, max_steps=6_000)
+    assert finished[:3] == [0, 1, 1]
 
 
 def test_an_unusable_result_is_refused_and_attached():

@@ -5,8 +5,9 @@ import pytest
 from scipy import special, stats
 
 import driftwell as dw
+from driftwell.distributions.domains import whole_space
 from driftwell.distributions.numpyro_law import as_distribution
-from driftwell.equations.start import start_of
+from driftwell.equations.first_step import start_of
 from driftwell.gallery.references import FiniteVolumeLaw as Grid
 from driftwell.gallery.references import kl_from_draws, linear_law
 
@@ -132,7 +133,7 @@ def test_refusals(build, message):
 def test_numpyro_laws_whose_support_is_not_the_stated_one():
     moved = dist.transforms.AffineTransform(2.0, -3.0)
     law = as_distribution(dist.TransformedDistribution(dist.Exponential(1.0), moved))
-    assert (law.low[0], law.high[0], law.has_edge(None)) == (-np.inf, 2, True)
+    assert (law.low[0], law.high[0], law.has_edge(whole_space(1))) == (-np.inf, 2, True)
     assert as_distribution(dist.Delta(1.5).expand([2])).samples.tolist() == [[1.5, 1.5]]
 
 
@@ -192,7 +193,8 @@ CIRCLE = dw.Periodic(-np.pi, np.pi)
     ],
 )  # fmt: skip
 def test_a_start_is_judged_by_its_own_density(build, domain, is_rough):
-    assert as_distribution(build()).has_edge(domain) == is_rough
+    law = as_distribution(build())
+    assert law.has_edge(domain or whole_space(law.dim)) == is_rough
 
 
 def test_an_atom_is_named():
@@ -215,7 +217,7 @@ def test_the_seam_of_a_circle_counts_once(initial, domain):
     x = np.linspace(domain.low, domain.high, 5)
     assert start.time == 0
     np.testing.assert_allclose(
-        np.exp(start.parts[0].log_density_and_score(x)[0]), 1 / domain.period.prod(), 1e-6
+        np.exp(start.components[0].log_density_and_score(x)[0]), 1 / domain.period.prod(), 1e-6
     )
 
 

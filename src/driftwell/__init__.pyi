@@ -33,6 +33,7 @@ from .particles.transport import transport as transport
 from .sampling.numpyro_model import sample_numpyro as sample_numpyro
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sample import sample as sample
+from .solution.law import Law as Law
 from .solution.solution import Solution as Solution
 from .solving.loading import load as load
 from .solving.solve import solve as solve

@@ -65,7 +65,7 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(words.ravel().tolist())
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: Scalar) -> Any:
     """Returns `jax.numpy` for a JAX array, and otherwise NumPy, which compiles nothing."""
     return jax.numpy if isinstance(array, jax.Array) else np
 

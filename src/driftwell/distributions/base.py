@@ -1,4 +1,4 @@
-"""Laws to start from, in NumPy."""
+"""The interface of an initial law, and the Gaussian ones. All of it runs in NumPy."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -23,22 +23,22 @@ class Distribution(ABC):
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
-        """Independent draws, shape (n, dim)."""
+        """Returns independent draws, with shape (n, dim)."""
 
     @abstractmethod
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
-        """Shapes (n,) and (n, dim), for x of shape (n, dim)."""
+        """Returns log p, of shape (n,), and its gradient, at x of shape (n, dim)."""
 
     def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
-        """Equally weighted points for averages, more even than draws."""
+        """Returns equally weighted points for averages, which lie more evenly than draws."""
         return thinned(lambda count: self.draw(rng, count), rng, n, self.dim)
 
-    def has_edge(self, domain: Domain | None) -> bool:
-        """Whether the density jumps, or ends abruptly, anywhere but at a wall of the domain."""
+    def has_edge(self, domain: Domain) -> bool:
+        """Tells whether the density jumps or ends abruptly, other than at a wall."""
         return False
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
-        """Points that favour the tails, where the law allows, with their importance weights.
+        """Returns points that favour the tails, where the law allows, and importance weights.
 
         Any run of 2^k points that begins at a multiple of 2^k is itself evenly spread.
         """
@@ -51,7 +51,7 @@ class Distribution(ABC):
 
 
 class Gaussian(Distribution):
-    """N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix."""
+    """The normal law N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix."""
 
     stored = ("mean", "cov")
 
@@ -88,7 +88,7 @@ class Gaussian(Distribution):
 
 
 class GaussianMixture(Distribution):
-    """Weights (k,), means (k, d), and for each component a covariance as `Gaussian` takes it."""
+    """A mixture with weights (k,), means (k, d), and k covariances as `Gaussian` takes them."""
 
     stored = ("weights", "means", "covs")
 
@@ -118,19 +118,19 @@ class GaussianMixture(Distribution):
 
 
 def widening_in(dim: int) -> float:
-    """Of a Gaussian, which keeps about half of the effective sample size in any dimension."""
+    """Returns how much wider a Gaussian proposal can be and keep half its effective size."""
     return 1 + 0.5 / np.sqrt(dim) + 0.5 / dim
 
 
 def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-    """A mixture's log density and score, from those of its parts."""
+    """Returns a mixture's log density and score, given those of its components."""
     log_densities, scores = map(np.array, zip(*parts, strict=True))
     total, shares = mix(weights, log_densities)
     return total, (shares[:, :, None] * scores).sum(0)
 
 
 def mix(weights: Floats, log_densities: Floats) -> tuple[Floats, Floats]:
-    """A mixture's log density (n,) and each part's share of it (k, n), from the parts' (k, n)."""
+    """Returns a mixture's log density (n,) and the responsibilities (k, n) of its components."""
     joint = np.log(weights)[:, None] + log_densities
     total = special.logsumexp(joint, axis=0)
     return total, np.exp(joint - np.where(np.isfinite(total), total, 0.0))

@@ -13,7 +13,7 @@ from driftwell.core.arrays import Array, Floats, precise
 from driftwell.core.devices import in_blocks
 from driftwell.core.jumps import find_jump
 from driftwell.distributions.base import Distribution
-from driftwell.distributions.domains import Box, Domain
+from driftwell.distributions.domains import Domain
 from driftwell.distributions.quantile_table import QuantileTable, quantile_table
 from driftwell.distributions.rough_laws import PointMass, Uniform
 from driftwell.distributions.smoothed_laws import folded
@@ -48,7 +48,7 @@ def as_distribution(initial: Any) -> Distribution:
 
 
 def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
-    """Of each coordinate. A transformed law states its last transform's range, and not its own."""
+    """Returns the support's bounds. A transformed law states only its last transform's range."""
     support = law.support
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
@@ -73,7 +73,7 @@ def _log_prob(law: Any, x: Array) -> Array:
 
 
 class NumPyroLaw(Distribution):
-    """A batch of independent laws counts as one law over all of their coordinates."""
+    """A NumPyro distribution. A batch of independent laws counts as one over all coordinates."""
 
     def __init__(self, law: Any, low: Any, high: Any) -> None:
         shape = law.shape()
@@ -86,10 +86,11 @@ class NumPyroLaw(Distribution):
         self._law = law
         self._sample = jax.jit(lambda seed: law.sample(jax.random.key(seed), (BLOCK,)))
         self._evaluate = jax.jit(jax.vmap(jax.value_and_grad(self._log_density)))
+        self._draws = self.draw(np.random.default_rng(0), ATOM_DRAWS)
         self._require_no_atom()
 
     def _require_no_atom(self) -> None:
-        for axis, x in enumerate(self.draw(np.random.default_rng(0), ATOM_DRAWS).T):
+        for axis, x in enumerate(self._draws.T):
             values, counts = np.unique(x, return_counts=True)
             value, count = values[counts.argmax()], counts.max()
             # Rounding piles draws up too, but then on numbers that are next to each other.
@@ -115,18 +116,17 @@ class NumPyroLaw(Distribution):
     @cached_property
     @precise()
     def _quantiles(self) -> QuantileTable | None:
-        """Of independent coordinates. A mean field needs far more even points than draws give."""
+        """Tabulates independent coordinates, since a mean field needs very even points."""
         law = self._law
         while isinstance(law, sys.modules["numpyro.distributions"].Independent):
             law = law.base_dist
         if law.event_shape:
             return None
         each = jax.jit(jax.vmap(lambda x: _log_prob(law, x).reshape(-1)))
-        draws = self.draw(np.random.default_rng(0), 4 * BLOCK - 1)
-        return quantile_table(lambda x: np.asarray(each(x)), draws, self.low, self.high)
+        return quantile_table(lambda x: np.asarray(each(x)), self._draws, self.low, self.high)
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
-        """Half are draws, and half are draws pushed outwards, which cover the tails."""
+        """Half of the points are draws, and half are draws pushed outwards into the tails."""
         x = self.draw(rng, max(n, BLOCK))
         centre, widening = np.median(x, axis=0), 1 + 1 / np.sqrt(self.dim)
         x = x[:n]
@@ -148,7 +148,7 @@ class NumPyroLaw(Distribution):
         inside = ((x >= self.low) & (x <= self.high)).all(1) & np.isfinite(log_density)
         return np.where(inside, log_density, -np.inf), np.where(inside[:, None], score, 0.0)
 
-    def has_edge(self, domain: Domain | None) -> bool:
+    def has_edge(self, domain: Domain) -> bool:
         """Looks at the stated bounds, then between draws, and then tests the draws."""
         law = folded(self, domain)
         x = law.draw(np.random.default_rng(0), 256)
@@ -161,16 +161,15 @@ class NumPyroLaw(Distribution):
         )
 
     def _ends_steeply(
-        self, law: Distribution, domain: Domain | None, centre: Floats, faint: float
+        self, law: Distribution, domain: Domain, centre: Floats, faint: float
     ) -> bool:
-        """Whether `law`, which is this one in the domain, is still dense at a stated bound."""
+        """Tells whether `law`, this one folded into the domain, is dense at a stated bound."""
         for bound in (self.low, self.high):
             for axis in np.flatnonzero(np.isfinite(bound)):
                 sides = np.array([centre, centre])
                 sides[:, axis] = bound[axis] + np.array([1e-3, -1e-3]) * (centre - bound)[axis]
                 inside, outside = law.log_density_and_score(sides)[0]
-                is_wall = isinstance(domain, Box) and not domain.contains(sides[1])
-                if inside > faint and outside == -np.inf and not is_wall:
+                if inside > faint and outside == -np.inf and domain.contains(sides[1]):
                     return True
         return False
 

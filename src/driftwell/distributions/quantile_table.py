@@ -16,13 +16,13 @@ MASS_ERROR = 1e-4
 
 
 class QuantileTable(NamedTuple):
-    """For each coordinate, rising `nodes` and the mass `below` each. Both have shape (d, k)."""
+    """Each coordinate's distribution function: the mass `below` rising `nodes`, both (d, k)."""
 
     nodes: Floats
     below: Floats
 
     def points(self, rng: np.random.Generator, n: int) -> Floats:
-        """Evenly spaced quantiles and their opposites, whose error on a circle is minute."""
+        """Returns evenly spaced quantiles in antithetic pairs, with shape (n, d)."""
         half, dim = -(-n // 2), len(self.nodes)
         levels = (np.floor(half * uniform_points(rng, half, dim)) + rng.random(dim)) / half
         columns = zip(np.r_[levels, 1 - levels][:n].T, self.below, self.nodes, strict=True)
@@ -32,7 +32,7 @@ class QuantileTable(NamedTuple):
 def quantile_table(
     log_densities: Callable[[Floats], Floats], draws: Floats, low: Floats, high: Floats
 ) -> QuantileTable | None:
-    """None if a density is too rough. `log_densities` gives each coordinate's own, as (n, d)."""
+    """Integrates each coordinate's density, or returns None if one is too rough for that."""
     bulk = np.quantile(draws, (1 - np.cos(np.linspace(0, np.pi, BULK_CELLS + 1))) / 2, axis=0)
     steps = 2.0 ** np.arange(TAIL_CELLS)[:, None]
     before, after = bulk[0] - steps * (bulk[1] - bulk[0]), bulk[-1] + steps * (bulk[-1] - bulk[-2])

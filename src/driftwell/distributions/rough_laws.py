@@ -1,4 +1,4 @@
-"""Starts that have no smooth density."""
+"""Initial laws that have no smooth density."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.core.quadrature import uniform_points
 from driftwell.distributions.base import Distribution
-from driftwell.distributions.domains import Domain, Periodic
+from driftwell.distributions.domains import Domain
 
 MOST_SAMPLES = 20_000
 
 
 class Empirical(Distribution):
-    """Equal masses on `samples`, shape (n, d)."""
+    """The law with an equal mass on each row of `samples`, which has shape (n, d)."""
 
     def __init__(self, samples: Any) -> None:
         self.samples = checks.rows("samples", samples)
@@ -35,7 +35,7 @@ class Empirical(Distribution):
 
 
 class PointMass(Empirical):
-    """All mass at x."""
+    """The law with all of its mass at x."""
 
     def __init__(self, x: Any) -> None:
         super().__init__(checks.point("x", x)[None])
@@ -45,7 +45,7 @@ class PointMass(Empirical):
 
 
 class Uniform(Distribution):
-    """Even on the box from `low` to `high`."""
+    """The uniform law on the box from `low` to `high`."""
 
     stored = ("low", "high")
 
@@ -66,12 +66,10 @@ class Uniform(Distribution):
         inside = ((x >= self.low) & (x <= self.high)).all(1)
         return np.where(inside, -np.log(self.high - self.low).sum(), -np.inf), np.zeros_like(x)
 
-    def has_edge(self, domain: Domain | None) -> bool:
-        if isinstance(domain, Periodic):
-            return not np.allclose(self.high - self.low, domain.high - domain.low, 1e-14, 0)
-        return domain is None or not np.array_equal(
-            [self.low, self.high], [domain.low, domain.high]
-        )
+    def has_edge(self, domain: Domain) -> bool:
+        fills_circle = np.isclose(self.high - self.low, domain.period, 1e-14, 0)
+        fills_box = (np.array([self.low, self.high]) == domain.walls).all(0)
+        return not np.where(domain.wraps, fills_circle, fills_box).all()
 
 
 class Barenblatt(Distribution):
@@ -115,5 +113,5 @@ class Barenblatt(Distribution):
         log_density = np.where(inside, self._log_peak + self._power * np.log(safe), -np.inf)
         return log_density[:, 0], inside * -2 * self._power * u / (self.radius * safe)
 
-    def has_edge(self, domain: Domain | None) -> bool:
+    def has_edge(self, domain: Domain) -> bool:
         return True

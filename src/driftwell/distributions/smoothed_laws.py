@@ -1,7 +1,7 @@
 """What a rough start has become after a short time, and any law folded into a domain."""
 
 from abc import abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -10,7 +10,7 @@ from driftwell.core.arrays import Floats, slices
 from driftwell.core.devices import HOST_PAIRS
 from driftwell.core.quadrature import uniform_points
 from driftwell.distributions.base import Distribution, Gaussian, mix_with_scores, widening_in
-from driftwell.distributions.domains import Box, Domain, Periodic
+from driftwell.distributions.domains import Domain
 
 MOST_IMAGES = 3_000
 
@@ -20,7 +20,7 @@ class Blurred(Distribution):
 
     @abstractmethod
     def widened(self, factor: float) -> Self:
-        """With so many times the noise."""
+        """Returns the same law with the noise multiplied by `factor`."""
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
         wider = self.widened(widening_in(self.dim))
@@ -29,7 +29,7 @@ class Blurred(Distribution):
 
 
 class BlurredPoints(Blurred):
-    """Equal Gaussians of one covariance, on `centres`."""
+    """An equal mixture of Gaussians with the means `centres` and the one covariance `cov`."""
 
     stored = ("centres", "cov")
 
@@ -106,23 +106,19 @@ class Folded(Distribution):
                 "initial crosses the domain's boundary in too many coordinates at once"
             )
 
-    def _place(self, x: Floats) -> Floats:
-        return self.domain.fold(x) if isinstance(self.domain, Box) else x
-
     def draw(self, rng: np.random.Generator, n: int) -> Floats:
-        return self._place(self.base.draw(rng, n))
+        return self.domain.reflect(self.base.draw(rng, n))
 
     def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
-        return self._place(self.base.quadrature(rng, n))
+        return self.domain.reflect(self.base.quadrature(rng, n))
 
     def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
         x, weights = self.base.wide_quadrature(rng, n)
-        return self._place(x), weights
+        return self.domain.reflect(x), weights
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
-        if isinstance(self.domain, Periodic):
-            # A law that covers one period has both of its ends on one point, which counts once.
-            x = x + self.domain.wraps * 1e-13 * (self.domain.period + np.abs(x))
+        # A law that covers one period has both of its ends on one point, which counts once.
+        x = x + self.domain.wraps * 1e-13 * (self.domain.period + np.abs(x))
         inside, total = self.domain.fold(x), (np.full(len(x), -np.inf), np.zeros_like(x))
         for sign, offset in zip(self._signs, self._offsets, strict=True):
             log_density, score = self.base.log_density_and_score(sign * inside + offset)
@@ -130,5 +126,5 @@ class Folded(Distribution):
         return total
 
 
-def folded(law: Any, domain: Domain | None) -> Distribution:
-    return law if domain is None else Folded(law, domain)
+def folded(law: Distribution, domain: Domain) -> Distribution:
+    return law if domain.is_whole_space else Folded(law, domain)

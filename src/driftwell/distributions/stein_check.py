@@ -8,7 +8,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.distributions.base import Distribution
-from driftwell.distributions.domains import Domain, Periodic
+from driftwell.distributions.domains import Domain
 
 MOST_DRAWS, FEWEST_DRAWS, MOST_VALUES = 2**15, 2**13, 2**20
 # Each f is a hat over two cells between these quantiles of one coordinate.
@@ -17,23 +17,20 @@ LEVELS = np.array([0, 0.003, 0.02, 0.08, 0.2, 0.35, 0.5, 0.65, 0.8, 0.92, 0.98, 
 SIGNIFICANT = 6.0
 
 
-def fails_stein_identity(law: Distribution, domain: Domain | None) -> bool:
-    """Whether the draws show a jump. `law` is already folded into the domain."""
-    rng, n = (
-        np.random.default_rng(0),
-        int(np.clip(MOST_VALUES // law.dim, FEWEST_DRAWS, MOST_DRAWS)),
-    )
+def fails_stein_identity(law: Distribution, domain: Domain) -> bool:
+    """Tells whether the draws show a jump. `law` is already folded into the domain."""
+    rng = np.random.default_rng(0)
+    n = int(np.clip(MOST_VALUES // law.dim, FEWEST_DRAWS, MOST_DRAWS))
     x, others = law.draw(rng, n), law.draw(rng, n)
     score = law.log_density_and_score(x)[1]
     if not np.isfinite(score).all():
         return True
-    ends = np.full((2, law.dim), np.inf) if domain is None else np.array([domain.low, domain.high])
-    x, others = (points if domain is None else domain.fold(points) for points in (x, others))
+    ends, x, others = np.array([domain.low, domain.high]), domain.fold(x), domain.fold(others)
     knots = np.quantile(others, LEVELS, axis=0)
     knots[[0, -1]] = np.where(np.isfinite(ends), ends, knots[[0, -1]])
     for axis in range(law.dim):
         terms = _hat_terms(x[:, axis], score[:, axis], np.unique(knots[:, axis]))
-        if isinstance(domain, Periodic) and domain.wraps[axis]:
+        if domain.wraps[axis]:
             terms[:, 0] += terms[:, -1]
             terms = terms[:, :-1]
         else:
@@ -44,7 +41,7 @@ def fails_stein_identity(law: Distribution, domain: Domain | None) -> bool:
 
 
 def _hat_terms(x: Floats, score: Floats, knots: Floats) -> Floats:
-    """f score + f' at each draw, for the hat on each knot. The outermost stay at one."""
+    """Returns f score + f' at each draw, for the hat f on each knot. The end hats stay at one."""
     cell = np.clip(np.searchsorted(knots, x) - 1, 0, len(knots) - 2)
     width = np.diff(knots)[cell]
     share = (x - knots[cell]) / width

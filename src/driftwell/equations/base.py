@@ -7,11 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.pytrees import Compilable
-from driftwell.distributions.domains import Domain, into_domain
+from driftwell.distributions.domains import Domain, whole_space
 from driftwell.distributions.numpyro_law import as_distribution
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
@@ -20,17 +21,17 @@ STRAY_MASS = 1e-3
 MOST_BREAKPOINTS = 4_000
 
 
-class Law(NamedTuple):
-    """The current law: its values at n points, and m weighted points that stand for it."""
+class LawOnPoints(NamedTuple):
+    """What an equation reads of the current law: values at n points, and m weighted samples."""
 
     log_density: Array  # (n,)
     score: Array  # (n, d)
-    samples: Array  # (m, d)
+    samples: Array  # (m, d). With no interaction, m may be zero.
     weights: Array  # (m,), summing to one
 
 
 class Equation(Compilable, ABC):
-    """A mass-conserving equation on [0, t1]. Methods take a time and points x of shape (n, d)."""
+    """A mass-conserving equation on [0, t1]. Its methods take points x of shape (n, d)."""
 
     #: Whether f reads `law.samples`.
     interacts = False
@@ -39,7 +40,7 @@ class Equation(Compilable, ABC):
     #: Whether the residual, weighted by the inverse diffusivity, bounds the KL divergence.
     has_bound = False
     #: Whether f depends on time other than through the law.
-    driven = False
+    depends_on_time = False
     numbers: ClassVar[tuple[str, ...]] = ("t1",)
     structure: ClassVar[tuple[str, ...]] = ("dim", "domain", "interacts", "has_bound")
 
@@ -47,64 +48,67 @@ class Equation(Compilable, ABC):
         self.initial = as_distribution(initial)
         self.dim = self.initial.dim
         self.t1 = checks.positive("t1", t1)
-        self.breakpoints = None if breakpoints is None else _times("breakpoints", breakpoints)
+        self.states_breakpoints = breakpoints is not None
+        given = [] if breakpoints is None else breakpoints
+        self.breakpoints = np.unique(time_list("breakpoints", given, 0, MOST_BREAKPOINTS))
         if domain is not None and not isinstance(domain, Domain):
             raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {domain!r:.80}")
-        self.domain = domain and domain.in_dimension(self.dim)
-        if self.domain is not None:
-            outside = (
-                1 - self.domain.contains(self.initial.draw(np.random.default_rng(0), 2**15)).mean()
-            )
-            if outside > STRAY_MASS:
+        self.domain = domain.in_dimension(self.dim) if domain else whole_space(self.dim)
+        if self.domain.has_walls:
+            draws = self.initial.draw(np.random.default_rng(0), 2**15)
+            if (outside := 1 - self.domain.contains(draws).mean()) > STRAY_MASS:
                 raise ValueError(
                     f"initial must lie in the domain, found {outside:.1%} of it outside"
                 )
 
     @abstractmethod
-    def velocity(self, t: Array, x: Array, law: Law) -> Array:
-        """f_t(x; law), shape (n, d)."""
+    def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
+        """Returns f_t(x; law), with shape (n, d)."""
 
     @abstractmethod
-    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
-        """-df/dscore: diagonals (n, d) or matrices (n, d, d), with n = 1 if all are equal."""
+    def diffusivity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
+        """Returns -df/dscore as diagonals (n, d) or matrices (n, d, d). n is 1 if all are equal."""
 
     @abstractmethod
-    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
-        """The values of the user's own functions at one point x, with one partner y."""
+    def terms(self, t: Scalar, x: Array, y: Array) -> list[Array]:
+        """Evaluates the user's own functions at one point x, with one partner y."""
 
     def check_law(self, t: float, x: Floats) -> None:
         """Refuses what the equation cannot do where the points x of its law have arrived."""
 
-    def fold(self, x: Array, xp: Any = jnp) -> Array:
-        """Users' functions see only points of the domain."""
-        return into_domain(self.domain, x, xp)
+    def fold(self, x: Array) -> Array:
+        """Brings points into the domain, since users' functions must see no others."""
+        return self.domain.fold(x, jnp)
 
     def probe_points(self) -> tuple[Floats, Floats]:
-        """Times across the horizon and points of the start, on which functions are checked."""
+        """Returns times across the horizon and points of the start, to check functions on."""
         times = self.t1 * np.linspace(0, 1, 17)
-        return times, self.fold(self.initial.draw(np.random.default_rng(0), 64), np)
+        return times, self.domain.fold(self.initial.draw(np.random.default_rng(0), 64))
 
     def fingerprint(self) -> str:
-        """Equal for equal equations, under one version of JAX."""
+        """Returns a digest that equal equations share, under one version of JAX."""
         leaves, structure = jax.tree.flatten(self)
         numbers = (np.asarray(leaf).tobytes() for leaf in (*leaves, *self.probe_points()))
-        return hashlib.sha256(b"".join([str(structure).encode(), *numbers])).hexdigest()
+        # Checkpoints store this digest, and their format spells the whole space as None.
+        text = str(structure).replace(repr(whole_space(self.dim)), "None")
+        return hashlib.sha256(b"".join([text.encode(), *numbers])).hexdigest()
 
     def __repr__(self) -> str:
-        domain = "" if self.domain is None else f", domain={self.domain}"
+        domain = "" if self.domain.is_whole_space else f", domain={self.domain}"
         return f"{type(self).__name__}(initial={self.initial}, t1={self.t1:g}{domain})"
 
 
-def _times(name: str, given: Any) -> Floats:
+def time_list(name: str, given: ArrayLike, fewest: int, most: int) -> Floats:
+    """Checks that an argument is one time or a list of times, and returns them as an array."""
     times = np.atleast_1d(checks.real_array(name, given))
     if times.ndim != 1:
         raise ValueError(f"{name} must be a list of times, found shape {times.shape}")
-    checks.count(f"the number of {name}", len(times), 0, MOST_BREAKPOINTS)
-    return np.unique(times)
+    checks.count(f"the number of {name}", len(times), fewest, most)
+    return times
 
 
 def require_finite(name: str, values: Floats, times: Floats, x: Floats) -> None:
-    """`values` has shape (times, points, ...)."""
+    """Refuses NaN and infinity among `values`, which have shape (times, points, ...)."""
     bad = np.argwhere(~np.isfinite(values))
     if len(bad):
         place = np.array2string(x[bad[0][1]], precision=4, threshold=8)

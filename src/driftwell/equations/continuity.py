@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.distributions.domains import Domain
-from driftwell.equations.base import Equation, Law
+from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.tracing.traced import Traced, unjitted
 
-CROWD_SIZE = 512
+SAMPLES_OF_LAW = 512
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class LocalLaw:
 
 
 class Continuity(Equation):
-    """dp/dt = -div(velocity p).
+    """The continuity equation dp/dt = -div(velocity p), on [0, t1].
 
     Args:
         velocity: a function of (t, x, law) for one point x. It may call `law.log_density(x)`,
@@ -72,23 +72,26 @@ class Continuity(Equation):
             x=point,
             log_density=(),
             score=point,
-            samples=(CROWD_SIZE, self.dim),
+            samples=(SAMPLES_OF_LAW, self.dim),
         ).expect(point)
-        self.interacts, self.driven = self._velocity.reads("samples"), self._velocity.reads("t")
+        self.interacts, self.depends_on_time = (
+            self._velocity.reads("samples"),
+            self._velocity.reads("t"),
+        )
 
-    def velocity(self, t: Array, x: Array, law: Law) -> Array:
+    def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         return self._each(self._velocity.__call__, t, x, law)
 
-    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+    def diffusivity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         slopes = self._each(jax.jacfwd(self._velocity.__call__, 3), t, x, law)
         return jnp.maximum(-jnp.einsum("nii->ni", slopes), 0)
 
-    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
-        crowd = jnp.broadcast_to(self.fold(y), (CROWD_SIZE, self.dim))
-        return [self._velocity(t, self.fold(x), np.zeros(()), np.ones(self.dim), crowd)]
+    def terms(self, t: Scalar, x: Array, y: Array) -> list[Array]:
+        samples = jnp.broadcast_to(self.fold(y), (SAMPLES_OF_LAW, self.dim))
+        return [self._velocity(t, self.fold(x), np.zeros(()), np.ones(self.dim), samples)]
 
-    def _each(self, function: Callable[..., Array], t: Array, x: Array, law: Law) -> Array:
-        crowd = jnp.resize(law.samples if self.interacts else x, (CROWD_SIZE, self.dim))
+    def _each(self, function: Callable[..., Array], t: Scalar, x: Array, law: LawOnPoints) -> Array:
+        samples = jnp.resize(law.samples if self.interacts else x, (SAMPLES_OF_LAW, self.dim))
         return jax.vmap(function, (None, 0, 0, 0, None))(
-            t, self.fold(x), law.log_density, law.score, self.fold(crowd)
+            t, self.fold(x), law.log_density, law.score, self.fold(samples)
         )

@@ -8,42 +8,42 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.core.arrays import Array, Floats, Scalar, transposed
 from driftwell.core.jumps import require_no_jump
 from driftwell.core.pytrees import Compilable
-from driftwell.distributions.domains import Domain, into_domain
+from driftwell.distributions.domains import Domain
 from driftwell.tracing.traced import traced_coefficient
 
 
 class Diffusion(Compilable):
-    """A scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x) that gives one."""
+    """D, given as a scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x)."""
 
     numbers, structure = ("_function",), ("_dim", "_domain", "depends_on_state")
 
-    def __init__(self, value: Any, dim: int, domain: Domain | None) -> None:
+    def __init__(self, value: Any, dim: int, domain: Domain) -> None:
         self._function, self._domain = traced_coefficient("diffusion", value, dim), domain
         checks.square_shape("diffusion", self._function.shape, dim)
         self._dim = dim
         self.depends_on_state = self._function.reads("x")
         self.depends_on_time = self._function.reads("t")
 
-    def at_point(self, t: Array, x: Array) -> Array:
-        value = self._function(t, into_domain(self._domain, x))
+    def at_point(self, t: Scalar, x: Array) -> Array:
+        value = self._function(t, self._domain.fold(x, jnp))
         return value if value.ndim else jnp.broadcast_to(value, (self._dim,))
 
-    def __call__(self, t: Array, x: Array) -> Array:
+    def __call__(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self.at_point, (None, 0))(t, x if self.depends_on_state else x[:1])
 
-    def diagonals_at(self, t: float, x: Floats) -> Floats:
-        """The diagonal of D at points on the host."""
+    def diagonals_at(self, t: float, x: Floats) -> Array:
+        """Returns the diagonal of D at points on the host."""
         return diagonals(np.asarray(_on_rows(self, t, x)))
 
     def require_continuous(self, t: float, x: Floats) -> None:
         if self.depends_on_state:
             require_no_jump("diffusion", partial(self.diagonals_at, t), x)
 
-    def divergence(self, t: Array, x: Array) -> Array:
-        """sum_j dD_ij/dx_j, shape (n, d)."""
+    def divergence(self, t: Scalar, x: Array) -> Array:
+        """Returns the sum over j of dD_ij/dx_j, with shape (n, d)."""
         if not self.depends_on_state:
             return jnp.zeros_like(x)
         slopes = jax.vmap(jax.jacfwd(self.at_point, 1), (None, 0))(t, x)
@@ -54,7 +54,7 @@ _on_rows = jax.jit(Diffusion.__call__)
 
 
 def is_definite(values: Floats, where: str = "") -> bool:
-    """Whether diagonals (n, d) or matrices (n, d, d) are definite. Refuses indefinite ones."""
+    """Tells whether diagonals (n, d) or matrices (n, d, d) are definite. Indefinite ones raise."""
     if values.ndim == 2:
         least, slack = float(values.min()), 0.0
     else:
@@ -75,7 +75,7 @@ def as_matrices(values: Array) -> Array:
 
 
 def multiply(values: Array, vectors: Array) -> Array:
-    """D v for each row v of `vectors`."""
+    """Returns D v for each row v of `vectors`."""
     if values.ndim == 2:
         return values * vectors
     if len(values) == 1:
@@ -83,8 +83,8 @@ def multiply(values: Array, vectors: Array) -> Array:
     return jnp.einsum("nij,nj->ni", values, vectors)
 
 
-def inverse(values: Array, ridge: Array) -> Array:
-    """(D + diag(ridge))^-1, in the form of D."""
+def inverse(values: Array, ridge: Scalar) -> Array:
+    """Returns (D + diag(ridge))^-1, in the form of D."""
     if values.ndim == 2:
         return 1 / (values + ridge)
     values = values + ridge * jnp.eye(values.shape[1])
@@ -94,7 +94,7 @@ def inverse(values: Array, ridge: Array) -> Array:
 
 
 def square_root(values: Array) -> Array:
-    """A factor R with R R^T = D, in the form of D. D may be singular."""
+    """Returns a factor R with R R^T = D, in the form of D. D may be singular."""
     if values.ndim == 2:
         return jnp.sqrt(jnp.maximum(values, 0))
     scale = jnp.sqrt(jnp.einsum("nii->ni", values))[:, :, None]

@@ -5,11 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from driftwell.core.arrays import Array, Floats, precise, to_host
+from driftwell.core.arrays import Array, Floats, Scalar, precise, to_host
 from driftwell.distributions.domains import Domain
-from driftwell.equations.base import Equation, Law, require_finite
+from driftwell.equations.base import Equation, LawOnPoints, require_finite
 from driftwell.equations.diffusion import Diffusion, is_definite, multiply
 from driftwell.tracing.traced import Traced
 
@@ -18,7 +17,7 @@ FORCE_BLOCK = 64
 
 
 class DriftDiffusion(Equation):
-    """f = drift + E[interaction] - div D - (D + sum of c m p^(m-1)) score.
+    """The equation with f = drift + E[interaction] - div D - (D + sum of c m p^(m-1)) score.
 
     The sum runs over `pressures`, pairs (c, m). With any of them, D is a scalar or a diagonal.
     """
@@ -48,23 +47,25 @@ class DriftDiffusion(Equation):
         self.pressures = tuple(pressures)
         self.interacts, self.is_sde = interaction is not None, not pressures
         forces = (term for term in (self._drift, self._interaction) if term is not None)
-        self.driven = self.diffusion.depends_on_time or any(term.reads("t") for term in forces)
+        self.depends_on_time = self.diffusion.depends_on_time or any(
+            term.reads("t") for term in forces
+        )
         self.has_bound = self._check_values() and self.is_sde and not self.interacts
 
     @property
     def has_pair_force(self) -> bool:
         return self._interaction is not None
 
-    def drift(self, t: Array, x: Array) -> Array:
+    def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
 
-    def pair_force(self, t: Array, x: Array, y: Array) -> Array:
-        """The force on one point from another. A point that stands for itself exerts none."""
+    def pair_force(self, t: Scalar, x: Array, y: Array) -> Array:
+        """Returns the force on x from y. A singular force between equal points counts as zero."""
         assert self._interaction is not None
         force = self._interaction(t, self.fold(x), self.fold(y))
         return jnp.where((x == y).all() & ~jnp.isfinite(force), 0.0, force)
 
-    def velocity(self, t: Array, x: Array, law: Law) -> Array:
+    def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         spreading = multiply(DriftDiffusion.diffusivity(self, t, x, law), law.score)
         velocity = self.drift(t, x) - self.diffusion.divergence(t, x) - spreading
         if self._interaction is None:
@@ -76,20 +77,20 @@ class DriftDiffusion(Equation):
 
         return velocity + jax.lax.map(mean_force, x, batch_size=min(FORCE_BLOCK, len(x)))
 
-    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+    def diffusivity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         values = self.diffusion(t, x)
         for coefficient, m in self.pressures:
             values = values + coefficient * m * jnp.exp((m - 1) * law.log_density)[:, None]
         return values
 
-    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
+    def terms(self, t: Scalar, x: Array, y: Array) -> list[Array]:
         own = [self._drift(t, self.fold(x)), self.diffusion.at_point(t, x)]
         return own + (
             [self._interaction(t, self.fold(x), self.fold(y))] if self._interaction else []
         )
 
     def check_law(self, t: float, x: Floats) -> None:
-        self.diffusion.require_continuous(t, self.fold(x, np))
+        self.diffusion.require_continuous(t, self.domain.fold(x))
 
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""
@@ -105,9 +106,20 @@ class DriftDiffusion(Equation):
         return all(definite)
 
 
+def as_sde(equation: Equation) -> DriftDiffusion | None:
+    """Returns the equation if it describes the law of an SDE, and None otherwise."""
+    return equation if isinstance(equation, DriftDiffusion) and equation.is_sde else None
+
+
+def require_sde(equation: Equation, purpose: str) -> DriftDiffusion:
+    if (sde := as_sde(equation)) is None:
+        raise ValueError(f"{purpose} needs an SDE, found {type(equation).__name__}")
+    return sde
+
+
 @jax.jit
 def _terms(equation: DriftDiffusion, times: Array, x: Array) -> dict[str, Array]:
-    def at(t: Array) -> dict[str, Array]:
+    def at(t: Scalar) -> dict[str, Array]:
         found = {"drift": equation.drift(t, x), "diffusion": equation.diffusion(t, x)}
         if equation._interaction is not None:
             found["interaction"] = jax.vmap(equation.pair_force, (None, 0, 0))(t, x, x[::-1])

@@ -1,6 +1,7 @@
 """Finds the times at which an equation may change abruptly along a path, to the last digit."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import jax
 import numpy as np
@@ -19,7 +20,7 @@ Path = Callable[[Floats], tuple[Floats, Floats]]
 
 
 def time_events(equation: Equation) -> EventFunctions:
-    """The shapes of what must be watched as time passes at a fixed point."""
+    """Describes the functions of t whose changes of sign may mark a jump or a pulse."""
     return jax.eval_shape(
         lambda t, x: event_functions(lambda at: equation.terms(at, x, x), t),
         np.float64(0),
@@ -28,7 +29,7 @@ def time_events(equation: Equation) -> EventFunctions:
 
 
 def space_events(equation: Equation) -> EventFunctions:
-    """The shapes of what must be watched as a point moves."""
+    """Describes the functions of x whose changes of sign may mark a step or an obstacle."""
     return jax.eval_shape(
         lambda t, x: event_functions(lambda at: equation.terms(t, at, at), x),
         np.float64(0),
@@ -37,7 +38,7 @@ def space_events(equation: Equation) -> EventFunctions:
 
 
 def events(equation: Equation, path: Path, start: float, end: float) -> Iterator[Floats]:
-    """The times just before and just after each event, in order.
+    """Yields the times just before and just after each event, in order, by repeated subdivision.
 
     An event that rounding cannot tell from `start` or `end` is left out.
     """
@@ -45,7 +46,7 @@ def events(equation: Equation, path: Path, start: float, end: float) -> Iterator
     pending = np.array([[first, last]] if first < last else [])
 
     def narrowed(intervals: Floats) -> Floats:
-        """The parts of the intervals that hold an event."""
+        """Returns the parts of the intervals that hold an event."""
         edges = np.linspace(intervals[:, 0], intervals[:, 1], SAMPLES // len(intervals), axis=1)
         times = np.resize(edges, SAMPLES)
         codes = np.asarray(_signatures(resident, np.float64(end - start), times, *path(times)))
@@ -61,14 +62,20 @@ def events(equation: Equation, path: Path, start: float, end: float) -> Iterator
             pending = np.r_[narrowed(pending[:INTERVALS]), pending[INTERVALS:]]
 
 
+def event_times(equation: Equation, points: Floats, end: float, most: int) -> Floats:
+    """Returns the breakpoints, and the time just before each event at two fixed `points`."""
+    found = events(equation, at_rest(points), 0.0, end) if equation.depends_on_time else ()
+    return np.r_[equation.breakpoints, [before for before, _ in islice(found, most)]]
+
+
 def just_inside(start: float, end: float) -> Floats:
-    """The first and the last time that are clear of any jump at the two ends."""
+    """Returns the first and the last time that are clear of any jump at the two ends."""
     margin = 1e-13 * (end - start)
     return np.array([start + margin + 32 * EPSILON * start, end - margin - 32 * EPSILON * end])
 
 
 def at_rest(points: Floats) -> Path:
-    """The path of two points that stay where they are."""
+    """Returns the path of two points that stay where they are."""
     return lambda times: (
         np.tile(points, (len(times), 1, 1)),
         np.zeros((len(times), *points.shape)),

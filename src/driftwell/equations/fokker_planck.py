@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -56,7 +56,7 @@ class FokkerPlanck(DriftDiffusion):
         *,
         breakpoints: Any = None,
     ) -> Self:
-        """The law of dX = drift dt + noise dW.
+        """Builds the equation for the law of dX = drift dt + noise dW.
 
         Args:
             noise: a scalar, a (d,) diagonal, a (d, m) matrix, or a function of (t, x) that gives
@@ -74,14 +74,14 @@ class FokkerPlanck(DriftDiffusion):
                 f"noise must be a scalar or have shape ({dim},) or ({dim}, m), found {sigma.shape}"
             )
 
-        def matrix(t: Array, x: Array) -> Array:
+        def matrix(t: Scalar, x: Array) -> Array:
             return sigma(t, x) if is_matrix else sigma(t, x) * jnp.eye(dim)
 
-        def diffusion(t: Array, x: Array) -> Array:
+        def diffusion(t: Scalar, x: Array) -> Array:
             value = sigma(t, x)
             return (value @ value.T if is_matrix else value**2) / 2
 
-        def ito_drift(t: Array, x: Array) -> Array:
+        def ito_drift(t: Scalar, x: Array) -> Array:
             slopes = jax.jacfwd(matrix, 1)(t, x)
             return given(t, x) + jnp.einsum("ikj,jk->i", slopes, matrix(t, x)) / 2
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.jumps import require_no_jump
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.numpyro_law import as_distribution
-from driftwell.equations.base import Law
+from driftwell.equations.base import LawOnPoints
+from driftwell.equations.divergence_term import DivergenceTerm
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.sample_pull import SamplePull
 from driftwell.particles.divergences import FDivergence
 from driftwell.tracing.traced import Traced
 
@@ -29,7 +29,7 @@ class Energy:
     potentials: Weighted = ()
     interactions: Weighted = ()
     pressures: Weighted = ()
-    pulls: Weighted = ()
+    divergences: Weighted = ()
     temperature: float = 0.0
 
     def __add__(self, other: "Energy") -> "Energy":
@@ -41,7 +41,7 @@ class Energy:
 
     def __mul__(self, factor: float) -> "Energy":
         factor = checks.positive("an energy's factor", factor)
-        groups = self.potentials, self.interactions, self.pressures, self.pulls
+        groups = self.potentials, self.interactions, self.pressures, self.divergences
         a, b, c, d = (tuple((factor * c, term) for c, term in group) for group in groups)
         return Energy(a, b, c, d, factor * self.temperature)
 
@@ -52,28 +52,28 @@ class Energy:
         terms = [
             *((c, f"{k}({getattr(f, '__name__', '...')})") for k, g in functions for c, f in g),
             *((c, f"InternalEnergy({m:g})") for c, m in self.pressures),
-            *((c, "Divergence(...)") for c, _ in self.pulls),
+            *((c, "Divergence(...)") for c, _ in self.divergences),
             *[(1.0, f"Entropy({self.temperature:g})")] * bool(self.temperature),
         ]
         return " + ".join(f"{c:g} * " * (c != 1) + term for c, term in terms) or "Energy()"
 
 
 class Potential(Energy):
-    """E[V(X)], for a function V of one point."""
+    """The energy E[V(X)], for a function V of one point."""
 
     def __init__(self, V: Callable[..., Any]) -> None:
         super().__init__(potentials=((1.0, V),))
 
 
 class Interaction(Energy):
-    """E[W(X - Y)] / 2, for a function W of the difference between two points."""
+    """The energy E[W(X - Y)] / 2, for a function W of the difference between two points."""
 
     def __init__(self, W: Callable[..., Any]) -> None:
         super().__init__(interactions=((1.0, W),))
 
 
 class Entropy(Energy):
-    """c E[log p]."""
+    """The energy c E[log p], whose gradient flow is diffusion at the rate c."""
 
     def __init__(self, c: float = 1.0) -> None:
         super().__init__(temperature=checks.positive("c", c))
@@ -105,13 +105,15 @@ class Divergence(Energy):
         bandwidth: float | None = None,
         weight: Callable[..., Any] | None = None,
     ) -> None:
-        super().__init__(pulls=((1.0, SamplePull(target_samples, kind, bandwidth, weight)),))
+        super().__init__(
+            divergences=((1.0, DivergenceTerm(target_samples, kind, bandwidth, weight)),)
+        )
 
 
 class GradientFlow(DriftDiffusion):
     """The steepest descent of an energy in the Wasserstein metric: f = -grad(dE/dp)."""
 
-    numbers = (*DriftDiffusion.numbers, "_pulls")
+    numbers = (*DriftDiffusion.numbers, "_divergences")
 
     def __init__(
         self,
@@ -130,7 +132,7 @@ class GradientFlow(DriftDiffusion):
         self._potentials = _traced("V", energy.potentials, initial.dim)
         self._interactions = _traced("W", energy.interactions, initial.dim)
         downhill, pull = _force(self._potentials), _force(self._interactions)
-        self._pulls = energy.pulls
+        self._divergences = energy.divergences
         super().__init__(
             lambda t, x: downhill(x),
             energy.temperature,
@@ -142,24 +144,26 @@ class GradientFlow(DriftDiffusion):
             energy.pressures,
             breakpoints,
         )
-        for _, term in self._pulls:
+        for _, term in self._divergences:
             if term.dim != self.dim:
                 raise ValueError(f"target_samples must have {self.dim} columns, found {term.dim}")
             self.interacts, self.is_sde, self.has_bound = True, False, False
-            self.driven |= term.driven
+            self.depends_on_time |= term.depends_on_time
 
-    def velocity(self, t: Array, x: Array, law: Law) -> Array:
-        return sum((c * pull(t, x, law) for c, pull in self._pulls), super().velocity(t, x, law))
+    def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
+        return sum(
+            (c * pull(t, x, law) for c, pull in self._divergences), super().velocity(t, x, law)
+        )
 
-    def diffusivity(self, t: Array, x: Array, law: Law) -> Array:
+    def diffusivity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         own = super().diffusivity(t, x, law)
-        return own + sum(c * pull.diffusivity(t) for c, pull in self._pulls)
+        return own + sum(c * pull.diffusivity(t) for c, pull in self._divergences)
 
-    def terms(self, t: Array, x: Array, y: Array) -> list[Array]:
-        return super().terms(t, x, y) + [pull.diffusivity(t) for _, pull in self._pulls]
+    def terms(self, t: Scalar, x: Array, y: Array) -> list[Array]:
+        return super().terms(t, x, y) + [pull.diffusivity(t) for _, pull in self._divergences]
 
     def check_law(self, t: float, x: Floats) -> None:
-        x = self.fold(x, np)
+        x = self.domain.fold(x)
         for _, term in self._potentials:
             require_no_jump("the potential V", term.on_rows, x)
         for _, term in self._interactions:

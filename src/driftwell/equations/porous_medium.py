@@ -1,4 +1,4 @@
-"""Nonlinear diffusion."""
+"""The porous medium equation, a model of nonlinear diffusion."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from driftwell.equations.drift_diffusion import DriftDiffusion
 
 
 class PorousMedium(DriftDiffusion):
-    """dp/dt = Laplacian(p^m) - div(drift p) for m > 1, with a unit mass."""
+    """The equation dp/dt = Laplacian(p^m) - div(drift p) for m > 1, with a unit mass."""
 
     def __init__(
         self,

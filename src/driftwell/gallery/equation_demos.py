@@ -13,8 +13,8 @@ from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.problems import Case
 from driftwell.gallery.references import Reference, kl_from_draws
 from driftwell.report.snapshots import snapshots_figure
-from driftwell.solution.solution import MOST_SIMULATION_STEPS, Solution
-from driftwell.solution.verification import compare
+from driftwell.solution.solution import Solution
+from driftwell.solution.verification import MOST_SIMULATION_STEPS, compare
 from driftwell.solving.solve import solve
 
 DRAWS = 10_000

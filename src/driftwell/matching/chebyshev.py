@@ -1,15 +1,15 @@
-"""Chebyshev polynomials in a window's own time s, which runs over [0, 1]."""
+"""Chebyshev polynomials in a window's local time s, which runs over [0, 1]."""
 
 from functools import cache
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.core.arrays import Array, Floats, Scalar, namespace
 
 
-def basis(s: Array, terms: int) -> Array:
-    """The first `terms` polynomials at s, on a new last axis. NumPy in gives NumPy out."""
+def basis(s: Scalar, terms: int) -> Array:
+    """Evaluates the first `terms` polynomials at s, on a new last axis, in NumPy or in JAX."""
     xp = namespace(s)
     # Powers and a constant matrix compile to less than the recurrence does.
     u = xp.asarray(2 * s - 1)
@@ -17,8 +17,8 @@ def basis(s: Array, terms: int) -> Array:
     return powers @ _from_powers(terms).astype(u.dtype)
 
 
-def slopes(s: Array, terms: int) -> Array:
-    """The derivative of `basis` with respect to s."""
+def slopes(s: Scalar, terms: int) -> Array:
+    """Evaluates the derivative of `basis` with respect to s."""
     values = basis(s, terms)
     derivative = 2 * chebyshev.chebder(np.eye(terms))
     return values[..., :-1] @ derivative.astype(values.dtype)

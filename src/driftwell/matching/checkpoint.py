@@ -5,29 +5,33 @@ import time
 from pathlib import Path
 
 import jax
+import numpy as np
 
-from driftwell.core.files import PathLike, holds_data, require_parent
+from driftwell.core.files import holds_data, require_parent
 from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
-from driftwell.matching.outcome import Outcome
-from driftwell.matching.paths import flow_file as solution_file
-from driftwell.matching.track import Sweep
-from driftwell.matching.training.method import Method
+from driftwell.matching.paths.flow import Flow
+from driftwell.matching.sweep import Sweep
+from driftwell.matching.training.budget import Budget
+from driftwell.solution import files
+from driftwell.solution.method import Method, Settings
+from driftwell.solution.result import Result
 
 KIND, VERSION = "checkpoint", 2
-# The best whole sweep, and the one under way.
+# These are the best whole sweep, and the one under way.
 PARTS = ("finished", "begun")
 SECONDS_BETWEEN_WRITES = 5.0
-
-Part = tuple[Sweep, Outcome] | None
 
 
 class Checkpoint:
     """Keeps a solve's progress in a file, which exists from the start. With no path it is idle."""
 
-    def __init__(self, path: PathLike | None, problem: Equation, method: Method) -> None:
-        self._path, self._problem = None if path is None else Path(path), problem
-        self._unwritten: tuple[Part, Part] | None = None
+    def __init__(
+        self, problem: Equation, method: Method, settings: Settings, budget: Budget
+    ) -> None:
+        self._path = None if settings.checkpoint is None else Path(settings.checkpoint)
+        self._problem, self._settings, self._budget = problem, settings, budget
+        self._unwritten: dict[str, tuple[Sweep, Result]] | None = None
         self._written_at = time.monotonic()
         self._stored: list[Archive | None] = [None, None]
         if self._path:
@@ -36,28 +40,31 @@ class Checkpoint:
             if holds_data(self._path):
                 self._stored = self._own_parts(self._path)
             if not any(self._stored):
-                self._unwritten = None, None
+                self._unwritten = {}
                 self.flush()
 
     def read(self) -> list[Sweep | None]:
-        """The two parts as this solve found them, or None for each that there was not."""
+        """Returns the two parts as this solve found them, with None for one that was absent."""
         return [self._sweep(stored) for stored in self._stored]
 
-    def note(self, finished: Part, begun: Part) -> None:
-        self._unwritten = finished, begun
+    def note(self, finished: Sweep | None, begun: Sweep | None) -> None:
+        """Takes the best whole sweep and the one under way, and writes them every few seconds."""
+        settings, budget = self._settings, self._budget
+        run = settings.tol, budget.steps, budget.elapsed, settings.names, self._problem
+        noted = zip(PARTS, (finished, begun), strict=True)
+        self._unwritten = {k: (s, Result(s.flow, "interrupted", *run)) for k, s in noted if s}
         if time.monotonic() > self._written_at + SECONDS_BETWEEN_WRITES:
             self.flush()
 
     def flush(self) -> None:
-        if not self._path or not self._unwritten or jax.process_index():
+        if not self._path or self._unwritten is None or jax.process_index():
             return
         whole = Archive({"owner": self._owner}, {})
-        for name, noted in zip(PARTS, self._unwritten, strict=True):
-            if noted:
-                header, arrays = solution_file.archived(noted[1], self._problem)
-                whole.header[name] = header | {"window_steps": noted[0].steps}
-                for key, array in (arrays | {"lengths": noted[0].lengths}).items():
-                    whole.arrays[f"{name}/{key}"] = array
+        for name, (sweep, result) in self._unwritten.items():
+            header, arrays = files.archived(result)
+            whole.header[name] = header | {"window_steps": sweep.steps}
+            for key, array in (arrays | {"lengths": np.array(sweep.lengths)}).items():
+                whole.arrays[f"{name}/{key}"] = array
         write_archive(self._path, KIND, VERSION, *whole)
         self._unwritten, self._written_at = None, time.monotonic()
 
@@ -79,9 +86,9 @@ class Checkpoint:
     def _sweep(self, stored: Archive | None) -> Sweep | None:
         if stored is None:
             return None
-        outcome = solution_file.read(stored, self._problem.initial)
-        steps = int(stored.header["window_steps"])
-        return Sweep(outcome.flow, stored.arrays["lengths"], outcome.error, steps)
+        flow = files.read(stored, self._problem.initial).path
+        assert isinstance(flow, Flow)
+        return Sweep(flow, tuple(stored.arrays["lengths"]), int(stored.header["window_steps"]))
 
 
 def owner_of(problem: Equation, method: Method) -> str:
@@ -89,7 +96,7 @@ def owner_of(problem: Equation, method: Method) -> str:
 
 
 def part(archive: Archive, name: str) -> Archive | None:
-    """One of `PARTS`, as a solution file holds it."""
+    """Returns one of `PARTS`, as a solution file holds it."""
     if name not in archive.header:
         return None
     arrays = {key.partition("/")[2]: a for key, a in archive.arrays.items() if key.startswith(name)}

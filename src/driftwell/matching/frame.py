@@ -1,106 +1,116 @@
-"""The moving frame x = mean(s) + scale(s) z, which takes the units out of a problem."""
+"""The moving frame x = mean(s) + scale(s) z, which takes the units out of a problem.
 
-from typing import NamedTuple
+Each time window has a local time s in [0, 1], and coordinates z in which the law has about mean
+zero and unit covariance. Leading axes, if any, run over the components of a mixture.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Array, namespace, transposed
+from driftwell.core.arrays import Array, Scalar, namespace, transposed
 from driftwell.matching import chebyshev
 
 FRAME_TERMS = 9
 
 
-class Cloud(NamedTuple):
-    """Points on paths of the flow, with what each carries. A part that is not needed is None."""
+class PathPoints(NamedTuple):
+    """Points on paths of the flow, with the log density and the score that each carries."""
 
     position: Array  # (n, d)
-    log_density: Array = None  # (n,)
-    score: Array = None  # (n, d)
+    # Both are None where they are not needed, which saves computing them.
+    log_density: Any = None  # (n,)
+    score: Any = None  # (n, d)
+
+    def with_plain_score(self) -> "PathPoints":
+        """Puts a standard normal's score in place of the carried one, which may be rough."""
+        return self._replace(score=-self.position)
 
 
-class Clock(NamedTuple):
-    """Maps s in [0, 1] to t in [start, end]; dt/ds grows by the factor exp(warp) on the way."""
+class TimeSpan(NamedTuple):
+    """The map from s in [0, 1] to t in [start, end], along which dt/ds grows by exp(warp)."""
 
-    start: Array
-    end: Array
-    warp: Array
+    start: float
+    end: float
+    warp: float
 
-    def time_and_pace(self, s: Array) -> tuple[Array, Array]:
+    @staticmethod
+    def of(start: float, end: float, warp: float = 1e-9) -> "TimeSpan":
+        """Uses NumPy scalars, so that every span has the same type in compiled code."""
+        return TimeSpan(*map(np.float64, (start, end, warp)))
+
+    def time_and_rate(self, s: Scalar) -> tuple[Any, Any]:
+        """Returns t and dt/ds."""
         xp = namespace(self.warp)
         unit = (self.end - self.start) / xp.expm1(self.warp)
         return self.start + unit * xp.expm1(self.warp * s), unit * self.warp * xp.exp(self.warp * s)
 
-    def phase(self, t: Array) -> Array:
-        """The s at which the time is t."""
+    def local_time(self, t: Scalar) -> Any:
+        """Returns the s at which the time is t."""
         share = (t - self.start) / (self.end - self.start)
         xp = namespace(self.warp)
         return xp.log1p(share * xp.expm1(self.warp)) / self.warp
 
 
-class Pose(NamedTuple):
-    """A frame at one instant. Rates are per unit of s, and `pace` is dt/ds."""
+class AffineMap(NamedTuple):
+    """The map x = mean + scale z at one instant, with its rates of change per unit of s."""
 
-    time: Array
-    pace: Array
-    mean: Array
-    scale: Array
+    time: float
+    dt_ds: float
+    mean: Array  # (d,)
+    scale: Array  # (d, d)
     mean_rate: Array
     scale_rate: Array
-    inverse: Array
-    log_volume: Array
+    inverse: Array  # of the scale
+    log_determinant: Array
 
-    def place(self, z: Array) -> Array:
+    def __call__(self, z: Array) -> Array:
         return self.mean[..., None, :] + z @ transposed(self.scale)
 
     def motion(self, z: Array) -> Array:
-        """dx/ds of points that keep their z."""
+        """Returns dx/ds for points that keep their z."""
         return self.mean_rate[..., None, :] + z @ transposed(self.scale_rate)
 
     def velocity(self, z: Array, rate: Array) -> Array:
-        """dx/dt of points at z that move with dz/ds = rate."""
-        return (self.motion(z) + rate @ transposed(self.scale)) / self.pace
+        """Returns dx/dt for points at z that move with dz/ds = rate."""
+        return (self.motion(z) + rate @ transposed(self.scale)) / self.dt_ds
 
-    def leave(self, cloud: Cloud) -> Cloud:
-        """From z to x."""
-        z, log_density, score = cloud
-        return Cloud(
-            self.place(z),
-            None if log_density is None else log_density - self.log_volume[..., None],
+    def to_x(self, points: PathPoints) -> PathPoints:
+        z, log_density, score = points
+        return PathPoints(
+            self(z),
+            None if log_density is None else log_density - self.log_determinant[..., None],
             None if score is None else score @ self.inverse,
         )
 
-    def enter(self, cloud: Cloud) -> Cloud:
-        """From x to z."""
-        x, log_density, score = cloud
-        return Cloud(
+    def to_z(self, points: PathPoints) -> PathPoints:
+        x, log_density, score = points
+        return PathPoints(
             (x - self.mean[..., None, :]) @ transposed(self.inverse),
-            None if log_density is None else log_density + self.log_volume[..., None],
+            None if log_density is None else log_density + self.log_determinant[..., None],
             None if score is None else score @ self.scale,
         )
 
 
-class Frame(NamedTuple):
-    """Chebyshev series in s. Leading axes, if any, run over the branches of a mixture."""
+class MovingFrame(NamedTuple):
+    """The mean and the scale of an affine map, each as a Chebyshev series in s."""
 
     means: Array  # (..., terms, d)
     scales: Array  # (..., terms, d, d)
 
     @staticmethod
-    def at_rest(mean: Array, scale: Array) -> "Frame":
+    def at_rest(mean: Array, scale: Array) -> "MovingFrame":
         first = np.eye(FRAME_TERMS)[0]
-        return Frame(
+        return MovingFrame(
             first[:, None] * mean[..., None, :], first[:, None, None] * scale[..., None, :, :]
         )
 
-    def padded(self, dim: int) -> "Frame":
-        """With further coordinates, up to `dim`, that stay as they are. Runs on the host."""
-        *branches, _, own = self.means.shape
-        origin = np.zeros((*branches, dim))
-        means, scales = Frame.at_rest(origin, origin[..., None] + np.eye(dim))
-        means[..., :own], scales[..., :own, :own] = self
-        return Frame(means, scales)
+    @staticmethod
+    def identity(components: int, dim: int) -> "MovingFrame":
+        origin = np.zeros((components, dim))
+        return MovingFrame.at_rest(origin, origin[:, None] + np.eye(dim))
 
-    def pose(self, clock: Clock, s: Array) -> Pose:
+    def at(self, span: TimeSpan, s: Scalar) -> AffineMap:
         xp = namespace(self.means)
         terms = self.means.shape[-2]
         values, slopes = chebyshev.basis(s, terms), chebyshev.slopes(s, terms)
@@ -109,8 +119,8 @@ class Frame(NamedTuple):
         units = xp.sqrt((scale**2).sum(-1))
         balanced = scale / units[..., None]
         inverse = xp.linalg.inv(balanced) / units[..., None, :]
-        log_volume = xp.linalg.slogdet(balanced)[1] + xp.log(units).sum(-1)
+        log_determinant = xp.linalg.slogdet(balanced)[1] + xp.log(units).sum(-1)
         mean, mean_rate = values @ self.means, slopes @ self.means
-        return Pose(
-            *clock.time_and_pace(s), mean, scale, mean_rate, scale_rate, inverse, log_volume
+        return AffineMap(
+            *span.time_and_rate(s), mean, scale, mean_rate, scale_rate, inverse, log_determinant
         )

@@ -20,7 +20,7 @@ def write_animation(
     """One variable is drawn as its density, and two as moving particles."""
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"path must end in .gif, found {str(path)!r}")
-    columns = columns_of(solution, variables, 2)
+    columns = columns_of(solution.names, variables, 2)
     if len(columns) not in (1, 2):
         raise ValueError(f"variables must name one or two variables, found {len(columns)}")
     times = np.linspace(solution.t0, solution.t1, FRAMES)

@@ -1,39 +1,50 @@
 """The density of one or two variables at one time, with the current that moves it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
-from driftwell.report.evolution import Evolution, columns_of, visible_range
+from driftwell.core.arrays import Floats
+from driftwell.report.evolution import columns_of, visible_range
 from driftwell.report.plots import COLOURS, shown_figure
 
 CELLS, ARROW_SPACING, DRAWS = 100, 5, 40_000
 
 
-def current_figure(
-    solution: Evolution, t: float, variables: Sequence[int | str] | None = None
-) -> Figure:
+class DrawableLaw(Protocol):
+    """The members of a `Law` that its figure reads."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def t(self) -> float: ...
+    def sample(self, n: int) -> Floats: ...
+    def velocity(self, x: Floats) -> Floats: ...
+    def density(self, x: Floats) -> Floats: ...
+
+
+def current_figure(law: DrawableLaw, variables: Sequence[int | str] | None = None) -> Figure:
     """Exact in two dimensions. In more, a smoothed histogram sums out the other variables."""
-    if len(solution.names) == 1:
-        return _line_figure(solution, t)
-    columns = columns_of(solution, variables, 2)
+    if len(law.names) == 1:
+        return _line_figure(law)
+    columns = columns_of(law.names, variables, 2)
     if len(set(columns)) != 2:
         raise ValueError(f"a current is drawn for two variables, found {len(set(columns))}")
-    draws = solution.sample(t, DRAWS)
+    draws = law.sample(DRAWS)
     edges = [np.linspace(*visible_range(draws[:, column]), CELLS + 1) for column in columns]
     grid = np.stack(np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij"), -1)
-    if len(solution.names) == 2:
+    if len(law.names) == 2:
         points = grid[..., np.argsort(columns)]
-        density = solution.density(t, points)
-        current = np.moveaxis(solution.velocity(t, points)[..., columns], -1, 0) * density
+        density = law.density(points)
+        current = np.moveaxis(law.velocity(points)[..., columns], -1, 0) * density
     else:
         area = np.prod([e[1] - e[0] for e in edges])
         sums = [
             np.histogramdd(draws[:, columns], edges, weights=weights / DRAWS / area)[0]
-            for weights in (np.ones(DRAWS), *solution.velocity(t, draws)[:, columns].T)
+            for weights in (np.ones(DRAWS), *law.velocity(draws)[:, columns].T)
         ]
         smooth = gaussian_filter(sums, 2.0, axes=(1, 2))
         density, current = smooth[0], smooth[1:]
@@ -53,21 +64,21 @@ def current_figure(
         "pivot": "middle",
     }
     axes.quiver(across[few], up[few], *arrows, scale=scale, **style)
-    axes.set_title(f"density and current at t = {t:.4g}")
-    axes.set_xlabel(solution.names[columns[0]], parse_math=False)
-    axes.set_ylabel(solution.names[columns[1]], parse_math=False)
+    axes.set_title(f"density and current at t = {law.t:.4g}")
+    axes.set_xlabel(law.names[columns[0]], parse_math=False)
+    axes.set_ylabel(law.names[columns[1]], parse_math=False)
     return figure
 
 
-def _line_figure(solution: Evolution, t: float) -> Figure:
-    x = np.linspace(*visible_range(solution.sample(t, DRAWS // 10)), 4 * CELLS)[:, None]
-    density, figure = solution.density(t, x), shown_figure()
+def _line_figure(law: DrawableLaw) -> Figure:
+    x = np.linspace(*visible_range(law.sample(DRAWS // 10)), 4 * CELLS)[:, None]
+    density, figure = law.density(x), shown_figure()
     above, below = figure.subplots(2, sharex=True)
     above.plot(x, density, color="navy")
-    above.set(title=f"density and current at t = {t:.4g}", ylabel="density", ylim=(0, None))
-    below.plot(x, density * solution.velocity(t, x)[:, 0], color="darkorange")
+    above.set(title=f"density and current at t = {law.t:.4g}", ylabel="density", ylim=(0, None))
+    below.plot(x, density * law.velocity(x)[:, 0], color="darkorange")
     below.locator_params("y", nbins=4)
     below.axhline(0, color="0.7", linewidth=0.8)
     below.set_ylabel("current")
-    below.set_xlabel(solution.names[0], parse_math=False)
+    below.set_xlabel(law.names[0], parse_math=False)
     return figure

@@ -25,7 +25,7 @@ def marginals_figure(
     solution: Evolution, figure: Figure, variables: Sequence[int | str] | None = None
 ) -> Figure:
     """For each variable, its density over time with quantiles, and its profile at three times."""
-    columns, is_exact = columns_of(solution, variables, 6), len(solution.names) == 1
+    columns, is_exact = columns_of(solution.names, variables, 6), len(solution.names) == 1
     figure.set_size_inches(9, 0.4 + 2.5 * len(columns))
     times = np.linspace(solution.t0, solution.t1, TIMES)
     paths = solution.trajectories(times, PATHS)

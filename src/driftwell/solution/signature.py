@@ -9,16 +9,18 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats, precise
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.rough_laws import Empirical
-from driftwell.equations.base import Equation, Law
+from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.equations.diffusion import diagonals
-from driftwell.matching.paths.flow import Flow
+from driftwell.solution.path import ProbabilityPath
 
 TIMES, POINTS = 16, 4
 # Loose enough for a term that is computed in float32.
 TOLERANCE = 1e-4
 
 
-class Probe(NamedTuple):
+class EquationSignature(NamedTuple):
+    """An equation's horizon, and its terms and initial law at a few points."""
+
     t1: Floats
     times: Floats  # (k,)
     points: Floats  # (k, n, d)
@@ -35,14 +37,15 @@ class Probe(NamedTuple):
         return np.allclose(found, self.terms, TOLERANCE, TOLERANCE * sizes, equal_nan=True)
 
 
-def probe_of(equation: Equation, flow: Flow) -> Probe:
-    """At points where the flow's first branch has its mass."""
-    places = np.linspace(0, len(flow.windows), TIMES, endpoint=False)
-    poses = [flow.windows[int(place)].branch(0).pose(place % 1) for place in places]
-    z = np.random.default_rng(0).standard_normal((POINTS, flow.dim))
-    times, points = np.array([p.time for p in poses]), np.array([p.place(z) for p in poses])
-    start = _start_values(equation.initial, points[0])
-    return Probe(np.array(equation.t1), times, points, _terms(equation, times, points), start)
+def signature_of(equation: Equation, path: ProbabilityPath) -> EquationSignature:
+    """Evaluates the equation where the path has its mass."""
+    known, rng = path.error.times, np.random.default_rng(0)
+    places = np.linspace(0, len(known) - 1, TIMES, endpoint=False)
+    times = np.interp(places, np.arange(len(known)), known)
+    with precise():
+        points = np.array([path.typical_points(t, POINTS, rng) for t in times])
+    terms, start = _terms(equation, times, points), _start_values(equation.initial, points[0])
+    return EquationSignature(np.array(equation.t1), times, points, terms, start)
 
 
 def _start_values(initial: Distribution, x: Floats) -> Floats:
@@ -60,7 +63,9 @@ def _terms(equation: Equation, times: Floats, points: Floats) -> Floats:
 @jax.jit
 def _compiled_terms(equation: Equation, times: Array, points: Array) -> Array:
     def at(t: Array, x: Array) -> Array:
-        law = Law(-jnp.log(x.std(0)).sum().repeat(len(x)), 0 * x, x, np.full(len(x), 1 / len(x)))
+        law = LawOnPoints(
+            -jnp.log(x.std(0)).sum().repeat(len(x)), 0 * x, x, np.full(len(x), 1 / len(x))
+        )
         steep = law._replace(score=(x.mean(0) - x) / x.var(0))
         spread = jnp.broadcast_to(diagonals(equation.diffusivity(t, x, law)), x.shape)
         return jnp.stack([equation.velocity(t, x, law), equation.velocity(t, x, steep), spread], 1)

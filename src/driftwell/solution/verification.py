@@ -1,13 +1,19 @@
 """Compares a solution's draws with an independent simulation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from driftwell.core import checks
 from driftwell.core.arrays import Floats
+from driftwell.core.errors import warn_of_shortfall
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.simulated_paths import paths_of
+from driftwell.equations.simulation import simulate
+from driftwell.solution.result import Result
 
 # Slanted directions show errors in the dependence between coordinates.
 RANDOM_DIRECTIONS = 16
@@ -21,6 +27,7 @@ TAIL_ALLOWANCE = 6.0
 REPLICA_ERRORS = 6.0
 # A simulation that leaves a probability this uncertain confirms nothing.
 LARGEST_DOUBT = 0.15
+MOST_SIMULATION_STEPS = 300_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,12 +95,52 @@ class _Average(NamedTuple):
         return REPLICA_ERRORS * self.replicas.std() / np.sqrt(count - 1) if count > 1 else 0.0
 
     def excess(self, tol: float, sampling_noise: float) -> float:
-        """The gap over what is allowed. A KL divergence shifts a mean by sqrt(2 KL) spreads."""
+        """Divides the gap by what is allowed. A KL divergence shifts a mean by sqrt(2 KL) sd."""
         simulated, allowed = self.replicas.mean(), np.sqrt(2 * tol) * self.spread
         if self.is_probability:
             allowed = min(allowed, TAIL_ALLOWANCE * np.sqrt(tol) * max(self.own, simulated))
         noise = max(sampling_noise * self.spread, self.doubt)
         return abs(self.own - simulated) / (allowed + noise + 1e-300)
+
+
+def verify(
+    result: Result, sde: DriftDiffusion, n: int | None, rng: np.random.Generator
+) -> Verification:
+    """Compares with a simulation, and refines that while a gap shrinks with its time step."""
+    n = paths_of(sde).usual_count(sde.dim) if n is None else checks.count("n", n, 100, 10**6)
+    gap = np.inf
+    for fineness in (1, 4, 16):
+        check = compare_with_simulation(result, sde, n, rng, MOST_SIMULATION_STEPS, fineness)
+        if not check.finding or check.moment_error > gap / 2:
+            break
+        gap = check.moment_error
+    else:
+        check = replace(check, is_conclusive=False)
+    if not check.is_conclusive:
+        warn_of_shortfall(
+            "verify cannot tell: the gap still shrinks with the simulation's own step."
+            if check.finding
+            else "verify cannot tell: the interaction amplifies the simulation's own noise to "
+            f"{check.noise:.2f} in probability. Raise n."
+        )
+    return check
+
+
+def compare_with_simulation(
+    result: Result,
+    sde: DriftDiffusion,
+    n: int,
+    rng: np.random.Generator,
+    most_steps: int,
+    fineness: int = 1,
+) -> Verification:
+    """Simulates n paths once, with `fineness` times the usual steps, and compares at five times."""
+    path, shares = result.path, np.array([0.03, 0.1, 0.25, 0.5, 1])
+    times = np.minimum(path.t0 + (path.t1 - path.t0) * shares, path.t1)
+    simulated = simulate(sde, times, n, rng, fineness * most_steps, path.error.times[1:], fineness)
+    own_rng = np.random.default_rng([rng.integers(2**31)])
+    own = path.trajectories(times, simulated[0, ..., 0].size, own_rng)
+    return compare(times, own, simulated, result.names, result.tol, rng)
 
 
 def compare(
@@ -104,7 +151,7 @@ def compare(
     tol: float,
     rng: np.random.Generator,
 ) -> Verification:
-    """`own` has shape (times, n, d), and `simulated` (times, replicas, n / replicas, d)."""
+    """Compares draws `own` (times, n, d) with `simulated` (times, replicas, n / replicas, d)."""
     _, n, dim = own.shape
     slanted = rng.standard_normal((RANDOM_DIRECTIONS * (dim > 1), dim))
     labels = [*names, *["a blend of the variables"] * len(slanted)]
@@ -136,13 +183,13 @@ def compare(
 
 
 def _distance(first: Floats, second: Floats) -> float:
-    """The Kolmogorov-Smirnov distance between two sorted sets of one size."""
+    """Returns the Kolmogorov-Smirnov distance between two sorted sets of one size."""
     ranks = np.searchsorted(second, first) - np.arange(len(first))
     return max(ranks.max(), 1 - ranks.min()) / len(first)
 
 
 def _averages(label: str, own: Floats, replicas: Floats) -> Iterator[_Average]:
-    """Of sorted values along one direction."""
+    """Yields the mean, the variance and tail probabilities of sorted values along a direction."""
     both = np.sort(np.r_[own, replicas.ravel()], kind="stable")
     centre = both.mean()
     yield _Average(f"the mean of {label}", own.mean(), replicas.mean(1), both.std())

@@ -1,6 +1,7 @@
 """Opens any file that driftwell stored."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from driftwell.core.files import PathLike
@@ -8,17 +9,18 @@ from driftwell.core.storage import Archive, opened_archive
 from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.base import Equation
 from driftwell.matching import checkpoint
-from driftwell.matching.outcome import Outcome
-from driftwell.matching.paths import flow_file as solution_file
 from driftwell.particles import transport_file
 from driftwell.particles.transport import Transport
+from driftwell.solution import files
+from driftwell.solution.result import Result
 from driftwell.solution.solution import Solution
+from driftwell.solving.solve import solve
 
-NEWEST = {module.KIND: module.VERSION for module in (solution_file, transport_file, checkpoint)}
+NEWEST = files.VERSIONS | {module.KIND: module.VERSION for module in (transport_file, checkpoint)}
 
 
 def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -> Any:
-    """Reads what `Solution.save` or `Transport.save` wrote. No code in the file is run.
+    """Reads a stored `Solution`, `Law` or `Transport`. No code in the file is run.
 
     A checkpoint gives its best solution, or else the part of one that was reached.
 
@@ -28,7 +30,8 @@ def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -
         initial: its start, if that was not one of driftwell's own. `problem` also supplies it.
     """
     with opened_archive(path, NEWEST) as archive:
-        if archive.header["kind"] == checkpoint.KIND:
+        kind = archive.header["kind"]
+        if kind == checkpoint.KIND:
             finished, begun = (checkpoint.part(archive, name) for name in checkpoint.PARTS)
             if (reached := finished or begun) is None:
                 raise ValueError(
@@ -36,7 +39,9 @@ def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -
                     "window was trained. Solve again, with it as the checkpoint"
                 )
             return _solution(reached, problem, initial)
-        if archive.header["kind"] == solution_file.KIND:
+        if kind == files.LAW:
+            return _solution(archive, problem, initial).at(archive.header["t"])
+        if kind == files.SOLUTION:
             if archive.header["version"] == 1 and not _ends_whole(archive):
                 raise ValueError(f"{path} is damaged: its arrays contradict each other")
             return _solution(archive, problem, initial)
@@ -54,19 +59,21 @@ def _solution(archive: Archive, problem: Equation | None, initial: Any) -> Solut
     if problem is not None and not isinstance(problem, Equation):
         raise ValueError(f"problem must be an equation, found {problem!r:.80}")
     own = (problem.initial if problem else None) if initial is None else as_distribution(initial)
-    outcome = solution_file.read(archive, own)
-    if problem is not None and (difference := _difference(problem, outcome)):
+    result = files.read(archive, own)
+    if problem is not None and (difference := _difference(problem, result)):
         raise ValueError(f"problem must be the one that was solved, and has another {difference}")
-    if own is not None and outcome.probe and not outcome.probe.fits_start(own):
+    if own is not None and result.signature and not result.signature.fits_start(own):
         raise ValueError(f"the start must be the one that was solved from, found {own!r:.80}")
-    return Solution(**vars(outcome), problem=problem)
+    return Solution(**vars(replace(result, problem=problem)), solver=solve)
 
 
-def _difference(problem: Equation, outcome: Outcome) -> str | None:
-    if problem.dim != outcome.dim:
-        return f"dimension: {problem.dim}, for {outcome.dim}"
-    if problem.domain != outcome.flow.start.domain:
+def _difference(problem: Equation, result: Result) -> str | None:
+    """Names the way in which a problem differs from the one that was solved, if any."""
+    signature = result.signature
+    if problem.dim != result.dim:
+        return f"dimension: {problem.dim}, for {result.dim}"
+    if problem.domain != result.path.domain:
         return "domain"
-    if outcome.probe and not math.isclose(problem.t1, outcome.probe.t1):
-        return f"t1: {problem.t1:g}, for {outcome.probe.t1:g}"
-    return "drift or diffusion" if outcome.probe and not outcome.probe.fits_terms(problem) else None
+    if signature and not math.isclose(problem.t1, signature.t1):
+        return f"t1: {problem.t1:g}, for {signature.t1:g}"
+    return "drift or diffusion" if signature and not signature.fits_terms(problem) else None

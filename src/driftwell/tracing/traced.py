@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, precise
+from driftwell.core.arrays import Array, Scalar, precise
 from driftwell.core.pytrees import Compilable
 from driftwell.tracing.index_check import refuse_index_past_end
 from driftwell.tracing.jax_caches import afresh
@@ -56,7 +56,7 @@ class Traced(Compilable):
         named = zip(shapes, jaxpr.invars, strict=True)
         self._read = {key for key, variable in named if id(variable) in needed}
 
-    def __call__(self, *arguments: Array) -> Array:
+    def __call__(self, *arguments: Scalar) -> Array:
         arrays = (jnp.asarray(argument, jnp.float64) for argument in arguments)
         with jax.named_scope(RECORDED):
             return jnp.reshape(self._program(self._constants, *arrays), self.shape)

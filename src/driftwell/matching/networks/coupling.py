@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.matching import chebyshev
 from driftwell.matching.networks.field import InvertibleField
 
 TIME_TERMS = 3
 # Bends are spread over this many standard deviations to either side.
 REACH = 2.6
+
+Pair = tuple[Array, Array]
 
 
 class CouplingNetwork(InvertibleField):
@@ -33,7 +35,7 @@ class CouplingNetwork(InvertibleField):
     offsets: Array  # (layers, terms, (2 + bends) * moved)
 
     @classmethod
-    def at_rest(
+    def untrained(
         cls, rng: np.random.Generator, dim: int, layers: int, width: int, bends: int
     ) -> Self:
         constant = np.eye(TIME_TERMS)[:, :1]
@@ -49,25 +51,25 @@ class CouplingNetwork(InvertibleField):
 
     @staticmethod
     def moved_by(layer: int, dim: int) -> Array:
-        """Half of the coordinates. Pairs of layers swap halves, and each pair cuts anew."""
+        """Picks half of the coordinates. Pairs of layers swap halves, and each pair cuts anew."""
         stride = 2 ** (layer // 2 % max(1, (dim - 1).bit_length()))
         order = np.argsort(np.arange(dim) // stride % 2, kind="stable")
         return (order[::-1] if layer % 2 else order)[: (dim + 1) // 2]
 
-    def forward(self, s: Array, z: Array) -> tuple[Array, Array]:
+    def forward(self, s: Scalar, z: Array) -> Pair:
         return self._through(s, z, backwards=False)
 
-    def inverse(self, s: Array, z: Array) -> tuple[Array, Array]:
+    def inverse(self, s: Scalar, z: Array) -> Pair:
         return self._through(s, z, backwards=True)
 
-    def _through(self, s: Array, z: Array, backwards: bool) -> tuple[Array, Array]:
+    def _through(self, s: Scalar, z: Array, backwards: bool) -> Pair:
         layers, dim, _ = self.inner.shape
         picks = np.eye(dim, dtype=np.float32)[[self.moved_by(k, dim) for k in range(layers)]]
         basis = chebyshev.basis(s, self.biases.shape[1])[:, None]
 
         # Points run along the last axis, so that every operation is on long rows.
-        def apply(state: tuple[Array, Array], layer: tuple[Self, Array]) -> tuple[Array, None]:
-            (points, log_volume), (weights, pick) = state, layer
+        def apply(state: Pair, layer: tuple[CouplingNetwork, Array]) -> tuple[Pair, None]:
+            (points, log_determinant), (weights, pick) = state, layer
             bias, gate, offset = (
                 (basis * w).sum(0)[:, None]
                 for w in (weights.biases, weights.gates, weights.offsets)
@@ -77,11 +79,11 @@ class CouplingNetwork(InvertibleField):
             hidden = a * jax.lax.rsqrt(a * a + 2)
             amounts = s * ((gate * weights.outer).T @ hidden + offset)
             moved, slope = _bend(pick @ points, amounts.reshape(-1, len(pick), len(z)), backwards)
-            return (held + pick.T @ moved, log_volume + jnp.log(slope).sum(0)), None
+            return (held + pick.T @ moved, log_determinant + jnp.log(slope).sum(0)), None
 
         start = z.T, jnp.zeros_like(z[:, 0])
-        points, log_volume = jax.lax.scan(apply, start, (self, picks), reverse=backwards)[0]
-        return points.T, log_volume
+        points, log_determinant = jax.lax.scan(apply, start, (self, picks), reverse=backwards)[0]
+        return points.T, log_determinant
 
 
 class OneByOneCouplingNetwork(CouplingNetwork):
@@ -92,14 +94,14 @@ class OneByOneCouplingNetwork(CouplingNetwork):
         return np.array([layer % dim])
 
 
-def _bend(y: Array, amounts: Array, backwards: bool) -> tuple[Array, Array]:
-    """The monotone map of each coordinate, or its inverse, and its slope."""
+def _bend(y: Array, amounts: Array, backwards: bool) -> Pair:
+    """Applies the monotone map to each coordinate, or its inverse, and gives its slope."""
     shift, stretch, bends = amounts[0], amounts[1], amounts[2:]
     scale = stretch + jnp.sqrt(1 + stretch**2)
     centres = np.linspace(-REACH, REACH, len(bends), dtype=np.float32)
     width = 2 * REACH / max(1, len(bends) - 1)
 
-    def bend(state: tuple[Array, Array], at: tuple[Array, Array]) -> tuple[Array, None]:
+    def bend(state: Pair, at: Pair) -> tuple[Pair, None]:
         (y, slope), (amount, centre) = state, at
         amount, offset = -amount if backwards else amount, y - centre
         level, arm = jnp.sqrt(1 + amount**2), jnp.sqrt(width**2 + offset**2)

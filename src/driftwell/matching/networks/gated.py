@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, transposed
+from driftwell.core.arrays import Array, Scalar, transposed
 from driftwell.matching import chebyshev
-from driftwell.matching.frame import Cloud, Pose
+from driftwell.matching.frame import AffineMap, PathPoints
 from driftwell.matching.networks.field import Field
 
 TIME_TERMS = 4
@@ -17,6 +17,8 @@ TIME_TERMS = 4
 OUTGROWN = 1.4
 # Aligned units bend within this many standard deviations, and leave this many others random.
 ALIGNED_REACH, UNALIGNED = 3.0, 30
+
+Pair = tuple[Array, Array]
 
 
 class GatedNetwork(Field):
@@ -34,11 +36,11 @@ class GatedNetwork(Field):
     gates: Array  # (terms, h1 + h2)
     affine: Array  # (terms, (d + 1) * d)
     #: Further output weights on `features`, which gradient steps never see. (terms, features, d)
-    head: Array = None
+    head: Array | None = None
 
     @classmethod
-    def at_rest(cls, rng: np.random.Generator, dim: int, first: int, second: int) -> Self:
-        """Random features, and a velocity of zero."""
+    def untrained(cls, rng: np.random.Generator, dim: int, first: int, second: int) -> Self:
+        """Returns random features, with a velocity of zero."""
         constant = np.eye(TIME_TERMS)[:, :1]
         sharpness = _first_sharpness(dim, first)
         spread = np.r_[sharpness * (1 + 0.7 / dim), np.full(second, 0.5)]
@@ -54,20 +56,20 @@ class GatedNetwork(Field):
         )
         return cls(*(matrix.astype(np.float32) for matrix in weights))
 
-    def __call__(self, s: Array, z: Array) -> Array:
+    def __call__(self, s: Scalar, z: Array) -> Array:
         return self.with_divergence(s, z)[0]
 
-    def features(self, s: Array, z: Array) -> Array:
-        """What the output is linear in: both hidden layers, z and 1."""
+    def features(self, s: Scalar, z: Array) -> Array:
+        """Returns what the output is linear in: both hidden layers, z and 1."""
         (first, _), (second, _) = self._layers(s, z)
         return jnp.concatenate([first, second, z, jnp.ones_like(z[:, :1])], axis=1)
 
-    def _layers(self, s: Array, z: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def _layers(self, s: Scalar, z: Array) -> tuple[Pair, Pair]:
         gain, bias, cut = _at(s, self.gains), _at(s, self.biases), len(self.middle)
         first = _activate(z @ self.inner * gain[:cut] + bias[:cut])
         return first, _activate(first[0] @ self.middle * gain[cut:] + bias[cut:])
 
-    def with_divergence(self, s: Array, z: Array, mix: Array = None) -> tuple[Array, Array]:
+    def with_divergence(self, s: Scalar, z: Array, mix: Array | None = None) -> tuple[Array, Array]:
         gain, cut = _at(s, self.gains), len(self.middle)
         affine = _at(s, self.affine).reshape(-1, self.outer.shape[1])
         outer = _at(s, self.gates)[:, None] * self.outer
@@ -87,7 +89,7 @@ class GatedNetwork(Field):
         return value, divergence + jnp.trace(linear)
 
     def aligned(self, bases: Array) -> Self:
-        """Untrained features that look along the rows of bases (k, r, d).
+        """Turns untrained features to look along the rows of bases (k, r, d).
 
         Each basis bends at another level. The sharpest units, and zero rows, stay random.
         """
@@ -103,7 +105,7 @@ class GatedNetwork(Field):
     def trainable(self) -> Self:
         return dataclasses.replace(self, head=None)
 
-    def continued(self, old: Pose, new: Pose) -> Self:
+    def continued(self, old: AffineMap, new: AffineMap) -> Self:
         """Holds dx/dt as it was at the old window's end, less the head.
 
         Features that the law has outgrown or left behind would make ripples: they move with it.
@@ -115,11 +117,11 @@ class GatedNetwork(Field):
         return min(held, moved, key=GatedNetwork._sharpness)
 
     def _sharpness(self) -> float:
-        """The mean size of the first layer's inputs at s = 0, for standard normal z."""
+        """Returns the mean size of the first layer's inputs at s = 0, for standard normal z."""
         gain, bias = (row[..., 0, : self.inner.shape[-1]] for row in (self.gains, self.biases))
         return np.hypot(np.linalg.norm(self.inner, axis=-2) * gain, bias / 2).mean()
 
-    def _held(self, old: Pose, new: Pose) -> Self:
+    def _held(self, old: AffineMap, new: AffineMap) -> Self:
         # Every Chebyshev polynomial is 1 at the window's end.
         gain, bias, gate, affine = (
             series.sum(-2, keepdims=True)
@@ -127,9 +129,9 @@ class GatedNetwork(Field):
         )
         cut, dim = self.middle.shape[-2], self.outer.shape[-1]
         # For rows: old z = shift + new z @ forth, and new dz/ds = old dz/ds @ back + frames' gap.
-        shift = old.enter(Cloud(new.mean[:, None])).position
+        shift = old.to_z(PathPoints(new.mean[:, None])).position
         forth = transposed(old.inverse @ new.scale)
-        stretch = new.pace / old.pace
+        stretch = new.dt_ds / old.dt_ds
         back = stretch * np.linalg.inv(forth)
         gap = np.concatenate(
             [
@@ -157,20 +159,20 @@ def _first_sharpness(dim: int, units: int) -> Array:
     return np.geomspace(1, 1 + 3 / dim, units)
 
 
-def _at(s: Array, series: Array) -> Array:
+def _at(s: Scalar, series: Array) -> Array:
     basis = chebyshev.basis(s, len(series))
     return (basis.reshape(-1, *[1] * (series.ndim - 1)) * series).sum(0)
 
 
 @jax.custom_jvp
-def _activate(a: Array) -> tuple[Array, Array]:
-    """a / sqrt(a^2 + 2) and its slope: bounded like tanh, and several times cheaper on a CPU."""
+def _activate(a: Array) -> Pair:
+    """Returns a / sqrt(a^2 + 2) and its slope. It is bounded like tanh, and far cheaper."""
     q = jax.lax.rsqrt(a * a + 2)
     return a * q, 2 * q**3
 
 
 @_activate.defjvp
-def _activate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _activate_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     (a,), (change,) = primals, tangents
     value, slope = _activate(a)
     return (value, slope), (slope * change, -3 * a * slope / (a * a + 2) * change)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.matching.networks.field import Field
 
 WIDTH, DEPTH, EMBEDDING, SKIP_RANK = 256, 3, 64, 20
@@ -24,16 +24,18 @@ class PublishedNetwork(Field):
     skip: Array  # from the time embedding to the skip's two factors and its offset
 
     @classmethod
-    def at_rest(cls, rng: np.random.Generator, dim: int) -> Self:
+    def untrained(cls, rng: np.random.Generator, dim: int) -> Self:
         sizes = [dim + EMBEDDING, *[WIDTH] * DEPTH, dim]
         layers = [dense_layer(rng, *pair) for pair in pairwise(sizes)]
         layers[-1] *= 0
         skip = dense_layer(rng, EMBEDDING, (2 * SKIP_RANK + 1) * dim)
         skip[:, SKIP_RANK * dim :] = 0
-        norms = [np.eye(2, dtype=np.float32)[:, :1].repeat(WIDTH, 1) for _ in range(DEPTH)]
+        norms: list[Array] = [
+            np.eye(2, dtype=np.float32)[:, :1].repeat(WIDTH, 1) for _ in range(DEPTH)
+        ]
         return cls(layers, norms, skip)
 
-    def __call__(self, s: Array, z: Array) -> Array:
+    def __call__(self, s: Scalar, z: Array) -> Array:
         time = embed_time(s)
         hidden = jnp.concatenate([z, jnp.broadcast_to(time, (len(z), EMBEDDING))], axis=1)
         for layer, (gain, bias) in zip(self.layers[:-1], self.norms, strict=True):
@@ -43,7 +45,7 @@ class PublishedNetwork(Field):
         return apply_dense(self.layers[-1], hidden) + z @ down.T @ up + offset
 
 
-def embed_time(s: Array) -> Array:
+def embed_time(s: Scalar) -> Array:
     angles = s * np.geomspace(10, 0.1, EMBEDDING // 2, dtype=np.float32)
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)])
 

@@ -1,185 +1,181 @@
-"""A start and the windows that carry it: the law at any time, computed on (n, d) arrays."""
+"""The probability path that velocity matching computes: a start, carried through time windows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from typing import Self
 
 import jax
 import numpy as np
-from scipy.integrate import solve_ivp
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.core.errors import warn_of_shortfall
-from driftwell.distributions.base import mix
-from driftwell.distributions.domains import Periodic
-from driftwell.equations.events import just_inside
+from driftwell.core.storage import Archive
+from driftwell.distributions.base import Distribution, mix
+from driftwell.distributions.domains import Domain
 from driftwell.equations.start import Start
-from driftwell.matching.frame import Cloud
+from driftwell.matching.frame import AffineMap, PathPoints
+from driftwell.matching.networks.field import InvertibleField
+from driftwell.matching.paths import flow_file
 from driftwell.matching.paths.integration import FINE, Accuracy, carry, in_blocks
 from driftwell.matching.paths.window import Window
+from driftwell.solution.error import Error
+from driftwell.solution.path import ProbabilityPath, chunks, in_chunks
 
 # An unrolled law is wrapped from this many standard deviations away.
 COPIES_REACH = 5.0
 
 
-@dataclass(frozen=True)
-class Flow:
+@dataclass(frozen=True, eq=False)
+class Flow(ProbabilityPath):
+    """Each component of the start follows its own velocity field through the windows.
+
+    The density at x is found by following the path back to the start, and adding up -div v.
+    """
+
     start: Start
-    windows: list[Window]
+    windows: tuple[Window, ...]
+    kind = "flow"
 
     @property
-    def dim(self) -> int:
-        return self.start.parts[0].dim
+    def is_invertible(self) -> bool:
+        return any(isinstance(window.field, InvertibleField) for window in self.windows)
 
-    @property
-    def end(self) -> float:
-        return float(self.windows[-1].clock.end)
-
-    @property
+    @cached_property
     def wrapping_time(self) -> float:
         """Up to this time, the law is that of the unrolled windows, wrapped around the circles."""
-        return max(
-            (float(w.clock.end) for w in self.windows if w.unrolled), default=self.start.time
-        )
-
-    def move(
-        self, branch: int, cloud: Cloud, t_from: float, t_to: float, accuracy: Accuracy = FINE
-    ) -> Cloud:
-        """Carries a cloud, in x, forwards or backwards along one branch."""
-        early, late = sorted((t_from, t_to))
-        crossed = [
-            w for w in self._branches[branch] if w.clock.start < late and w.clock.end > early
-        ]
-        for window in crossed if t_from < t_to else reversed(crossed):
-            clock = window.clock
-            a, b = (clock.phase(np.clip(t, clock.start, clock.end)) for t in (t_from, t_to))
-            moved, misses = carry(window, window.pose(a).enter(cloud), a, b, accuracy)
-            if accuracy is FINE and misses.any():
-                warn_of_shortfall(
-                    f"the flow is too steep near t = {clock.start:.4g} to follow "
-                    f"{np.count_nonzero(misses):,} of the points, so their results may be wrong"
-                )
-            cloud = window.pose(b).leave(moved)
-        return cloud
-
-    def trajectories(self, branch: int, x: Floats, times: Floats) -> Floats:
-        """Points of a branch's start, at each of the rising `times`."""
-        stops = [x]
-        for before, after in zip(np.r_[self.start.time, times[:-1]], times, strict=True):
-            stops.append(self.move(branch, Cloud(stops[-1]), before, after).position)
-        return self._fold(np.stack(stops[1:]))
-
-    def contains(self, x: Floats) -> Array:
-        return self.start.domain.contains(x) if self.start.domain else np.ones(x.shape[:-1], bool)
+        return max((w.span.end for w in self.windows if w.unrolled), default=self.t0)
 
     def log_density(self, t: float, x: Floats) -> Floats:
-        return np.where(self.contains(x), self._mixture(t, x)[0], -np.inf)
+        return self._mixture(t, x)[0]
 
     def score(self, t: float, x: Floats) -> Floats:
         _, shares, laws = self._mixture(t, x, with_score=True)
-        return _average(shares, [law.score for law in laws]) * self.contains(x)[:, None]
+        return _average(shares, [law.score for law in laws])
 
     def velocity(self, t: float, x: Floats) -> Floats:
-        velocities = [self._branch_velocity(b, t, x) for b in range(len(self._branches))]
+        velocities = [self._component_velocity(k, t, x) for k in range(len(self._windows_of))]
         shares = np.ones((1, len(x))) if len(velocities) == 1 else self._mixture(t, x)[1]
-        return _average(shares, velocities) * self.contains(x)[:, None]
+        return _average(shares, velocities)
 
-    def branch_law(
-        self, branch: int, t: float, x: Floats, with_score: bool, accuracy: Accuracy = FINE
-    ) -> Cloud:
-        """One branch's log density at x, and its score if that is wanted."""
+    def draw(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+        return self.trajectories(np.array([t]), n, rng)[0]
+
+    def trajectories(self, times: Floats, n: int, rng: np.random.Generator) -> Floats:
+        paths, components = np.empty((len(times), n, self.dim)), self.start.components
+        for rows in chunks(n, self.dim):
+            block = paths[:, rows]
+            labels = rng.choice(len(components), block.shape[1], p=self.start.weights)
+            for k in np.unique(labels):
+                chosen = np.flatnonzero(labels == k)
+                x = components[k].draw(rng, len(chosen))
+                block[:, chosen] = list(self.carried(k, x, times))
+        return paths
+
+    def quadrature(
+        self, times: Floats, n: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Floats, Floats]]:
+        components = enumerate(self.start.components)
+        paths = [self.carried(k, part.quadrature(rng, n), times) for k, part in components]
+        for points in zip(*paths, strict=True):
+            yield np.concatenate(points), self.start.weights.repeat(n) / n
+
+    def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
+        if len(self._windows_of) == 1 and min(t_from, t_to) >= self.wrapping_time:
+            return self._moved(0, t_from, t_to, x)
+        # A point has no component or copy of its own, so it follows their averaged velocity.
+        return super().transport(x, t_from, t_to)
+
+    def typical_points(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+        return np.asarray(self._map_at(0, t)(rng.standard_normal((n, self.dim))))
+
+    def stored(self) -> Archive:
+        return flow_file.archived(self.start, self.windows)
+
+    @classmethod
+    def restored(
+        cls, domain: Domain, error: Error, archive: Archive, initial: Distribution | None
+    ) -> Self:
+        return cls(domain, error, *flow_file.read(archive, domain, initial))
+
+    def move(
+        self, k: int, points: PathPoints, t_from: float, t_to: float, accuracy: Accuracy = FINE
+    ) -> PathPoints:
+        """Carries points, in x, forwards or backwards along the flow of component k."""
+        early, late = sorted((t_from, t_to))
+        crossed = [w for w in self._windows_of[k] if w.span.start < late and w.span.end > early]
+        for window in crossed if t_from < t_to else reversed(crossed):
+            span = window.span
+            a, b = (span.local_time(np.clip(t, span.start, span.end)) for t in (t_from, t_to))
+            moved = carry(window, window.map_at(a).to_z(points), a, b, accuracy)[0]
+            points = window.map_at(b).to_x(moved)
+        return points
+
+    def carried(self, k: int, x: Floats, times: Floats) -> Iterator[Floats]:
+        """Yields where points of component k's start are at each of the rising `times`."""
+        for before, after in zip(np.r_[self.t0, times[:-1]], times, strict=True):
+            x = in_chunks(partial(self._moved, k, before, after), x, (self.dim,))
+            yield self.domain.fold(x)
+
+    def component_law(
+        self, k: int, t: float, x: Array, with_score: bool, accuracy: Accuracy = FINE
+    ) -> PathPoints:
+        """Returns the log density of component k at x, and its score if that is wanted."""
         wrapping = min(t, self.wrapping_time)
-        y, change, _ = self.move(branch, Cloud(x, np.zeros(len(x))), t, wrapping, accuracy)
-        copies = self.copies(branch, wrapping, y, with_score, accuracy)
+        y, change, _ = self.move(k, PathPoints(x, np.zeros(len(x))), t, wrapping, accuracy)
+        copies = self.copies(k, wrapping, np.asarray(y), with_score, accuracy)
         log_density, shares = mix(np.ones(len(copies.position)), copies.log_density)
         score = None
         if with_score:
-            there = Cloud(y, log_density, _average(shares, copies.score))
-            score = self.move(branch, there, wrapping, t, accuracy).score
-        return Cloud(x, log_density - change, score)
+            there = PathPoints(y, log_density, _average(shares, copies.score))
+            score = self.move(k, there, wrapping, t, accuracy).score
+        return PathPoints(x, log_density - change, score)
 
     def copies(
-        self, branch: int, t: float, x: Floats, with_score: bool = False, accuracy: Accuracy = FINE
-    ) -> Cloud:
-        """The unrolled law at each point that wraps onto x, for t up to `wrapping_time`.
+        self, k: int, t: float, x: Floats, with_score: bool = False, accuracy: Accuracy = FINE
+    ) -> PathPoints:
+        """Returns the unrolled law at each point that wraps onto x, for t up to `wrapping_time`.
 
         Leading axes run over the copies, then x. A flow that is not unrolled has one copy.
         """
-        start, points = self.start, x[None]
-        if start.unrolled and isinstance(start.domain, Periodic):
-            window = next(w for w in self._branches[branch] if t <= w.clock.end)
-            pose = window.pose(window.clock.phase(t))
-            reach = COPIES_REACH * np.linalg.norm(pose.scale, axis=1)
-            points = start.domain.copies(x, pose.mean, reach)
+        points = x[None]
+        if self.start.unrolled:
+            affine = self._map_at(k, t)
+            reach = COPIES_REACH * np.linalg.norm(affine.scale, axis=1)
+            points = self.domain.copies(x, np.asarray(affine.mean), reach)
         rows = points.reshape(-1, self.dim)
-        back = self.move(branch, Cloud(rows, np.zeros(len(rows))), t, start.time, accuracy)
-        origin = Cloud(back.position, *start.parts[branch].log_density_and_score(back.position))
-        log_density = (origin.log_density - back.log_density).reshape(points.shape[:2])
+        y, change, _ = self.move(k, PathPoints(rows, np.zeros(len(rows))), t, self.t0, accuracy)
+        origin = PathPoints(y, *self.start.components[k].log_density_and_score(np.asarray(y)))
+        log_density = (origin.log_density - change).reshape(points.shape[:2])
         if not with_score:
-            return Cloud(points, log_density)
-        score = self.move(branch, origin, start.time, t, accuracy).score
-        return Cloud(points, log_density, score.reshape(points.shape))
-
-    def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
-        is_one_flow = len(self._branches) == 1 and min(t_from, t_to) >= self.wrapping_time
-        if is_one_flow or t_from == t_to:
-            return self._fold(self.move(0, Cloud(x), t_from, t_to).position)
-        # A point has no branch or copy of its own, so it follows their averaged velocity.
-        width = np.min([np.linalg.norm(w.pose(0.0).scale, axis=2).min(0) for w in self.windows], 0)
-
-        def rate(share: float, y: Floats, x: Floats, before: float, after: float) -> Floats:
-            t = np.clip(before + share * (after - before), *just_inside(*sorted((before, after))))
-            return (
-                (after - before) * self.velocity(t, x + y.reshape(x.shape) * width) / width
-            ).ravel()
-
-        # The solver controls the mean error, and a few points cross between branches abruptly.
-        tolerance = 1e-6 / np.sqrt(len(x))
-        # It goes window by window, or it could step over a pulse.
-        ends = [
-            w.clock.end for w in self.windows if (w.clock.end - t_from) * (t_to - w.clock.end) > 0
-        ]
-        stops = np.unique(np.r_[t_from, ends, t_to])
-        for span in pairwise(stops if t_from < t_to else stops[::-1]):
-            path = solve_ivp(
-                rate,
-                (0, 1),
-                np.zeros(x.size),
-                t_eval=[1],
-                args=(x, *span),
-                rtol=tolerance,
-                atol=tolerance,
-            )
-            x = x + path.y.reshape(x.shape) * width
-        return self._fold(x)
-
-    def _fold(self, x: Floats) -> Floats:
-        return self.start.domain.fold(x) if self.start.domain else x
+            return PathPoints(points, log_density)
+        score = self.move(k, origin, self.t0, t, accuracy).score
+        return PathPoints(points, log_density, score.reshape(points.shape))
 
     @cached_property
-    def _branches(self) -> list[list[Window]]:
-        return [[w.branch(b) for w in self.windows] for b in range(len(self.start.parts))]
+    def _windows_of(self) -> list[list[Window]]:
+        return [[w.component(k) for w in self.windows] for k in range(len(self.start.weights))]
+
+    def _map_at(self, k: int, t: float) -> AffineMap:
+        window = self.windows[int(np.searchsorted(self.error.times[1:], t))].component(k)
+        return window.map_at(window.span.local_time(t))
+
+    def _moved(self, k: int, t_from: float, t_to: float, x: Floats) -> Floats:
+        return np.asarray(self.move(k, PathPoints(x), t_from, t_to).position)
 
     def _mixture(
         self, t: float, x: Floats, with_score: bool = False
-    ) -> tuple[Floats, Floats, list[Cloud]]:
-        """The log density, each branch's share of it, and each branch's own law."""
-        x = self._fold(x)
-        laws = [self.branch_law(b, t, x, with_score) for b in range(len(self._branches))]
+    ) -> tuple[Floats, Floats, list[PathPoints]]:
+        """Returns the log density, each component's share of it, and each component's own law."""
+        laws = [self.component_law(k, t, x, with_score) for k in range(len(self._windows_of))]
         return *mix(self.start.weights, np.array([law.log_density for law in laws])), laws
 
-    def _branch_velocity(self, branch: int, t: float, x: Floats) -> Floats:
-        windows = self._branches[branch]
-        window = next((w for w in windows if t < w.clock.end), windows[-1])
-
-        def at(points: Floats) -> Floats:
-            return in_blocks(
-                lambda block: _velocity(window, np.float64(t), block[0]), Cloud(points)
-            )
-
+    def _component_velocity(self, k: int, t: float, x: Floats) -> Floats:
+        windows = self._windows_of[k]
+        window = next((w for w in windows if t < w.span.end), windows[-1])
+        at = partial(in_blocks, lambda block: _velocity(window, np.float64(t), block))
         if not window.unrolled:
             return at(x)
-        points, log_densities, _ = self.copies(branch, t, x)
+        points, log_densities, _ = self.copies(k, t, x)
         return _average(mix(np.ones(len(points)), log_densities)[1], [at(y) for y in points])
 
 

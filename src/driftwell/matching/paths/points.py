@@ -1,90 +1,84 @@
-"""The sets of points that travel with a sweep."""
+"""The sets of points that follow a flow through its windows while it is being fitted."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, stack, take
+from driftwell.core.arrays import Array, Floats, stack, take
+from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
-from driftwell.matching.frame import Cloud
+from driftwell.matching.frame import PathPoints
 from driftwell.matching.paths.flow import Flow
-from driftwell.matching.paths.integration import AUDIT, BLOCK, Accuracy, carry
-from driftwell.matching.paths.residual import Crowd
+from driftwell.matching.paths.integration import BLOCK, MODERATE, Accuracy, carry_components
+from driftwell.matching.paths.residual import LawSamples
 from driftwell.matching.paths.window import Window
 
-# Tails are heavy if they make the spread this many times the bulk's, which ends this far out.
-HEAVY, BULK_REACH = 3.0, 5.0
 
+class WeightedPoints(NamedTuple):
+    """Points in x that stand for a mixture. Leading axes run over k components, then n points."""
 
-class Ensemble(NamedTuple):
-    """Weighted points in x. Leading axes run over branches, then points."""
-
-    cloud: Cloud
-    weights: Floats
+    points: PathPoints
+    weights: Floats  # (k, n): importance weights, with a mean of about one
+    component_weights: Floats  # (k,)
 
     @classmethod
-    def wide(cls, start: Start, rng: np.random.Generator, n: int) -> Self:
-        """Points that favour the tails."""
-        return cls._at(start, [part.wide_quadrature(rng, n) for part in start.parts])
+    def tail_weighted(cls, start: Start, rng: np.random.Generator, n: int) -> Self:
+        """Returns n points that reach far into the tails, by importance sampling."""
+        return cls._at(start, [law.wide_quadrature(rng, n) for law in start.components])
 
     @classmethod
-    def even(cls, start: Start, rng: np.random.Generator) -> Self:
-        """One block of equally weighted points for averages."""
-        return cls._at(
-            start, [(part.quadrature(rng, BLOCK), np.ones(BLOCK)) for part in start.parts]
-        )
+    def quasi_random(cls, start: Start, rng: np.random.Generator) -> Self:
+        """Returns one block of evenly spread points with equal weights."""
+        draws = [(law.quadrature(rng, BLOCK), np.ones(BLOCK)) for law in start.components]
+        return cls._at(start, draws)
 
     @classmethod
     def _at(cls, start: Start, draws: list[tuple[Floats, Floats]]) -> Self:
-        pairs = zip(start.parts, draws, strict=True)
-        return cls(
-            *stack([(Cloud(x, *part.log_density_and_score(x)), w) for part, (x, w) in pairs])
-        )
+        pairs = zip(start.components, draws, strict=True)
+        laws = [(PathPoints(x, *law.log_density_and_score(x)), w) for law, (x, w) in pairs]
+        return cls(*stack(laws), start.weights)
 
-    def through(self, window: Window, accuracy: Accuracy = AUDIT) -> Self:
-        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, 1.0, accuracy)[0]
-        return self._replace(cloud=window.pose(1.0).leave(moved))
+    @property
+    def x(self) -> Floats:
+        return np.asarray(self.points.position)
+
+    def chosen(self, rows: slice | Array) -> Self:
+        """Keeps some of each component's points. An array of rows has shape (k, m)."""
+        first = slice(None) if isinstance(rows, slice) else np.arange(len(rows))[:, None]
+        points, weights = take((self.points, self.weights), (first, rows))
+        return self._replace(points=points, weights=weights)
+
+    def entering(self, window: Window) -> PathPoints:
+        """Returns the points in the coordinates z of the window's start."""
+        return window.map_at(0.0).to_z(self.points)
+
+    def through(self, window: Window, accuracy: Accuracy = MODERATE) -> Self:
+        moved = carry_components(window, self.entering(window), 0.0, 1.0, accuracy)[0]
+        return self._replace(points=window.map_at(1.0).to_x(moved))
 
     def wrapped(self, flow: Flow, t: float) -> Self:
-        """Points of an unrolled flow at t, with the density and score of its law on the circles."""
-        clouds = [
-            flow.branch_law(branch, t, x, True, AUDIT)
-            for branch, x in enumerate(self.cloud.position)
-        ]
-        return self._replace(cloud=stack(clouds))
-
-    def has_heavy_tails(self) -> bool:
-        """Whether the farthest few of even points thin out as a power, and make up the spread."""
-        reaches = np.sort(_reaches(self.cloud.position), axis=1)
-        is_wide = (reaches**2).mean(1) > HEAVY**2
-        return bool((is_wide & (reaches[:, -1] > HEAVY * reaches[:, -12])).any())
-
-    def trimmed(self) -> Self:
-        """Even points whose spread is the bulk's: copies replace the farthest."""
-        branches = [take(self, b) for b in range(len(self.weights))]
-        return stack([take(branch, _bulk(branch.cloud.position)) for branch in branches])
-
-    def crowd(self, window: Window, s: float, branch_weights: Floats) -> Crowd:
-        """Even points of the window's start, as the law at s."""
-        moved = carry_branches(window, window.pose(0.0).enter(self.cloud), 0.0, s)[0]
-        return Crowd.of(window.pose(s).place(moved.position), branch_weights)
+        """Gives points of an unrolled flow the density and score of its law on the circles."""
+        laws = [flow.component_law(k, t, x, True, MODERATE) for k, x in enumerate(self.x)]
+        return self._replace(points=stack(laws))
 
 
-def _reaches(x: Floats) -> Floats:
-    """Distances from the median along each coordinate, in widths of the bulk."""
-    low, middle, high = np.quantile(x, [0.16, 0.5, 0.84], axis=-2, keepdims=True)
-    return np.abs(x - middle) / ((high - low) / 2 + 1e-300)
+class MeanField(NamedTuple):
+    """The quasi-random points that an interaction averages over, or None if there is none."""
 
+    points: WeightedPoints | None
 
-def _bulk(x: Floats) -> np.ndarray:
-    reach = _reaches(x).max(1)
-    return np.resize(np.flatnonzero(reach <= max(BULK_REACH, np.median(reach))), len(x))
+    @classmethod
+    def of(cls, equation: Equation, points: WeightedPoints) -> Self:
+        return cls(points if equation.interacts else None)
 
+    def samples(self, window: Window, local_times: Iterable[float]) -> list[LawSamples]:
+        """Carries the points from the window's start to each of these times."""
+        if self.points is None:
+            return [LawSamples() for _ in local_times]
+        z, weights = self.points.entering(window), self.points.component_weights
+        moved = ((s, carry_components(window, z, 0.0, s)[0].position) for s in local_times)
+        return [LawSamples.of(window.map_at(s)(y), weights) for s, y in moved]
 
-def carry_branches(
-    window: Window, cloud: Cloud, s_from: float, s_to: float, accuracy: Accuracy = AUDIT
-) -> tuple[Cloud, Floats]:
-    branches = range(len(cloud.position))
-    return stack(
-        [carry(window.branch(b), take(cloud, b), s_from, s_to, accuracy) for b in branches]
-    )
+    def through(self, window: Window) -> Self:
+        return type(self)(self.points and self.points.through(window))

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Tree
+from driftwell.core.arrays import Array, Floats, Scalar, Tree
 
 
 class Tableau(NamedTuple):
+    """A Butcher tableau, with the weights that give its embedded error estimate."""
+
     stages: Floats
     weights: Floats
     error_weights: Floats
@@ -38,7 +40,7 @@ CASH_KARP = _tableau(
 
 
 def radau_nodes(count: int) -> Floats:
-    """Collocation nodes in (0, 1) that damp stiff modes.
+    """Returns Radau's collocation nodes in (0, 1), which damp stiff modes.
 
     The last is moved off 1, where a forcing that jumps may already have its next value.
     """
@@ -47,12 +49,12 @@ def radau_nodes(count: int) -> Floats:
 
 
 def step(
-    rates: Callable[[Array, Tree], Tree], state: Tree, s: Array, length: Array, tableau: Tableau
+    rates: Callable[[Array, Tree], Tree], state: Tree, s: Scalar, length: Array, tableau: Tableau
 ) -> tuple[Tree, Tree]:
-    """The state at s + length, and an estimate of its error."""
+    """Returns the state at s + length, and an estimate of its error."""
 
     def combine(weights: Array, slopes: Tree) -> Tree:
-        def weigh(leaf: Array) -> Array:
+        def weigh(leaf: Array) -> Scalar:
             factors = (length * weights).astype(leaf.dtype)
             return sum(factors[i] * leaf[i] for i in range(len(leaf)))
 

@@ -1,4 +1,4 @@
-"""One stretch of time: a frame, a velocity field in it, and the paths that follow."""
+"""One time window: a moving frame, a velocity field in it, and the ODE that paths follow."""
 
 from typing import NamedTuple
 
@@ -6,90 +6,81 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Tree
-from driftwell.distributions.domains import Box, Domain, Periodic
-from driftwell.matching.frame import Clock, Cloud, Frame, Pose
+from driftwell.core.arrays import Array, Scalar, Tree, take
+from driftwell.distributions.domains import Domain
+from driftwell.matching.frame import AffineMap, MovingFrame, PathPoints, TimeSpan
 from driftwell.matching.networks.field import Field, InvertibleField, divergence_of
-from driftwell.matching.paths import runge_kutta
+from driftwell.matching.paths.confinement import network_inputs, wall_factors
 
 
 class Window(NamedTuple):
-    """With no field, points keep their z and the frame alone carries them.
+    """The velocity over one span of time: the frame's own motion, plus dz/ds = field(s, z).
 
-    In a domain the frame is diagonal and at rest, so that walls and periods stay along the axes.
-    A periodic domain may be `unrolled`: its circles then count as lines, and the frame is free.
+    With no field, points keep their z. The frame and the field have a leading axis over a
+    mixture's components, and methods that take points need a window of one `component`.
+
+    Between walls and on circles the frame is diagonal and at rest, so that the boundary stays
+    along the axes. Circles may be `unrolled`: they then count as lines, and the frame is free.
     """
 
-    clock: Clock
-    frame: Frame
+    span: TimeSpan
+    frame: MovingFrame
+    domain: Domain
     field: Field | None = None
-    domain: Domain | None = None
-    unrolled: Array = np.False_
+    unrolled: np.bool_ = np.False_
 
-    def pose(self, s: Array) -> Pose:
-        return self.frame.pose(self.clock, s)
+    def map_at(self, s: Scalar) -> AffineMap:
+        return self.frame.at(self.span, s)
 
-    def branch(self, index: int) -> "Window":
-        frame, field = jax.tree.map(lambda leaf: leaf[index], (self.frame, self.field))
-        return self._replace(frame=frame, field=field)
+    def component(self, index: int) -> "Window":
+        return self._replace(frame=take(self.frame, index), field=take(self.field, index))
 
-    def rate(self, s: Array, z: Array, mix: Array = None) -> tuple[Array, Array]:
-        """dz/ds and the divergence of (dz/ds) @ mix. The compiler drops the second if unused."""
-        if self.field is None:
+    def rate(self, s: Scalar, z: Array, mix: Array | None = None) -> tuple[Array, Array]:
+        """Returns dz/ds and the divergence of (dz/ds) @ mix. The compiler drops an unused one."""
+        if (field := self.field) is None:
             return jnp.zeros_like(z), jnp.zeros_like(z[:, 0])
         s, points, mix = _single((s, z, mix))
-        if self.domain is None:
-            value, divergence = self.field.with_divergence(s, points, mix)
+
+        def confined(y: Array) -> Array:
+            inputs, factors = self.confinement(y)
+            return field(s, inputs)[:, : y.shape[1]] * factors
+
+        if self.domain.is_whole_space:
+            value, divergence = field.with_divergence(s, points, mix)
         else:
-            value, divergence = divergence_of(lambda y: self._confined_rate(s, y), z, mix)
+            value, divergence = divergence_of(confined, z, mix)
         return value.astype(z.dtype), divergence.astype(z.dtype)
 
-    def velocity(self, t: Array, x: Array) -> tuple[Array, Array]:
-        """dx/dt and its divergence."""
-        s = self.clock.phase(t)
-        pose = self.pose(s)
-        z = pose.enter(Cloud(x)).position
+    def velocity(self, t: Scalar, x: Array) -> tuple[Array, Array]:
+        """Returns dx/dt and its divergence."""
+        s = self.span.local_time(t)
+        affine = self.map_at(s)
+        z = affine.to_z(PathPoints(x)).position
         rate, divergence = self.rate(s, z)
-        swelling = (pose.inverse.T * pose.scale_rate).sum()
-        return pose.velocity(z, rate), (divergence + swelling) / pose.pace
+        expansion = (affine.inverse.T * affine.scale_rate).sum()
+        return affine.velocity(z, rate), (divergence + expansion) / affine.dt_ds
 
-    def step(
-        self, cloud: Cloud, s: Array, length: Array, tableau: runge_kutta.Tableau
-    ) -> tuple[Cloud, Cloud]:
-        """Carries a cloud, in z, from s to s + length. Also gives an estimate of the error."""
-        return runge_kutta.step(self.rates, cloud, s, length, tableau)
-
-    def jump(self, cloud: Cloud, s_from: Array, s_to: Array) -> Cloud:
-        """Carries a cloud in closed form. None stands for s = 0, where the map is the identity."""
-        assert isinstance(self.field, InvertibleField)
-        moved = self.field.jump(*_single((cloud, s_from, s_to)))
-        return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, cloud)
-
-    def rates(self, s: Array, cloud: Cloud) -> Cloud:
+    def path_rates(self, s: Scalar, points: PathPoints) -> PathPoints:
         """Along dz/ds = u, (log q)' = -div u and score' = -grad div u - (grad u)^T score."""
-        (rate, divergence), pull_back = jax.vjp(lambda z: self.rate(s, z), cloud.position)
-        return Cloud(
+        z, log_density, score = points
+        (rate, divergence), pull_back = jax.vjp(lambda y: self.rate(s, y), z)
+        return PathPoints(
             rate,
-            None if cloud.log_density is None else -divergence,
-            None
-            if cloud.score is None
-            else -pull_back((cloud.score, jnp.ones_like(divergence)))[0],
+            None if log_density is None else -divergence,
+            None if score is None else -pull_back((score, jnp.ones_like(divergence)))[0],
         )
 
-    def _confined_rate(self, s: Array, z: Array) -> Array:
-        """Periodic, or zero across the walls, whatever the weights are."""
-        assert self.field is not None
-        inputs, factors = self.confinement(z)
-        return self.field(s, inputs)[:, : z.shape[1]] * factors
+    def push(self, points: PathPoints, s_from: Scalar | None, s_to: Scalar | None) -> PathPoints:
+        """Carries points, in z, through an invertible field. None stands for s = 0."""
+        assert isinstance(self.field, InvertibleField)
+        moved = self.field.push(*_single((points, s_from, s_to)))
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, points)
 
     def confinement(self, z: Array) -> tuple[Array, Array]:
-        """What the field reads at z, and a factor for each component of what it returns."""
+        """Returns what the field reads at z, and a factor for each component that it gives."""
         centre, width = self.frame.means[0], jnp.diag(self.frame.scales[0])
-        if isinstance(self.domain, Box):
-            return _single(z), self.domain.openness(z, centre, width)
-        if isinstance(self.domain, Periodic):
-            return _single(self.domain.features(z, width, self.unrolled)), jnp.ones_like(z)
-        return _single(z), jnp.ones_like(z)
+        inputs = network_inputs(self.domain, z, width, self.unrolled)
+        return _single(inputs), wall_factors(self.domain, z, centre, width)
 
 
 def _single(tree: Tree) -> Tree:

@@ -17,18 +17,22 @@ from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching import chebyshev
-from driftwell.matching.error.residual_integral import SATURATION
-from driftwell.matching.frame import Cloud
+from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import with_slopes
 from driftwell.matching.networks.gated import GatedNetwork
-from driftwell.matching.paths.flow import Flow
 from driftwell.matching.paths.integration import BLOCK, carry_in_steps
-from driftwell.matching.paths.points import Ensemble
-from driftwell.matching.paths.residual import Crowd, demand_at, residual_at, residual_of
+from driftwell.matching.paths.points import MeanField, WeightedPoints
+from driftwell.matching.paths.residual import (
+    SATURATION,
+    LawSamples,
+    residual_at,
+    residual_of,
+    target_at,
+)
 from driftwell.matching.paths.runge_kutta import radau_nodes
 from driftwell.matching.paths.window import Window
 
-HEAD_TERMS, MOST_JACOBIANS, MOST_CHORDS = 4, 2, 3
+HEAD_TERMS, MOST_JACOBIANS, STEPS_PER_JACOBIAN = 4, 2, 3
 # A step of unit length must remove this share of the residual, or it is mostly fitting ripples.
 DAMPING = 0.3
 # A smaller gain means that the residual is roughness in the carried score, which fitting worsens.
@@ -47,82 +51,76 @@ NODE_WEIGHTS = _INTEGRATE[-1] + np.eye(len(NODES))[-1]
 
 
 class _Trial(NamedTuple):
-    """One branch under some head. Leading axes of the arrays run over nodes, then paths."""
+    """One component under some output weights. Leading axes run over nodes, then paths."""
 
     window: Window
-    paths: Cloud
-    missing_rate: Floats
+    paths: PathPoints
+    residual_rate: Floats
     shares: Floats
     energy: float
 
 
 class _Slopes(NamedTuple):
-    """At n points with the state y = (z, log density, score), for K features."""
+    """Derivatives at n points with the state y = (z, log density, score), for K features."""
 
     rates: Array  # (n, 3, 3): of dy/ds, in y
-    missing_rate: Array  # (n, 3): in y
+    residual_rate: Array  # (n, 3): in y
     sources: Array  # (n, 3, K): of dy/ds, in the output weights
     metric: Array  # (n,): the energy of a unit missing rate
 
 
-class Polisher:
-    """Follows one sweep with paths of its own, until two windows in a row gain little."""
+class GaussNewtonState(NamedTuple):
+    """The paths that the steps are fitted on. They are dropped once two windows gain little."""
 
-    def __init__(self, equation: Equation, start: Start, rng: np.random.Generator) -> None:
-        self._equation, self._branch_weights = equation, start.weights
-        self._failures = 0
-        many = Ensemble.wide(start, rng, 32 * BLOCK)
-        branches = [_merged(take(many, b)) for b in range(len(start.parts))]
-        self._probes: Ensemble | None = stack(branches)
+    paths: WeightedPoints | None
+    failures: int = 0
 
-    def polished(self, window: Window, peers: Ensemble) -> Window:
-        """Call it and then `cross` on each window in turn."""
-        if window.field is not None:
-            assert isinstance(window.field, GatedNetwork)
-            branches, units, inputs = window.field.outer.shape
-            window = _with_head(
-                window, np.zeros((branches, HEAD_TERMS, units + inputs + 1, inputs))
-            )
-            window = self._fitted(window, peers, self._probes) if self._probes else window
-        return window
+    @classmethod
+    def begin(cls, start: Start, rng: np.random.Generator) -> "GaussNewtonState":
+        """Keeps one block of many points: each of the outermost, and one for many in the bulk."""
+        many = WeightedPoints.tail_weighted(start, rng, 32 * BLOCK)
+        many = many.chosen(np.argsort(many.x[..., 0]))
+        merged = np.round(31 * BLOCK * special.ndtr(np.linspace(-4.5, 4.5, BLOCK + 1)))
+        edges = np.arange(BLOCK + 1) + merged.astype(int)
+        points = take(many.points, (slice(None), (edges[:-1] + edges[1:]) // 2))
+        weights = np.add.reduceat(many.weights, edges[:-1], axis=1) / 32
+        return cls(many._replace(points=points, weights=weights))
 
-    def cross(self, window: Window) -> None:
-        self._probes = self._probes and self._probes.through(window)
-
-    def wrap(self, flow: Flow) -> None:
-        """Goes on around the circles, from the end of an unrolled flow."""
-        self._probes = self._probes and self._probes.wrapped(flow, flow.end)
-
-    def _fitted(self, plain: Window, peers: Ensemble, probes: Ensemble) -> Window:
-        equation, shares = self._equation, self._branch_weights
-        cloud, window, energies = plain.pose(0.0).enter(probes.cloud), plain, []
-        crowds = [peers.crowd(window, s, shares) if equation.interacts else Crowd() for s in NODES]
-        # The mean field is held still during a fit. What it lags by is an error that can grow.
-        for _ in range(MOST_MEAN_FIELDS):
-            fits = [
-                _fit(equation, window.branch(b), take(cloud, b), weights, crowds)
-                for b, weights in enumerate(probes.weights)
-            ]
-            energies.append(shares @ [[trial.energy for trial in fit] for fit in fits])
-            window = window._replace(field=stack([last.window.field for _, last in fits]))
-            if not equation.interacts or energies[-1][1] > STALLED * energies[-1][0]:
-                break
-            held, crowds = crowds[-1].samples, [peers.crowd(window, s, shares) for s in NODES]
-            if np.abs(crowds[-1].samples - held).mean() < SETTLED * held.std():
-                break
-        gained = LEAST_GAIN * energies[-1][1] < energies[0][0]
-        self._failures = 0 if gained else self._failures + 1
-        self._probes = probes if self._failures < 2 else None
-        return window if gained else plain
+    def improved(
+        self, equation: Equation, window: Window, mean_field: MeanField
+    ) -> tuple[Window, "GaussNewtonState"]:
+        """Gives a trained window further output weights, which stay zero unless they gain much."""
+        if not isinstance(window.field, GatedNetwork):
+            return window, self
+        components, units, inputs = window.field.outer.shape
+        plain = _with_head(window, np.zeros((components, HEAD_TERMS, units + inputs + 1, inputs)))
+        if self.paths is None:
+            return plain, self
+        window, gain = _fitted(equation, plain, self.paths, mean_field)
+        if gain > LEAST_GAIN:
+            return window, self._replace(failures=0)
+        return plain, GaussNewtonState(None if self.failures else self.paths, self.failures + 1)
 
 
-def _merged(many: Ensemble) -> Ensemble:
-    """One block of points: each of the outermost, and one for many in the bulk."""
-    many, spare = take(many, np.argsort(many.cloud.position[:, 0])), len(many.weights) - BLOCK
-    edges = np.arange(BLOCK + 1) + np.round(spare * special.ndtr(np.linspace(-4.5, 4.5, BLOCK + 1)))
-    edges = edges.astype(int)
-    weights = np.add.reduceat(many.weights, edges[:-1]) * BLOCK / len(many.weights)
-    return Ensemble(take(many.cloud, (edges[:-1] + edges[1:]) // 2), weights)
+def _fitted(
+    equation: Equation, window: Window, paths: WeightedPoints, mean_field: MeanField
+) -> tuple[Window, float]:
+    """Fits every component, and also returns the factor by which the energy fell."""
+    z, laws, energies = paths.entering(window), mean_field.samples(window, NODES), []
+    # The mean field is held still during a fit. What it lags by is an error that can grow.
+    for _ in range(MOST_MEAN_FIELDS):
+        fits = [
+            _fit(equation, window.component(k), take(z, k), weights, laws)
+            for k, weights in enumerate(paths.weights)
+        ]
+        energies.append(paths.component_weights @ [[trial.energy for trial in fit] for fit in fits])
+        window = window._replace(field=stack([last.window.field for _, last in fits]))
+        if mean_field.points is None or energies[-1][1] > STALLED * energies[-1][0]:
+            break
+        held, laws = laws[-1].samples, mean_field.samples(window, NODES)
+        if np.abs(laws[-1].samples - held).mean() < SETTLED * held.std():
+            break
+    return window, energies[0][0] / (energies[-1][1] + 1e-300)
 
 
 def _with_head(window: Window, head: Array) -> Window:
@@ -131,13 +129,13 @@ def _with_head(window: Window, head: Array) -> Window:
 
 
 def _fit(
-    equation: Equation, window: Window, cloud: Cloud, weights: Floats, crowds: list[Crowd]
+    equation: Equation, window: Window, points: PathPoints, weights: Floats, laws: list[LawSamples]
 ) -> tuple[_Trial, _Trial]:
-    """The branch before and after. Each Jacobian serves for as many steps as it makes progress."""
+    """Returns the first and the best trial. A Jacobian is reused while it makes progress."""
     shares = NODE_WEIGHTS[:, None] * weights / len(weights)
-    first = best = _trial(equation, window, cloud, shares, crowds)
+    first = best = _trial(equation, window, points, shares, laws)
     for _ in range(MOST_JACOBIANS):
-        at_nodes = enumerate(zip(NODES, crowds, strict=True))
+        at_nodes = enumerate(zip(NODES, laws, strict=True))
         found = [
             _linearise(equation, best.window, s, take(best.paths, i), c) for i, (s, c) in at_nodes
         ]
@@ -149,12 +147,12 @@ def _fit(
             break
         ridge = DAMPING * best.energy + 1e-12 * np.trace(normal)
         factor = linalg.cho_factor(normal + ridge * np.eye(len(normal)))
-        for _ in range(MOST_CHORDS):
-            step = linalg.cho_solve(factor, (roots * best.missing_rate.T.ravel()) @ jacobian)
+        for _ in range(STEPS_PER_JACOBIAN):
+            step = linalg.cho_solve(factor, (roots * best.residual_rate.T.ravel()) @ jacobian)
             assert isinstance(best.window.field, GatedNetwork)
-            head, before = best.window.field.head.copy(), best.energy
+            head, before = np.array(best.window.field.head), best.energy
             head[..., 0] -= step.reshape(HEAD_TERMS, -1)
-            trial = _trial(equation, _with_head(window, head), cloud, shares, crowds)
+            trial = _trial(equation, _with_head(window, head), points, shares, laws)
             best = trial if trial.energy < before else best
             if best.energy > STALLED * before:
                 break
@@ -164,28 +162,28 @@ def _fit(
 
 
 def _trial(
-    equation: Equation, window: Window, cloud: Cloud, shares: Floats, crowds: list[Crowd]
+    equation: Equation, window: Window, points: PathPoints, shares: Floats, laws: list[LawSamples]
 ) -> _Trial:
     paths, found = [], []
-    for s_from, s, crowd in zip(np.r_[0, NODES[:-1]], NODES, crowds, strict=True):
-        cloud = carry_in_steps(window, cloud, s_from, s, 1)[0]
-        paths.append(cloud)
-        found.append(residual_at(equation, window, s, cloud, crowd))
+    for s_from, s, law in zip(np.r_[0, NODES[:-1]], NODES, laws, strict=True):
+        points = carry_in_steps(window, points, s_from, s, 1)[0]
+        paths.append(points)
+        found.append(residual_at(equation, window, s, points, law))
     residual = stack(to_host(found))
     excess = np.nan_to_num(residual.energy, nan=1e100, posinf=1e100) / SATURATION
     energy = SATURATION * float((shares * np.log1p(excess)).sum())
-    missing_rate = np.nan_to_num(residual.missing_rate[..., 0])
-    return _Trial(window, stack(paths), missing_rate, shares / (1 + excess), energy)
+    residual_rate = np.nan_to_num(residual.rate[..., 0])
+    return _Trial(window, stack(paths), residual_rate, shares / (1 + excess), energy)
 
 
-def _jacobian(slopes: _Slopes) -> Floats:
-    """Of the missing rates (paths, nodes) in the head (terms, K).
+def _jacobian(slopes: _Slopes) -> Array:
+    """Differentiates the residuals (paths, nodes) with respect to the head (terms, K).
 
     By collocation, a path's change is dy = I (rates dy + sources dW), with I the integral.
     """
     nodes, n = slopes.metric.shape
     coupling = np.einsum("ij,jnab->niajb", _INTEGRATE, slopes.rates).reshape(n, 3 * nodes, -1)
-    reading = np.einsum("ij,inb->njbi", np.eye(nodes), slopes.missing_rate).reshape(n, -1, nodes)
+    reading = np.einsum("ij,inb->njbi", np.eye(nodes), slopes.residual_rate).reshape(n, -1, nodes)
     adjoint = np.linalg.solve(np.eye(3 * nodes) - transposed(coupling), reading)
     response = transposed(adjoint) @ np.kron(_INTEGRATE, np.eye(3)) - np.eye(3 * nodes)[::3]
     in_time = response[:, :, None] * chebyshev.basis(NODES, HEAD_TERMS).T.repeat(3, 1)
@@ -194,24 +192,26 @@ def _jacobian(slopes: _Slopes) -> Floats:
 
 
 @jax.jit
-def _linearise(equation: Equation, window: Window, s: Array, cloud: Cloud, crowd: Crowd) -> _Slopes:
+def _linearise(
+    equation: Equation, window: Window, s: Array, points: PathPoints, law: LawSamples
+) -> _Slopes:
     assert isinstance(window.field, GatedNetwork)
-    field, pose = window.field, window.pose(s)
+    field, affine = window.field, window.map_at(s)
 
     def motion(y: Array) -> tuple[Array, Array]:
-        state = Cloud(y[:, :1], y[:, 1], y[:, 2:])
-        missing_rate = residual_of(equation, window, s, state, crowd).missing_rate
-        return jnp.column_stack(window.rates(s, state)), missing_rate[:, 0]
+        state = PathPoints(y[:, :1], y[:, 1], y[:, 2:])
+        residual_rate = residual_of(equation, window, s, state, law).rate
+        return jnp.column_stack(window.path_rates(s, state)), residual_rate[:, 0]
 
     def shapes(z: Array) -> Array:
         inputs, factors = window.confinement(z)
         return field.features(s.astype(jnp.float32), inputs) * factors
 
-    rates, missing_rate = with_slopes(motion, jnp.column_stack(cloud))[1]
+    rates, residual_rate = with_slopes(motion, jnp.column_stack(points))[1]
     (value, (slope,)), (_, ((bend,),)) = with_slopes(
-        lambda z: with_slopes(shapes, z), cloud.position
+        lambda z: with_slopes(shapes, z), points.position
     )
-    sources = jnp.stack([value, -slope, -bend - slope * cloud.score], axis=1)
-    weight = diffusion.diagonals(demand_at(equation, pose, cloud, crowd).weight)[:, 0]
-    metric = jnp.broadcast_to(weight * pose.scale[0, 0] ** 2 / (4 * pose.pace), len(value))
-    return _Slopes(rates.transpose(1, 2, 0), missing_rate.T, sources, metric)
+    sources = jnp.stack([value, -slope, -bend - slope * points.score], axis=1)
+    weight = diffusion.diagonals(target_at(equation, affine, points, law).metric)[:, 0]
+    metric = jnp.broadcast_to(weight * affine.scale[0, 0] ** 2 / (4 * affine.dt_ds), len(value))
+    return _Slopes(rates.transpose(1, 2, 0), residual_rate.T, sources, metric)

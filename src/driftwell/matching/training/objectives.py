@@ -5,21 +5,25 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from driftwell.core.arrays import Array
-from driftwell.distributions.domains import Box
+from driftwell.core.arrays import Array, Scalar
 from driftwell.equations import diffusion
-from driftwell.equations.base import Equation, Law
-from driftwell.matching.frame import Cloud
+from driftwell.equations.base import Equation, LawOnPoints
+from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import InvertibleField, divergence_of
-from driftwell.matching.paths.residual import Crowd, demand_at
+from driftwell.matching.paths.residual import LawSamples, target_at
 from driftwell.matching.paths.window import Window
 
-# Takes the cloud in z with its points' importance weights.
-Objective = Callable[[Equation, Window, Array, Cloud, Array, Crowd], Array]
+# The arrays are the points' importance weights, and the local time. The points are in z.
+Objective = Callable[[Equation, Window, Array, Array, PathPoints, LawSamples], Array]
 
 
 def carried_score(
-    equation: Equation, window: Window, s: Array, cloud: Cloud, weights: Array, crowd: Crowd
+    equation: Equation,
+    window: Window,
+    weights: Array,
+    s: Scalar,
+    points: PathPoints,
+    law: LawSamples,
 ) -> Array:
     """Matches against the score that each path carries, whose noise vanishes at the solution.
 
@@ -27,43 +31,48 @@ def carried_score(
     E[u . score + div u] = 0 then serves as a control variate: its share rises from 0 to 1 with
     the roughness, and turns this loss into integration by parts without moving its minimum.
     """
-    z, pose = cloud.position, window.pose(s)
-    demand = demand_at(equation, pose, cloud, crowd)
-    if demand.weight.ndim == 2:
-        coupling = jnp.diag((demand.weight * demand.diffusivity).mean(0))
+    z, affine = points.position, window.map_at(s)
+    target = target_at(equation, affine, points, law)
+    if target.metric.ndim == 2:
+        coupling = jnp.diag((target.metric * target.diffusivity).mean(0))
     else:
-        coupling = (demand.weight @ demand.diffusivity).mean(0)
-    mix = pose.scale.T @ coupling @ pose.inverse.T
-    if isinstance(window.domain, Box):
+        coupling = (target.metric @ target.diffusivity).mean(0)
+    coupling = affine.scale.T @ coupling @ affine.inverse.T
+    if window.domain.has_walls:
         # The identity needs a field that does not cross the walls.
-        mix = jnp.diag(jnp.diag(mix))
-    if isinstance(window.field, InvertibleField):
-        mix = None
+        coupling = jnp.diag(jnp.diag(coupling))
+    mix = None if isinstance(window.field, InvertibleField) else coupling
     rate, divergence = window.rate(s, z, mix)
-    energy = (weights * demand.energy(pose.velocity(z, rate) - demand.velocity)).mean()
+    energy = (weights * target.energy(affine.velocity(z, rate) - target.velocity)).mean()
 
-    signal = demand.energy(diffusion.multiply(demand.diffusivity, demand.law.score))
+    signal = target.energy(diffusion.multiply(target.diffusivity, target.score))
     typical = jnp.exp(jnp.log(signal + 1e-30).mean())
     share = jax.lax.stop_gradient(energy / (energy + typical))
-    stein = ((rate if mix is None else rate @ mix) * cloud.score).sum(1) + divergence
+    stein = ((rate if mix is None else rate @ mix) * points.score).sum(1) + divergence
     return energy - share * (weights * stein).mean() / 2
 
 
 def by_parts(
-    equation: Equation, window: Window, s: Array, cloud: Cloud, weights: Array, crowd: Crowd
+    equation: Equation,
+    window: Window,
+    weights: Array,
+    s: Scalar,
+    points: PathPoints,
+    law: LawSamples,
 ) -> Array:
-    """Needs no score: E[v . D score] = -E[div(D v)]. Unweighted, as published."""
-    z, pose = cloud.position, window.pose(s)
-    law = Law(None, jnp.zeros_like(z), *crowd)
+    """Needs no score, since E[v . D score] = -E[div(D v)]. As published, it has no metric."""
+    z, affine = points.position, window.map_at(s)
+    scoreless = LawOnPoints(jnp.zeros(len(z)), jnp.zeros_like(z), *law)
 
     def flux(points: Array) -> Array:
-        spread = equation.diffusivity(pose.time, pose.place(points), law)
-        velocity = pose.velocity(points, window.rate(s, points)[0])
-        return diffusion.multiply(spread, velocity) @ pose.inverse.T
+        spread = equation.diffusivity(affine.time, affine(points), scoreless)
+        velocity = affine.velocity(points, window.rate(s, points)[0])
+        return diffusion.multiply(spread, velocity) @ affine.inverse.T
 
-    miss = pose.velocity(z, window.rate(s, z)[0]) - equation.velocity(pose.time, pose.place(z), law)
+    drift = equation.velocity(affine.time, affine(z), scoreless)
+    miss = affine.velocity(z, window.rate(s, z)[0]) - drift
     loss = (miss**2).sum(1) - 2 * divergence_of(flux, z)[1]
-    return (weights * loss).mean() * pose.pace**2 / (pose.scale**2).sum()
+    return (weights * loss).mean() * affine.dt_ds**2 / (affine.scale**2).sum()
 
 
 OBJECTIVES: dict[str, Objective] = {"score": carried_score, "by_parts": by_parts}

@@ -16,7 +16,7 @@ MEMORY = 0.99
 LONGEST_ROTATED_AXIS = 512
 
 
-class Side(NamedTuple):
+class AxisStatistics(NamedTuple):
     """One axis of a weight matrix: the covariance of its gradients, and the basis in use."""
 
     covariance: Array
@@ -26,8 +26,8 @@ class Side(NamedTuple):
 class Moments(NamedTuple):
     first: Array
     second: Array
-    rows: Side | None
-    columns: Side | None
+    rows: AxisStatistics | None
+    columns: AxisStatistics | None
 
     def rotate(self, matrix: Array) -> Array:
         matrix = matrix if self.rows is None else transposed(self.rows.basis) @ matrix
@@ -39,12 +39,12 @@ class Moments(NamedTuple):
 
 
 class SoapState(NamedTuple):
-    count: Array
+    steps: Array | np.float32
     moments: list[Moments]
 
 
 def scale_by_soap() -> optax.GradientTransformation:
-    """For weights of shape (..., rows, columns). Call `refresh_bases` every few steps.
+    """Returns SOAP for weights of shape (..., rows, columns). Call `refresh_bases` now and then.
 
     Weights of one shape count as one tall matrix, which leaves fewer bases to find.
     """
@@ -56,7 +56,7 @@ def scale_by_soap() -> optax.GradientTransformation:
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         leaves, structure = jax.tree.flatten(gradients)
-        count, moments, steps = state.count + 1, [], list(leaves)
+        count, moments, steps = state.steps + 1, [], list(leaves)
         debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
         for old, group in zip(state.moments, _groups(leaves), strict=True):
             new = _absorb(old, jnp.concatenate([leaves[i] for i in group], -2))
@@ -85,19 +85,19 @@ def _groups(leaves: list[Array]) -> list[list[int]]:
 
 
 def _empty(weights: Array) -> Moments:
-    def side(size: int) -> Side | None:
+    def side(size: int) -> AxisStatistics | None:
         if not 1 < size <= LONGEST_ROTATED_AXIS:
             return None
         identity = np.tile(np.eye(size, dtype=weights.dtype), (*weights.shape[:-2], 1, 1))
-        return Side(0 * identity, identity)
+        return AxisStatistics(0 * identity, identity)
 
     zeros = np.zeros(weights.shape, weights.dtype)
     return Moments(zeros, zeros, side(weights.shape[-2]), side(weights.shape[-1]))
 
 
 def _absorb(moments: Moments, gradient: Array) -> Moments:
-    def widen(side: Side | None, g: Array) -> Side | None:
-        return side and Side(MEMORY * side.covariance + g @ transposed(g), side.basis)
+    def widen(side: AxisStatistics | None, g: Array) -> AxisStatistics | None:
+        return side and AxisStatistics(MEMORY * side.covariance + g @ transposed(g), side.basis)
 
     rotated = moments.rotate(gradient)
     return Moments(
@@ -109,14 +109,16 @@ def _absorb(moments: Moments, gradient: Array) -> Moments:
 
 
 def _refresh(moments: Moments) -> Moments:
-    def turn(side: Side | None, first: Array, second: Array) -> tuple[Side | None, Array, Array]:
+    def turn(
+        side: AxisStatistics | None, first: Array, second: Array
+    ) -> tuple[AxisStatistics | None, Array, Array]:
         if side is None:
             return None, transposed(first), transposed(second)
         size = jnp.einsum("...ii", side.covariance)[..., None, None] + 1e-30
         basis = jnp.linalg.eigh(side.covariance / size)[1]
         change = transposed(side.basis) @ basis
         return (
-            Side(side.covariance, basis),
+            AxisStatistics(side.covariance, basis),
             transposed(first) @ change,
             transposed(second) @ change**2,
         )

@@ -1,8 +1,8 @@
-"""The one training loop: freeze the law, take a gradient step on the mismatch, repeat."""
+"""The gradient steps: freeze the law, step on the mismatch of the velocities, and repeat."""
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +11,21 @@ import optax
 from jax.sharding import Mesh
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, Floats, take, to_host
+from driftwell.core.arrays import Array, take, to_host
 from driftwell.equations.base import Equation
-from driftwell.matching.frame import Cloud
+from driftwell.equations.start import Start
+from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import Field
-from driftwell.matching.paths.residual import Crowd
+from driftwell.matching.paths.integration import BLOCK
+from driftwell.matching.paths.points import MeanField, WeightedPoints
+from driftwell.matching.paths.residual import LawSamples
 from driftwell.matching.paths.window import Window
-from driftwell.matching.training.method import Method
+from driftwell.matching.training.budget import Budget
 from driftwell.matching.training.objectives import OBJECTIVES
+from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.matching.training.soap import refresh_bases
 
-# Steps in one compiled call.
+# One compiled call takes this many steps.
 CHUNK = 25
 # SOAP's bases are refreshed after a window's first two chunks, and then this many steps apart.
 REFRESH_STEPS = 3 * CHUNK
@@ -32,129 +36,130 @@ CLIP = 3.0
 CAUSAL_TILT = 1.0
 # A rough score can overflow. Past this size, in z, only Stein's identity is heeded anyway.
 LARGEST_SCORE = 1e4
+# The pool of points is large enough that training sees each about this often.
+VISITS, SMALLEST_POOL, LARGEST_POOL = 8, 2**13, 2**17
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class TrainingSet(NamedTuple):
-    """Points at a window's start, in z. Leading axes run over branches, then points."""
+class OptimiserState(NamedTuple):
+    """The optimiser's moments, and a running mean of the gradient's norm."""
 
-    cloud: Cloud
-    weights: Floats
-    peers: Cloud
-    branch_weights: Floats
+    moments: optax.OptState
+    usual_norm: Array
+
+    @classmethod
+    def begin(cls, method: VelocityMatching, field: Field) -> "OptimiserState":
+        return cls(to_host(method.optimiser().init(field)), np.zeros((), np.float32))
 
 
-class Trainer:
-    """Trains one window after another, and keeps the optimiser's memory between them."""
+class Training(NamedTuple):
+    """The task of training one window, whose field is the first guess."""
 
-    def __init__(self, equation: Equation, method: Method, field: Field) -> None:
-        self._equation, self._method = equation, method
-        self._memory = to_host(method.optimiser().init(field)), np.float32(0)
-        self.field = field
+    equation: Equation
+    method: VelocityMatching
+    window: Window
+    pool: WeightedPoints
+    mean_field: MeanField
+    steps: int
+    chunk: int = CHUNK
+    tilt: float = CAUSAL_TILT
 
-    def train(
-        self, window: Window, data: TrainingSet, steps: int, rng: np.random.Generator
-    ) -> Iterator[int]:
-        """Improves `self.field`, and yields the number of steps taken after each chunk."""
-        method, field = self._method, self.field
-        cloud = data.cloud if method.objective == "score" else Cloud(data.cloud.position)
-        points = jax.tree.map(_single, (cloud, data.weights))
-        peers = Cloud(_single(data.peers.position)) if self._equation.interacts else None
-        shared = self._equation, window._replace(field=None), peers, data.branch_weights
-        shared, mesh = devices.placed(shared), devices.current_mesh()
-        field, self._memory = devices.placed((field, self._memory))
-        chunk = CHUNK if method.steps is None else 1
-        first_shift = rng.random()
-        for done in range(0, steps, chunk):
-            taken = done + np.arange(chunk, dtype=float)
-            # Runs of quasi-random points and golden-ratio shifts cover space and time evenly.
-            runs = rng.integers(data.weights.shape[1] // method.paths, size=(chunk, 1))
-            rows = runs * method.paths + np.arange(method.paths)
-            shifts = (first_shift + GOLDEN_RATIO * taken[:, None]) % 1
-            phases = (np.arange(method.times) + shifts) / method.times
-            rates = np.where(taken < steps, method.rates(taken, steps, self._equation.dim), 0.0)
-            batch = devices.placed(take(points, (slice(None), rows)), axis=2)
-            # Waiting here, and not after the call, prepares a batch while the last one runs.
-            jax.block_until_ready(field)
-            field, self._memory = _train_chunk(
-                mesh, method, field, self._memory, *shared, batch, _single(phases), _single(rates)
-            )
-            self.field = field
-            if done == CHUNK or done % REFRESH_STEPS == 0:
-                self._memory = refresh_bases(self._memory)
-            yield min(done + chunk, steps)
+
+def training_pool(start: Start, steps: int, paths: int, rng: np.random.Generator) -> WeightedPoints:
+    """Returns enough points of the start for so many steps with so many paths each."""
+    size = int(np.clip(steps * paths // VISITS, SMALLEST_POOL, LARGEST_POOL))
+    return WeightedPoints.tail_weighted(start, rng, (size // BLOCK + paths // BLOCK) * BLOCK)
+
+
+def train(
+    task: Training, optimiser: OptimiserState, rng: np.random.Generator, budget: Budget
+) -> Iterator[tuple[int, Field, OptimiserState]]:
+    """Yields the steps taken, the field and the optimiser after each chunk, within the budget."""
+    equation, method, window, pool, (bulk,), steps, chunk, tilt = task
+    z = pool.entering(window)
+    z = z if method.objective == "score" else PathPoints(z.position)
+    points = jax.tree.map(_single, (z, pool.weights))
+    partners = bulk and PathPoints(_single(bulk.entering(window).position))
+    shared = equation, window._replace(field=None), partners, pool.component_weights
+    shared, field, optimiser = devices.placed((shared, window.field, optimiser))
+    mesh, first_shift = devices.current_mesh(), rng.random()
+    for done in range(0, steps, chunk):
+        taken = done + np.arange(chunk, dtype=float)
+        # Runs of quasi-random points and golden-ratio shifts cover space and time evenly.
+        runs = rng.integers(pool.weights.shape[1] // method.paths, size=(chunk, 1))
+        rows = runs * method.paths + np.arange(method.paths)
+        shifts = (first_shift + GOLDEN_RATIO * taken[:, None]) % 1
+        local_times = _single((np.arange(method.times) + shifts) / method.times)
+        rates = _single(method.learning_rates(taken, steps, equation.dim) * (taken < steps))
+        batches = devices.placed(take(points, (slice(None), rows)), axis=2)
+        # Waiting here, and not after the call, prepares a batch while the last one runs.
+        jax.block_until_ready(field)
+        field, optimiser = _train_chunk(
+            mesh, tilt, method, field, optimiser, *shared, batches, local_times, rates
+        )
+        if done == CHUNK or done % REFRESH_STEPS == 0:
+            optimiser = refresh_bases(optimiser)
+        budget.record(min(chunk, steps - done), begins_window=not done)
+        yield min(done + chunk, steps), field, optimiser
+        if budget.exhausted:
+            return
 
 
 def _single(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
-@partial(jax.jit, static_argnames=("mesh",))
+@partial(jax.jit, static_argnames=("mesh", "tilt"))
 def _train_chunk(
     mesh: Mesh | None,
-    method: Method,
+    tilt: float,
+    method: VelocityMatching,
     field: Field,
-    memory: Any,
+    optimiser: OptimiserState,
     equation: Equation,
     window: Window,
-    peers: Cloud | None,
-    branch_weights: Array,
-    points: tuple[Cloud, Array],
-    phases: Array,
+    partners: PathPoints | None,
+    component_weights: Array,
+    batches: tuple[PathPoints, Array],
+    local_times: Array,
     rates: Array,
-) -> tuple[Field, Any]:
-    def update(state: tuple[Field, Any], batch: Any) -> tuple[tuple[Field, Any], None]:
-        field, (moments, usual_norm) = state
-        (cloud, weights), phases, rate = batch
-        current = window._replace(field=field)
-        gradient = _gradient(
-            equation, method, current, cloud, weights, peers, branch_weights, phases
-        )
-        gradient, usual_norm = _clip(gradient, usual_norm)
-        direction, moments = method.optimiser().update(gradient, moments)
+) -> tuple[Field, OptimiserState]:
+    components = jax.tree.map(lambda _: 0, window._replace(field=field))
+    components = components._replace(span=None, unrolled=None)
+    State = tuple[Field, OptimiserState]
+
+    def gradient(field: Field, points: PathPoints, weights: Array, times: Array) -> Field:
+        """No gradient passes through the paths or through the equation's velocity."""
+        follow = jax.vmap(lambda w, z: method.follow_paths(w, z, times), (components, 0))
+        paths, s = follow(window._replace(field=field), points), times.astype(jnp.float64)
+        if paths.score is not None:
+            tamed = jnp.clip(jnp.nan_to_num(paths.score), -LARGEST_SCORE, LARGEST_SCORE)
+            paths = paths._replace(score=tamed)
+        laws = LawSamples()
+        if partners is not None:
+            moved = follow(window._replace(field=field), partners).position
+            pooled = jax.vmap(
+                lambda s, z: LawSamples.of(window.map_at(s)(z), component_weights), (0, 1)
+            )
+            laws = pooled(s, moved)
+
+        def component_loss(trial: Window, paths: PathPoints, weights: Array) -> Array:
+            objective = partial(OBJECTIVES[method.objective], equation, trial, weights)
+            return (jax.vmap(objective)(s, paths, laws) * jnp.exp(-tilt * times)).mean()
+
+        losses = jax.vmap(component_loss, (components, 0, 0))
+        return jax.grad(lambda f: losses(window._replace(field=f), paths, weights).sum())(field)
+
+    def update(state: State, step: tuple[PathPoints, Array, Array, Array]) -> tuple[State, None]:
+        (field, (moments, usual_norm)), (points, weights, times, rate) = state, step
+        clipped, usual_norm = _clip(gradient(field, points, weights, times), usual_norm)
+        direction, moments = method.optimiser().update(clipped, moments)
         field = jax.tree.map(lambda w, d: w - rate * d, field, direction)
-        return (field, (moments, usual_norm)), None
+        return (field, OptimiserState(moments, usual_norm)), None
 
-    by_step = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), points)
-    return devices.whole(jax.lax.scan(update, (field, memory), (by_step, phases, rates))[0], mesh)
-
-
-def _gradient(
-    equation: Equation,
-    method: Method,
-    window: Window,
-    cloud: Cloud,
-    weights: Array,
-    peers: Cloud | None,
-    branch_weights: Array,
-    phases: Array,
-) -> Field:
-    """No gradient passes through the paths or through the equation's velocity."""
-    branches = jax.tree.map(lambda _: 0, window)._replace(clock=None, unrolled=None)
-    trace = jax.vmap(lambda w, c: method.trace(w, c, phases), (branches, 0))
-    paths = trace(window, cloud)
-    if paths.score is not None:
-        tamed = jnp.clip(jnp.nan_to_num(paths.score), -LARGEST_SCORE, LARGEST_SCORE)
-        paths = paths._replace(score=tamed)
-    crowds = Crowd()
-    if peers is not None:
-        crowds = jax.vmap(lambda s, z: Crowd.of(window.pose(s).place(z), branch_weights), (0, 1))(
-            phases.astype(jnp.float64), trace(window, peers).position
-        )
-
-    def branch_loss(branch: Window, paths: Cloud, weights: Array) -> Array:
-        def instant(s: Array, cloud: Cloud, crowd: Crowd) -> Array:
-            return OBJECTIVES[method.objective](equation, branch, s, cloud, weights, crowd)
-
-        losses = jax.vmap(instant)(phases.astype(jnp.float64), paths, crowds)
-        tilt = CAUSAL_TILT if method.steps is None else 0.0
-        return (losses * jnp.exp(-tilt * phases)).mean()
-
-    def loss(field: Field) -> Array:
-        trial = window._replace(field=field)
-        return jax.vmap(branch_loss, (branches, 0, 0))(trial, paths, weights).sum()
-
-    return jax.grad(loss)(window.field)
+    points, weights = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batches)
+    by_step = points, weights, local_times, rates
+    return devices.whole(jax.lax.scan(update, (field, optimiser), by_step)[0], mesh)
 
 
 def _clip(gradient: Field, usual_norm: Array) -> tuple[Field, Array]:

@@ -1,166 +1,172 @@
-"""A frame that follows the affine part of the equation's own flow.
+"""Moves a frame so that it follows the affine part of the equation's own flow.
 
-The law's shape is frozen in z, and the frame moves so that the velocity it lacks has no constant
-and no linear part. For a linear equation nothing is then lacking, and there is nothing to train.
+The law's shape is frozen in z, and the frame moves so that the residual has no constant and no
+linear part. For a linear equation no residual then remains, and there is nothing to train.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, stack, take, to_host, transposed
-from driftwell.equations.base import Equation, Law
+from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.matching import chebyshev
-from driftwell.matching.frame import FRAME_TERMS, Cloud, Frame
-from driftwell.matching.paths.residual import DIFFUSION_FLOOR, Crowd, residual_at
+from driftwell.matching.frame import FRAME_TERMS, MovingFrame
+from driftwell.matching.paths.points import MeanField, WeightedPoints
+from driftwell.matching.paths.residual import DIFFUSION_FLOOR, LawSamples, metric_of, residuals
 from driftwell.matching.paths.runge_kutta import radau_nodes
 from driftwell.matching.paths.window import Window
 
 NODES = radau_nodes(FRAME_TERMS - 1)
-# Between the nodes, and near the start, where a transient that the frame misses would show.
+# These lie between the nodes, and near the start, where a transient that is missed would show.
 CHECKS = np.array([0.003, 0.08, 0.45, 0.8, 0.97])
 MOST_ITERATIONS = 30
-# Of the usual goal. It leaves about float64's rounding.
-FURTHER = 1e-16
-# Few points show how an affine velocity answers a nudge, which is this share of a width.
-FEW_PEERS, NUDGE = 64, 0.01
+# A frame's polynomials follow this much exponential growth closely.
+MOST_E_FOLDS = 2.0
+# So few points show how an affine velocity answers a perturbation of this share of a width.
+FEW_POINTS, PERTURBATION = 64, 0.01
 
 _TO_SERIES = np.linalg.inv(chebyshev.basis(np.r_[0.0, NODES], FRAME_TERMS))
 _RATES, _MODES = np.linalg.eig((chebyshev.slopes(NODES, FRAME_TERMS) @ _TO_SERIES)[:, 1:])
 
 
-class Split(NamedTuple):
-    """The missing rate as offset + linear @ z + rest. Leading axes: phases, then branches.
+class AffinePart(NamedTuple):
+    """The least-squares fit offset + linear @ z to the residual, by time and then by component.
 
-    `steepness` is the fastest relative motion that the rest gives any point, as in the tails of a
-    cubic drift.
+    Attributes:
+        steepness: the fastest relative motion that the remainder gives any point.
+        energy, remaining_energy: those of the fit and of the remainder.
     """
 
     offset: Floats
     linear: Floats
-    stiffness: Floats
-    steepness: float
-    affine_energy: float
-    rest_energy: float
+    diffusivity: Array
+    steepness: float = np.inf
+    energy: float = np.inf
+    remaining_energy: float = np.inf
 
 
-def split_residual(
-    equation: Equation,
-    window: Window,
-    peers: Cloud,
-    weights: Floats,
-    phases: Sequence[float] | Floats,
-) -> Split:
-    """`peers` are in z, with mean zero and unit covariance in each branch."""
-    z, rows = peers.position, []
-    branches = [(window.branch(b), take(peers, b)) for b in range(len(weights))]
-    for s in map(np.float64, phases):
-        crowd = Crowd.of(window.pose(s).place(z), weights) if equation.interacts else Crowd()
-        rows.append([residual_at(equation, branch, s, cloud, crowd) for branch, cloud in branches])
-    residual = stack([stack(row) for row in to_host(rows)])
-    rate, m = residual.missing_rate, z.shape[1]
-    offset, linear = rate.mean(2), transposed(rate) @ z / m
-    if not np.isfinite(linear).all() or not np.isfinite(residual.stiffness).all():
-        return Split(offset, linear, residual.stiffness, np.inf, np.inf, np.inf)
-    floor = 1e-12 if equation.has_bound else DIFFUSION_FLOOR
-    metric = np.linalg.inv(residual.stiffness + floor * np.eye(equation.dim)) / 4
+def affine_part(
+    equation: Equation, window: Window, bulk: WeightedPoints, local_times: Floats
+) -> AffinePart:
+    """Fits the residual of a window with no field, whose frame whitens `bulk` at s = 0."""
+    points = bulk.entering(window)
+    laws = MeanField.of(equation, bulk).samples(window, local_times)
+    rate, _, _, diffusivity = residuals(equation, window, local_times, points, laws)
+    z, n = points.position, points.position.shape[1]
+    offset, linear = np.asarray(rate.mean(2)), np.asarray(transposed(rate) @ z / n)
+    if not np.isfinite(linear).all() or not np.isfinite(diffusivity).all():
+        return AffinePart(offset, linear, diffusivity)
+    metric = metric_of(diffusivity, 1e-12 if equation.has_bound else DIFFUSION_FLOOR)
     rest = rate - offset[:, :, None] - z @ transposed(linear)
     moments = (
         offset[..., None] * offset[..., None, :] + linear @ transposed(linear),
-        transposed(rest) @ rest / m,
+        transposed(rest) @ rest / n,
     )
-    affine, other = (float((metric * moment).sum((2, 3)).mean(0) @ weights) for moment in moments)
+    energies = (float((metric * m).sum((2, 3)).mean(0) @ bulk.component_weights) for m in moments)
     steepness = float((np.abs(rest).max(3) / (1 + np.abs(z).max(2))).max())
-    return Split(offset, linear, residual.stiffness, steepness, affine, other)
+    return AffinePart(offset, linear, diffusivity, steepness, *energies)
 
 
-def follow(
-    equation: Equation, resting: Window, peers: Cloud, weights: Floats, goal: float
-) -> Window | None:
-    """Collocation, from a frame at rest, until the affine energy at the nodes is under `goal`.
+def follow_affine_part(
+    equation: Equation, resting: Window, bulk: WeightedPoints, negligible: float
+) -> tuple[Window, bool] | None:
+    """Returns the window with a moving frame, and whether the energy that remains is negligible.
 
-    Returns None if the window is too long for that. A mean field can amplify what is left, and
-    would do so alike in every solve, so with an interaction it goes on while it gains.
+    It returns None if the window is too long for a frame to follow the law.
     """
-    origin, window, least, reached = resting.pose(0.0), resting, np.inf, None
+    # A mean field can amplify what is left, alike in every solve, so it is solved to rounding.
+    amplifies, goal = equation.interacts, negligible / 1e4
+    moving = _collocated(equation, resting, bulk, goal, goal * 1e-16 if amplifies else goal)
+    if moving is None:
+        return None
+    part = affine_part(equation, moving, bulk, CHECKS)
+    if not part.energy <= negligible / 100 + part.remaining_energy < np.inf:
+        return None
+    is_exact = part.remaining_energy <= negligible
+    # Collocation over many e-folds would damp an unstable mode.
+    if is_exact and amplifies and _e_folds(equation, moving, bulk) > MOST_E_FOLDS:
+        return None
+    return moving, is_exact
+
+
+def _collocated(
+    equation: Equation, resting: Window, bulk: WeightedPoints, goal: float, ideal: float
+) -> Window | None:
+    """Iterates until the affine energy at the nodes is under `ideal`, or stalls under `goal`."""
+    origin, window, least, reached = resting.map_at(0.0), resting, np.inf, None
     # The unknowns are the frame at the nodes, in the z of the window's start.
     offsets = np.zeros((len(NODES), *origin.mean.shape))
     maps = np.tile(np.eye(equation.dim), (*offsets.shape[:2], 1, 1))
     for iteration in range(MOST_ITERATIONS):
-        split = split_residual(equation, window, peers, weights, NODES)
-        if reached and not split.affine_energy < least:
+        part = affine_part(equation, window, bulk, NODES)
+        if reached and not part.energy < least:
             break
-        excess = split.affine_energy - split.rest_energy / 100
+        excess = part.energy - part.remaining_energy / 100
         reached = window if excess <= goal else None
-        if excess <= (goal * FURTHER if equation.interacts else goal):
+        if excess <= ideal or not part.energy < (np.inf if iteration < 5 else 4 * least):
             break
-        if not split.affine_energy < (np.inf if iteration < 5 else 4 * least):
-            break
-        least = min(least, split.affine_energy)
-        shift, turn = _correction(maps, split)
+        least = min(least, part.energy)
+        shift, turn = _newton_step(maps, part)
         offsets, maps = offsets + shift, maps + turn @ maps
         if not (np.linalg.det(maps) > 0).all() or not np.abs(maps).max() < 1e3:
             break
         means = origin.mean + (origin.scale @ offsets[..., None])[..., 0]
-        window = resting._replace(
-            frame=Frame(_series(origin.mean, means), _series(origin.scale, origin.scale @ maps))
-        )
+        frame = MovingFrame(_series(origin.mean, means), _series(origin.scale, origin.scale @ maps))
+        window = resting._replace(frame=frame)
     return reached
 
 
-def _correction(maps: Floats, split: Split) -> tuple[Floats, Floats]:
-    """A simplified Newton step.
+def _newton_step(maps: Floats, part: AffinePart) -> tuple[Floats, Floats]:
+    """Takes a simplified Newton step, whose Jacobian holds only the diffusion K.
 
-    In whitened coordinates all stiffness comes from the diffusion K, which pulls the mean back at
-    the rate K, and the symmetric part of the scale at 2K. Both are diagonal in K's eigenbasis.
+    In whitened coordinates all stiffness comes from K, which pulls the mean back at the rate K,
+    and the symmetric part of the scale at 2K. Both are diagonal in K's eigenbasis.
     """
-    rates, axes = np.linalg.eigh(split.stiffness[len(NODES) // 2])
+    rates, axes = np.linalg.eigh(part.diffusivity[len(NODES) // 2])
     into = transposed(axes)
     to_modes = np.linalg.inv(_MODES)
-    offset = np.tensordot(to_modes, into @ split.offset[..., None], 1)
-    linear = np.tensordot(to_modes, into @ split.linear @ axes, 1)
-    pace, row, column = _RATES[:, None, None, None], rates[:, :, None], rates[:, None, :]
-    symmetric = (linear + transposed(linear)) / 2 / (pace + row + column)
-    spin = ((linear - transposed(linear)) / 2 - (row - column) * symmetric) / pace
-    shift = maps @ axes @ np.tensordot(_MODES, offset / (pace + row), 1).real
+    offset = np.tensordot(to_modes, into @ part.offset[..., None], 1)
+    linear = np.tensordot(to_modes, into @ part.linear @ axes, 1)
+    in_time, row, column = _RATES[:, None, None, None], rates[:, :, None], rates[:, None, :]
+    symmetric = (linear + transposed(linear)) / 2 / (in_time + row + column)
+    spin = ((linear - transposed(linear)) / 2 - (row - column) * symmetric) / in_time
+    shift = maps @ axes @ np.tensordot(_MODES, offset / (in_time + row), 1).real
     turn = axes @ np.tensordot(_MODES, symmetric + spin, 1).real @ into
     return shift[..., 0], maps @ turn @ np.linalg.inv(maps)
 
 
-def _series(first: Floats, at_nodes: Floats) -> Floats:
+def _series(first: Array, at_nodes: Array) -> Floats:
     series = np.tensordot(_TO_SERIES[:, 1:], at_nodes - first, 1)
     series[0] += first
     return np.moveaxis(series, 0, 1)
 
 
-def e_folds(equation: Equation, window: Window, peers: Cloud, weights: Floats) -> float:
-    """By how many a small shift or stretch of the whole law grows in a window. `peers` are in z.
-
-    A mean field can make those unstable, and collocation over many e-folds would damp them.
-    """
-    pose = window.pose(0.5)
-    x, log_density, score = pose.leave(take(peers, (slice(None), slice(FEW_PEERS))))
-    law = Law(np.concatenate(log_density), np.concatenate(score), *Crowd.of(x, weights))
-    nudges = NUDGE * np.eye(2 * equation.dim + 1)[:, 1:]
-    responses = np.asarray(_responses(equation, pose.time, law, nudges))
-    rates = np.linalg.eigvals(np.nan_to_num(responses[1:] - responses[0]) / NUDGE)
-    return float(rates.real.max() * (window.clock.end - window.clock.start))
+def _e_folds(equation: Equation, window: Window, bulk: WeightedPoints) -> float:
+    """Returns by how many e-folds a small shift or stretch of the whole law grows in a window."""
+    affine = window.map_at(0.5)
+    x, log_density, score = affine.to_x(bulk.chosen(slice(FEW_POINTS)).entering(window))
+    samples = LawSamples.of(x, bulk.component_weights)
+    law = LawOnPoints(np.concatenate(log_density), np.concatenate(score), *samples)
+    changes = PERTURBATION * np.eye(2 * equation.dim + 1)[:, 1:]
+    responses = np.asarray(_responses(equation, affine.time, law, changes))
+    rates = np.linalg.eigvals(np.nan_to_num(responses[1:] - responses[0]) / PERTURBATION)
+    return float(rates.real.max() * (window.span.end - window.span.start))
 
 
 @jax.jit
-def _responses(equation: Equation, t: Array, law: Law, nudges: Array) -> Array:
-    """How fast the law shifts and stretches, in widths, after each row of shifts and stretches."""
+def _responses(equation: Equation, t: Array, law: LawOnPoints, changes: Array) -> Array:
+    """Returns how fast the law shifts and stretches, in widths, after each row of `changes`."""
     offsets = law.samples - law.weights @ law.samples
     widths = jnp.sqrt(law.weights @ offsets**2)
 
-    def at(nudge: Array) -> Array:
-        shift, stretch = nudge.reshape(2, -1)
+    def after(change: Array) -> Array:
+        shift, stretch = change.reshape(2, -1)
         x = law.samples + shift * widths + stretch * offsets
-        log_density = law.log_density - jnp.log1p(stretch).sum()
-        v = equation.velocity(t, x, Law(log_density, law.score / (1 + stretch), x, law.weights))
+        log_density, score = law.log_density - jnp.log1p(stretch).sum(), law.score / (1 + stretch)
+        v = equation.velocity(t, x, LawOnPoints(log_density, score, x, law.weights))
         return jnp.concatenate([law.weights @ v / widths, law.weights @ (v * offsets) / widths**2])
 
-    return jax.lax.map(at, nudges)
+    return jax.lax.map(after, changes)

@@ -1,10 +1,10 @@
-"""Where windows may begin and end."""
+"""Decides where time windows may begin and end."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from driftwell.matching.frame import Clock
+from driftwell.matching.frame import TimeSpan
 
 MOST_WINDOWS = 5_000
 
@@ -19,19 +19,19 @@ class Timeline:
     longest_warp: float
     jumps: set[float]
 
-    def clock(self, t: float, length: float, stop: float) -> Clock:
-        """A window from t of about `length` at most, which passes neither `stop` nor a jump."""
+    def span(self, t: float, length: float, stop: float) -> TimeSpan:
+        """Returns a span from t, of about `length` at most, that passes no `stop` or jump."""
         since = t - max((jump for jump in self.jumps if self.start < jump <= t), default=self.start)
         age = since + self.time_scale
         stop = min((jump for jump in self.jumps if t < jump < stop), default=stop)
         length = min(length, age * np.expm1(self.longest_warp))
-        # Share out what is left, so that the last window is no sliver.
+        # What is left is shared out, so that the last window is no sliver.
         pieces = np.ceil((stop - t) / length / 1.1)
         end = stop if pieces <= 1 else t + ((stop - t) / 2 if pieces == 2 else length)
-        return Clock(*map(np.float64, (t, end, np.log1p((end - t) / age))))
+        return TimeSpan.of(t, end, np.log1p((end - t) / age))
 
     def progress(self, t: float) -> float:
-        """A guess at the share of the windows that lie before t."""
+        """Guesses the share of the windows that lie before t."""
         elapsed, whole = t - self.start, self.end - self.start
         warped = np.log1p(elapsed / self.time_scale) / np.log1p(whole / self.time_scale)
         return float(elapsed / whole + warped) / 2

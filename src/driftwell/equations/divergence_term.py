@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.core.pytrees import Compilable
 from driftwell.core.quadrature import evenly_chosen
-from driftwell.equations.base import Law
+from driftwell.equations.base import LawOnPoints
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.kernels import spreads
 from driftwell.particles.local_linear import FitSettings as Solver
@@ -27,8 +27,8 @@ MOST_DIMENSIONS = 10
 DAMPING = 0.02
 
 
-class SamplePull(Compilable):
-    """weight(t) times the velocity along which the law's divergence from `target` falls."""
+class DivergenceTerm(Compilable):
+    """The velocity along which the law's f-divergence from `target` falls, times weight(t)."""
 
     numbers, structure = ("_target", "_widths", "_weight"), ("_solver",)
 
@@ -46,19 +46,19 @@ class SamplePull(Compilable):
         self._target = evenly_chosen(target, MOST_SAMPLES, rng)
         self._solver = Solver(divergence, 1.0, DAMPING, steps=2, reach=3.0)
         self._weight = Traced("weight", weight or (lambda t: 1.0), t=()).expect(())
-        self.driven = self._weight.reads("t")
+        self.depends_on_time = self._weight.reads("t")
         self._widths = (
             NARROWING * spreads(target) * len(self._target) ** (-1 / (self.dim + 6))
             if bandwidth is None
             else np.full(self.dim, checks.positive("bandwidth", bandwidth))
         )
 
-    def __call__(self, t: Array, x: Array, law: Law) -> Array:
+    def __call__(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         centre = self._target.mean(0)
         sets = ((points - centre) / self._widths for points in (x, law.samples, self._target))
         x, q, p, shares = (jnp.asarray(values, jnp.float32) for values in (*sets, law.weights))
         return self._weight(t) * fit_at(x, q, p, 1.0, self._solver, shares).slope / self._widths
 
-    def diffusivity(self, t: Array) -> Array:
+    def diffusivity(self, t: Scalar) -> Array:
         """Near the target the field is this times the difference of the two scores."""
         return self._weight(t) / self._solver.divergence.conjugate(np.zeros(()))[2]

@@ -11,15 +11,15 @@ from driftwell.core.arrays import Array, Floats, slices, take, to_host, transpos
 from driftwell.equations.base import Equation
 from driftwell.equations.events import Path, events, just_inside, space_events, time_events
 from driftwell.matching import chebyshev
-from driftwell.matching.frame import Cloud
-from driftwell.matching.paths.points import Ensemble
-from driftwell.matching.paths.residual import Crowd, residual_at
+from driftwell.matching.frame import PathPoints
+from driftwell.matching.paths.points import MeanField, WeightedPoints
+from driftwell.matching.paths.residual import residual_at
 from driftwell.matching.paths.window import Window
 
 # A window ends after this many events at the latest. After this many such windows, a search stops.
 MOST_EVENTS, MOST_FULL_SEARCHES = 1_024, 30
 # If they all fall in this share of it, they are rounding noise, and cannot be told apart.
-FLICKER = 1e-7
+ROUNDING_SPAN = 1e-7
 # A law that moves fewer widths than this overlaps itself from one check to the next.
 SHORT_TRAVEL = 4.0
 # In a window, the velocity is a quartic in time, to this share of its range. The networks can
@@ -33,89 +33,96 @@ Rates = Callable[[Floats], Floats]
 
 
 class Cut(NamedTuple):
-    """Where a window must end, and whether the equation jumps there."""
+    """A time at which a window must end, and whether the equation jumps there."""
 
     time: float
     is_jump: bool = False
 
 
-class Coverage:
-    """Looks at the equation on the law's points, at each event in a window.
+class ChangeSearch:
+    """Searches a window for jumps and pulses, by evaluating the equation at each of its events.
+
+    It remembers what it has searched, so that a shortened window is not searched again.
 
     Attributes:
         has_obstacles: whether the equation may have features in space that are narrow.
     """
 
-    def __init__(self, equation: Equation, branch_weights: Floats, tol: float) -> None:
-        self._equation, self._branch_weights = equation, branch_weights
+    def __init__(self, equation: Equation, tol: float) -> None:
+        self._equation = equation
         # A miss of this many widths in a window costs under a thousandth of the tolerance.
         self._harmless = np.sqrt(tol) / 30
         in_time = time_events(equation)
         self._has_events = bool(in_time.arguments)
-        # The events of the last search, and the last span that passed at rest.
+        # These are the events of the last search, and the last span that passed at rest.
         self._event_times, self._passed = np.empty(0), (np.nan, np.nan)
         self.has_obstacles = bool(space_events(equation).arguments)
         self._opaque, self._full_searches, self._gave_up = in_time.opaque, 0, False
 
     @property
     def doubt(self) -> str | None:
-        """Why some change may have gone unseen, or None. Users' own breakpoints are trusted."""
-        if self._equation.breakpoints is not None:
+        """The reason why some change may have gone unseen, or None. Breakpoints are trusted."""
+        if self._equation.states_breakpoints:
             return None
         if self._opaque:
             return f"the equation passes t to `{self._opaque[0]}`, which cannot be searched"
         return "the equation switches or turns too often to be searched" if self._gave_up else None
 
-    def cut(self, window: Window, wide: Ensemble, peers: Ensemble, moves: bool) -> Cut | None:
-        """None if the window is short enough. The points are those of the law at its start.
+    def cut(
+        self, window: Window, tails: WeightedPoints, bulk: WeightedPoints, moves: bool
+    ) -> Cut | None:
+        """Returns where a window must end, or None if it is short enough.
 
-        A window whose frame `moves` is taken to have passed at rest.
+        The points are those of the law at its start. A window whose frame `moves` is taken to
+        have passed with a frame at rest.
         """
-        origin, (start, end, _) = window.pose(0.0), map(float, window.clock)
+        start, end = map(float, window.span[:2])
         if moves:
-            centres = np.stack([window.pose(s).mean for s in (0.25, 0.5, 0.75, 1.0)], axis=1)
-            travel = np.abs(origin.enter(Cloud(centres)).position).max()
+            centres = np.stack([window.map_at(s).mean for s in (0.25, 0.5, 0.75, 1.0)], axis=1)
+            travel = np.abs(window.map_at(0.0).to_z(PathPoints(centres)).position).max()
             if travel <= SHORT_TRAVEL or not (self.has_obstacles or self._has_events):
                 return None
-        elif not self._equation.driven or self._passed[0] == start < end <= self._passed[1]:
+        elif (
+            self._passed[0] == start < end <= self._passed[1] or not self._equation.depends_on_time
+        ):
             return None
-        cloud, partners = origin.enter(wide.cloud), origin.enter(peers.cloud).position
-        # A plain score in place of the carried one, which may be rough.
-        cloud, cuts = cloud._replace(score=-cloud.position), []
-        for b, weights in enumerate(wide.weights):
-            rates, path = self._rates(window, b, take(cloud, b), partners), _path(window.branch(b))
+        z, mean_field = (
+            tails.entering(window).with_plain_score(),
+            MeanField.of(self._equation, bulk),
+        )
+        cuts = []
+        for k, weights in enumerate(tails.weights):
+            rates = self._rates(window, k, take(z, k), mean_field)
             searches = (moves or self._has_events) and not self._gave_up
-            found = events(self._equation, path, start, end) if searches else ()
-            cuts.append(self._branch_cut(start, end, rates, weights / weights.sum(), found))
+            found = (
+                events(self._equation, _path(window.component(k)), start, end) if searches else ()
+            )
+            cuts.append(self._first_cut(start, end, rates, weights / weights.sum(), found))
         cut = min(filter(None, cuts), default=None)
         if not moves and not (cut and cut.is_jump):
             self._passed = start, cut.time if cut else end
         return cut
 
     def shortened(self, start: float, end: float, share: float) -> float:
-        """An earlier end for a window. It is an event if one is near, since that may be a kink."""
+        """Returns an earlier end for a window. An event nearby is preferred: it may be a kink."""
         latest, times = start + share * (end - start), self._event_times
         near = times[(times <= latest) & (times > start + share * (latest - start))]
         return float(near[-1]) if len(near) else latest
 
-    def _rates(self, window: Window, branch: int, cloud: Cloud, partners: Floats) -> Rates:
-        """What dz/dt lacks at points that the frame carries, shape (times, points, d)."""
-        equation, own, cloud = jax.device_put((self._equation, window.branch(branch), cloud))
-
-        def crowd(s: Array) -> Crowd:
-            if not self._equation.interacts:
-                return Crowd()
-            return Crowd.of(window.pose(s).place(partners), self._branch_weights)
+    def _rates(self, window: Window, k: int, z: PathPoints, mean_field: MeanField) -> Rates:
+        """Returns a function of times that gives the residual dz/dt there, as (times, n, d)."""
+        equation, own, z = jax.device_put((self._equation, window.component(k), z))
 
         def rates(times: Floats) -> Floats:
-            phases = window.clock.phase(times)
-            found = [residual_at(equation, own, s, cloud, crowd(s)).missing_rate for s in phases]
-            paces = window.clock.time_and_pace(phases)[1]
-            return np.nan_to_num(to_host(found), posinf=0, neginf=0) / paces[:, None, None]
+            local = window.span.local_time(times)
+            pairs = zip(local, mean_field.samples(window, local), strict=True)
+            found = to_host([residual_at(equation, own, s, z, law).rate for s, law in pairs])
+            dt_ds = window.span.time_and_rate(local)[1]
+            return np.nan_to_num(found, posinf=0, neginf=0) / dt_ds[:, None, None]
 
         return rates
 
-    def _branch_cut(
+    def _first_cut(
         self, start: float, end: float, rates: Rates, shares: Floats, found: Iterable[Floats]
     ) -> Cut | None:
         least = self._allowed(rates(start + NODES * (end - start)), shares, end - start)[0]
@@ -127,7 +134,7 @@ class Coverage:
         self._event_times, reach = np.array(times), end
         if len(times) == MOST_EVENTS:
             self._full_searches += 1
-            is_flicker = times[-1] - times[0] < FLICKER * (end - start)
+            is_flicker = times[-1] - times[0] < ROUNDING_SPAN * (end - start)
             self._gave_up = is_flicker or self._full_searches > MOST_FULL_SEARCHES
             reach = end if self._gave_up else times[-1]
         while reach - start > 1e-13 * reach and not self._is_smooth(rates, shares, start, reach):
@@ -135,7 +142,7 @@ class Coverage:
         return Cut(reach) if reach < end else None
 
     def _allowed(self, values: Floats, shares: Floats, span: float) -> list[Array]:
-        """How far rates may be from polynomials of few terms, and of many."""
+        """Returns how far rates may be from a polynomial of few terms, and from one of many."""
         harmless = self._harmless / span
         return [np.maximum(harmless, MISFIT * shares @ np.ptp(values, axis=0)), harmless]
 
@@ -146,26 +153,25 @@ class Coverage:
         edges = np.r_[0, (self._event_times[self._event_times < end] - start) / (end - start), 1]
         ends = (just_inside(start, end) - start) / (end - start)
         further = np.r_[ends, edges[1:-1], (edges[1:] + edges[:-1]) / 2]
-        for phases in (NODES, *(further[rows] for rows in slices(len(further), len(NODES)))):
-            found = values if phases is NODES else rates(start + phases * (end - start))
+        for local_times in (NODES, *(further[rows] for rows in slices(len(further), len(NODES)))):
+            found = values if local_times is NODES else rates(start + local_times * (end - start))
             for fit, most in zip(_FITS, allowed, strict=True):
-                fitted = np.tensordot(chebyshev.basis(phases, len(fit)) @ fit, values, 1)
+                fitted = np.tensordot(chebyshev.basis(local_times, len(fit)) @ fit, values, 1)
                 if (shares @ np.abs(found - fitted) > most).any():
                     return False
         return True
 
 
 def _path(window: Window) -> Path:
-    """Of two points in the bulk, which no symmetry of the equation singles out."""
-    (means, scales), clock = window.frame, window.clock
+    """Returns the path of two points in the bulk, which no symmetry singles out."""
+    (means, scales), span = window.frame, window.span
     z = np.random.default_rng(0).uniform(-1, 1, (2, means.shape[1]))
     series = means[:, None] + z @ transposed(scales)
 
     def path(times: Floats) -> tuple[Floats, Floats]:
-        s = clock.phase(times)
-        slopes = chebyshev.slopes(s, len(series)) / clock.time_and_pace(s)[1][:, None]
-        return np.tensordot(chebyshev.basis(s, len(series)), series, 1), np.tensordot(
-            slopes, series, 1
-        )
+        s = span.local_time(times)
+        slopes = chebyshev.slopes(s, len(series)) / span.time_and_rate(s)[1][:, None]
+        values = chebyshev.basis(s, len(series))
+        return np.tensordot(values, series, 1), np.tensordot(slopes, series, 1)
 
     return path

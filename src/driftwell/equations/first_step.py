@@ -1,0 +1,270 @@
+"""Takes an initial law with no smooth density through a first short time step, analytically."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import linalg, special
+
+from driftwell.core.arrays import Array, Floats, Scalar, stack, to_host, transposed
+from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
+from driftwell.distributions.domains import Domain, whole_space
+from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
+from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints
+from driftwell.equations.base import Equation, LawOnPoints
+from driftwell.equations.diffusion import as_matrices
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.events import event_times, just_inside
+from driftwell.equations.start import Start
+
+# Each component of a mixture costs about as much as a whole solve.
+MOST_COMPONENTS = 12
+# From a point, the first step is this share of the fastest time scale.
+INSTANT = 1e-5
+# A box's edges are blurred by this share of its width: what the network can just resolve.
+EDGE_BLUR = 0.03
+# Draws that stand for a start with an edge that is not a box.
+EDGE_DRAWS = 4096
+# Each circle that is unrolled triples the cost of a density.
+MOST_UNROLLED = 2
+# The first step is halved at most this often. What error is then left counts in the result's.
+MOST_SHORTENINGS = 24
+
+
+class _Limits(NamedTuple):
+    """The first step ends by `time`, and should add no more than about `error` nats."""
+
+    time: float
+    error: float
+
+
+class _Coefficients(NamedTuple):
+    """The Ito drift and the diffusion matrix at n points, with their Jacobians in x."""
+
+    drift: Floats
+    drift_slope: Floats
+    diffusion: Floats
+    diffusion_slope: Floats
+
+
+def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
+    """Returns a smooth law at a time near 0, well within `tol` nats of the true one if it can."""
+    start = _first_step(equation, _Limits(equation.t1 / 10, tol))
+    if may_unroll and equation.is_sde and _is_narrow_on_circle(start, equation.domain):
+        return replace(start, unrolled=True)
+    return start.folded_into(equation.domain)
+
+
+def _is_narrow_on_circle(start: Start, domain: Domain) -> bool:
+    """Tells whether the tails are yet to meet. A flow on the circle would leave a gap there."""
+    rng = np.random.default_rng(0)
+    return 0 < domain.wraps.sum() <= MOST_UNROLLED and not any(
+        part.has_edge(whole_space(domain.dim))
+        or domain.is_filled_by(part.quadrature(rng, 512).std(0))
+        for part in start.components
+    )
+
+
+def _first_step(equation: Equation, limits: _Limits) -> Start:
+    """The analytic step holds the equation as it is at time 0, so it ends before that changes."""
+    start, rng = _smooth_start(equation, limits), np.random.default_rng(0)
+    if not (start.time and equation.depends_on_time):
+        return start
+    changes = event_times(equation, start.components[0].draw(rng, 2), start.time, 1)
+    longest = changes[changes > 0].min(initial=start.time)
+    for _ in range(MOST_SHORTENINGS):
+        start = _smooth_start(equation, limits._replace(time=longest))
+        if (error := _forcing_error(equation, start, rng)) <= limits.error / 10:
+            break
+        longest = start.time / 2
+    return replace(start, error=start.error + error)
+
+
+def _forcing_error(equation: Equation, start: Start, rng: np.random.Generator) -> float:
+    """Estimates the KL divergence that comes from the equation's change during the step."""
+    errors = []
+    for part in start.components:
+        x = part.quadrature(rng, 512)
+        log_density, score = part.log_density_and_score(x)
+        samples = x, np.full(len(x), 1 / len(x))
+        times = np.r_[0, start.time / 2, just_inside(0.0, start.time)]
+        found = [_coefficients(equation, t, x, log_density, samples, False) for t in times]
+        drifts, diffusions = stack(to_host(found))
+        shifts = start.time * (drifts - drifts[0])
+        variances = 2 * start.time * np.einsum("tnii->tni", diffusions - diffusions[0])
+        # The Fisher information says what a shift, or some more variance, costs.
+        information = (score**2).mean(0)
+        costs = shifts**2 * information / 2 + (variances * information) ** 2 / 4
+        errors.append(costs.sum(2).mean(1).max())
+    return float(start.weights @ errors)
+
+
+def _smooth_start(equation: Equation, limits: _Limits) -> Start:
+    initial = equation.initial
+    # An SDE's law is the mixture of what each part becomes, so no flow must bridge their gaps.
+    splits = equation.is_sde
+    if isinstance(initial, GaussianMixture) and splits and len(initial.parts) <= MOST_COMPONENTS:
+        return Start(0.0, initial.weights, list(initial.parts))
+    if isinstance(initial, Empirical):
+        points, counts = np.unique(initial.samples, axis=0, return_counts=True)
+        if splits and len(points) <= MOST_COMPONENTS:
+            return _from_points(equation, points, counts / counts.sum(), limits.time)
+        if len(points) == 1:
+            return _from_source(equation, points[0], limits.time)
+        return _from_samples(equation, initial.samples, limits)
+    if initial.has_edge(equation.domain):
+        x = initial.quadrature(np.random.default_rng(0), EDGE_DRAWS)
+        local = _local(equation, x[:512], initial.log_density_and_score(x[:512])[0])
+        # The edge survives where nothing diffuses, and under a diffusion that dies out there.
+        if local.diffusion.any() and (equation.is_sde or not isinstance(initial, Barenblatt)):
+            if isinstance(initial, Uniform):
+                return _from_box(equation, initial, local, limits)
+            start = _from_samples(equation, x, limits)
+            return replace(start, error=start.error + equation.dim / EDGE_DRAWS)
+    return Start(0.0, np.ones(1), [initial])
+
+
+def _from_points(equation: Equation, points: Floats, weights: Floats, longest: float) -> Start:
+    """Each point follows its linearised SDE, which also spreads noise to coordinates with none."""
+    local = _local(equation, points, np.zeros(len(points)), weights)
+    variances = np.einsum("nii->ni", local.diffusion)
+    curvature = np.einsum("niii->ni", local.diffusion_slope) ** 2 / np.where(
+        variances > 0, variances, np.inf
+    )
+    rate = max(1 / equation.t1, np.abs(np.linalg.eigvals(local.drift_slope)).max(), curvature.max())
+    # Noise that arrives through the drift grows as t^3, and would drown in rounding at first.
+    time = min(INSTANT / rate * (1 if variances.all() else 100), longest)
+    dim = equation.dim
+    parts: list[Distribution] = []
+    for x, drift, slope, diffusion, _ in zip(points, *local, strict=True):
+        powers = [np.linalg.matrix_power(time * slope, k) for k in range(dim + 3)]
+        # Gauss nodes integrate the polynomial exp(A t) D exp(A t)^T, whatever the entries' sizes.
+        nodes, sizes = np.polynomial.legendre.leggauss(min(dim, 8) + 2)
+        orders = np.arange(len(powers))
+        terms = ((nodes[:, None] + 1) / 2) ** orders / special.factorial(orders)
+        flows = np.tensordot(terms, np.array(powers), 1)
+        cov = time * np.tensordot(sizes, flows @ diffusion @ transposed(flows), 1)
+        mean = x + time / 2 * sizes @ (flows @ drift)
+        parts.append(_gaussian(mean, cov))
+    error = dim * ((time * rate) ** 2 + time * curvature.max())
+    return Start(time, weights, parts, error=error)
+
+
+def _from_source(equation: Equation, point: Floats, longest: float) -> Start:
+    """Uses the Barenblatt profile of the highest pressure, which dominates near a point mass."""
+    if not isinstance(equation, DriftDiffusion):
+        raise ValueError(f"{type(equation).__name__} cannot start from a point: give it a width")
+    coefficient, m = max(equation.pressures, key=lambda pair: pair[1])
+    time = min(INSTANT * equation.t1, longest)
+    part = Barenblatt(m, equation.dim, coefficient * time, point)
+    if equation.diffusion(0.0, point[None]).any():
+        variance = part.radius**2 / (equation.dim + 2 + 2 / (m - 1))
+        return Start(time, np.ones(1), [Gaussian(point, variance)], error=INSTANT)
+    return Start(time, np.ones(1), [part], error=INSTANT)
+
+
+def _from_samples(equation: Equation, samples: Floats, limits: _Limits) -> Start:
+    """Diffuses until the bumps merge, or for as long as one kernel is right for all of them."""
+    n, dim = samples.shape
+    widths = samples.std(0)
+    log_density = np.full(n, -np.log(4 * np.where(widths > 0, widths, 1.0)).sum())
+    local = _local(equation, samples, log_density, slopes=256)
+    diffusion, slope = local.diffusion.mean(0), local.drift_slope.mean(0)
+    variances = np.diag(diffusion)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        merged = (
+            np.nanmax(np.where(variances > 0, widths**2 / variances, 0)) * n ** (-2 / (dim + 4)) / 2
+        )
+    rate = np.sqrt((np.abs(np.linalg.eigvals(local.drift_slope)).max(1) ** 2).mean())
+    time = min(merged or np.inf, limits.time, np.sqrt(limits.error / dim) / (rate + 1e-300))
+    half_step = linalg.expm(slope * time / 2)
+    cov = time * (diffusion + 4 * half_step @ diffusion @ half_step.T) / 3
+    cov += time * half_step @ half_step @ diffusion @ (half_step @ half_step).T / 3
+    midway = _local(equation, samples + time / 2 * local.drift, log_density, slopes=1)
+    kernel = _gaussian(np.zeros(dim), cov)
+    # One kernel stands for all, which costs its share of the variance times how much D varies.
+    unevenness = np.einsum("nii->ni", local.diffusion).std(0) if equation.is_sde else variances
+    misfit = (2 * time * unevenness / (widths**2 + np.diag(cov))) ** 2
+    error = dim * (time * rate) ** 2 / 4 + misfit.sum()
+    part = BlurredPoints(samples + time * midway.drift, kernel.cov)
+    return Start(time, np.ones(1), [part], error=error, is_bound=False)
+
+
+def _from_box(equation: Equation, box: Uniform, local: _Coefficients, limits: _Limits) -> Start:
+    """Blurs the edges and shifts the box, for as long as the drift is nearly even across it."""
+    width, variances = (
+        box.high - box.low,
+        np.einsum("nii->i", local.diffusion) / len(local.diffusion),
+    )
+    shift = local.drift.mean(0) * (not equation.domain.has_walls)
+    with np.errstate(divide="ignore"):
+        time = min(np.min((EDGE_BLUR * width) ** 2 / (2 * variances)), limits.time)
+    for _ in range(8):
+        blur = np.maximum(np.sqrt(2 * variances * time), 1e-3 * width)
+        slip = time**2 * ((local.drift - shift) ** 2).mean(0)
+        error = (slip / (blur * width) + 12 * slip / width**2).sum()
+        if error <= limits.error / 4:
+            break
+        time /= 2
+    if not equation.is_sde:
+        error += ((blur / width) ** 2).sum() / 4
+    part = BlurredBox(box.low + time * shift, box.high + time * shift, blur)
+    return Start(time, np.ones(1), [part], error=error, is_bound=False)
+
+
+def _gaussian(mean: Floats, cov: Floats) -> Gaussian:
+    try:
+        return Gaussian(mean, (cov + cov.T) / 2)
+    except ValueError:
+        raise ValueError(
+            "initial has no density, and at first the noise does not reach every direction to give "
+            "it one: start from a narrow dw.Gaussian, or from a point where the noise is not zero"
+        ) from None
+
+
+def _local(
+    equation: Equation,
+    x: Floats,
+    log_density: Floats,
+    weights: Floats | None = None,
+    slopes: int = 512,
+) -> _Coefficients:
+    """Evaluates the coefficients at time 0, and their Jacobians at the first `slopes` points."""
+    samples = x[:512], np.full(len(x[:512]), 1 / len(x[:512])) if weights is None else weights
+    drift, diffusion = to_host(
+        _coefficients(equation, np.float64(0), x, log_density, samples, False)
+    )
+    few = x[:slopes], log_density[:slopes]
+    drift_slope, diffusion_slope = to_host(
+        _coefficients(equation, np.float64(0), *few, samples, True)
+    )
+    if not np.isfinite(drift_slope).all():
+        drift_slope = np.zeros_like(drift_slope)
+    return _Coefficients(
+        drift, drift_slope, diffusion, np.nan_to_num(diffusion_slope, posinf=0, neginf=0)
+    )
+
+
+def _at_points(
+    equation: Equation,
+    t: Scalar,
+    x: Array,
+    log_density: Array,
+    samples: tuple[Array, Array],
+    slopes: bool,
+) -> tuple[Array, Array]:
+    def coefficients(point: Array, log_density: Array) -> tuple[Array, Array]:
+        law = LawOnPoints(log_density[None], jnp.zeros_like(point)[None], *samples)
+
+        def diffusion(y: Array) -> Array:
+            return as_matrices(equation.diffusivity(t, y[None], law))[0]
+
+        drift = equation.velocity(t, point[None], law)[0]
+        return drift + jnp.einsum("ijj->i", jax.jacfwd(diffusion)(point)), diffusion(point)
+
+    return jax.vmap(jax.jacfwd(coefficients) if slopes else coefficients)(x, log_density)
+
+
+_coefficients = jax.jit(_at_points, static_argnames=("slopes",))

@@ -1,0 +1,251 @@
+"""One sweep, which trains a velocity field for each time window in turn."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import take, to_host
+from driftwell.equations.simulation import find_blow_up
+from driftwell.equations.start import Start
+from driftwell.matching.error.residual_integral import ResidualIntegral
+from driftwell.matching.frame import PathPoints
+from driftwell.matching.networks.field import Field
+from driftwell.matching.paths.flow import Flow
+from driftwell.matching.paths.integration import BLOCK, ROUGH, carry_components
+from driftwell.matching.paths.points import MeanField, WeightedPoints
+from driftwell.matching.paths.window import Window
+from driftwell.matching.state import Context, SolverState
+from driftwell.matching.sweep import Sweep
+from driftwell.matching.training.gauss_newton import GaussNewtonState
+from driftwell.matching.training.steps import CHUNK, OptimiserState, Training, train, training_pool
+from driftwell.matching.training.warm_start import warm_start
+from driftwell.matching.windows.planning import WindowPlanner
+from driftwell.matching.windows.timeline import MOST_WINDOWS
+from driftwell.solution.error import SUSPECT_ESTIMATE
+
+# A sweep stops once its estimated error is this many nats.
+DIVERGED_ESTIMATE = 2.0
+# A first sweep that is heading for this many steps may be chasing a blow-up.
+SUSPECT_STEPS = 8_000
+# A sweep with this many steps a window is accurate enough to be worth twice the test paths.
+LONG_TRAINING = 500
+# A law that went more widths than this in one window could pass an obstacle between two checks.
+LONGEST_TRAVEL = 8.0
+HURRYING = "finishing roughly; Ctrl-C again to stop"
+
+
+class SweepState(NamedTuple):
+    """The windows that are trained so far, and the points that they have carried to `time`.
+
+    Attributes:
+        bulk: quasi-random points, which set the frames and which an interaction averages over.
+        pool: points that reach into the tails, from which training takes its batches.
+        unrolled: whether those points still carry the density of an unrolled law.
+        next_length: how long the next window should be.
+        failure: why the sweep cannot go on, or None.
+    """
+
+    sweep: Sweep
+    bulk: WeightedPoints
+    pool: WeightedPoints
+    gauss_newton: GaussNewtonState | None
+    integral: ResidualIntegral
+    first_field: Field
+    optimiser: OptimiserState
+    unrolled: bool
+    next_length: float = np.inf
+    is_short_of_time: bool = False
+    is_blow_up_checked: bool = False
+    failure: str | None = None
+
+    @property
+    def time(self) -> float:
+        return self.sweep.flow.t1
+
+
+def fit_windows(
+    context: Context,
+    planner: WindowPlanner,
+    field: Field,
+    steps: int,
+    finished: SolverState,
+    begun: Sweep | None,
+) -> SweepState:
+    """Trains one velocity field for each time window, in order from the start to t1.
+
+    Args:
+        field: the network that the first window starts from.
+        steps: the training steps for each window.
+        finished: the sweeps before this one.
+        begun: a checkpoint's part of this sweep, whose windows are taken as they are.
+    """
+    context.budget.begin_sweep(steps)
+    start = planner.start
+    if begun:
+        # Stored windows may go on from a start that was not unrolled.
+        stored = begun.flow.start
+        start = replace(start, components=stored.components, unrolled=stored.unrolled)
+    state = _begin(context, start, field, steps)
+    for window in begun.flow.windows if begun else ():
+        state = _entered(state, window)
+        state = _appended(context, state, window, _suitable_length(context, state, window))
+    while state.time < context.equation.t1:
+        state = _checked(context, state, planner.timeline.progress(state.time), finished)
+        state = state if state.failure else _advanced(context, planner, state, finished)
+        if state.failure:
+            break
+        _report(context, planner, state, finished, state.time, None)
+        if state.sweep.flow.windows and not context.budget.exhausted:
+            context.checkpoint.note(finished.best if finished.sweeps else None, state.sweep)
+    return state
+
+
+def _begin(context: Context, start: Start, field: Field, steps: int) -> SweepState:
+    equation, method, rng = context.equation, context.method, context.settings.rng
+    bulk = WeightedPoints.quasi_random(start, rng)
+    equation.check_law(start.time, np.concatenate(bulk.x))
+    pool = training_pool(start, steps, method.paths, rng)
+    newton = GaussNewtonState.begin(start, rng) if method.uses_gauss_newton(equation.dim) else None
+    integral = ResidualIntegral.begin(equation, start, rng, 8 if steps >= LONG_TRAINING else 4)
+    sweep = Sweep(Flow(equation.domain, integral.error, start, ()), (), steps)
+    optimiser = OptimiserState.begin(method, field)
+    return SweepState(sweep, bulk, pool, newton, integral, field, optimiser, start.unrolled)
+
+
+def _checked(context: Context, state: SweepState, done: float, finished: SolverState) -> SweepState:
+    """Looks for a reason not to go on. `done` is the share of the sweep that lies behind."""
+    budget, estimate, failure = context.budget, state.integral.error.estimate, None
+    is_suspect = estimate > SUSPECT_ESTIMATE or budget.steps > SUSPECT_STEPS * max(done, 0.2)
+    if estimate > DIVERGED_ESTIMATE:
+        failure = f"the solution diverged, with an estimated error of {estimate:.2g} nats"
+    elif len(state.sweep.lengths) >= MOST_WINDOWS:
+        failure = f"that took the limit of {MOST_WINDOWS:,} time windows; shorten t1"
+    elif budget.exhausted if finished.sweeps else budget.overdue:
+        failure = "the time ran out; raise max_time"
+    elif is_suspect and not (finished.sweeps or state.is_blow_up_checked):
+        return state._replace(failure=find_blow_up(context.equation), is_blow_up_checked=True)
+    return state._replace(failure=failure)
+
+
+def _advanced(
+    context: Context, planner: WindowPlanner, state: SweepState, finished: SolverState
+) -> SweepState:
+    """Plans and trains the next window. If it proves far too long, only `next_length` changes."""
+    t, windows = state.time, state.sweep.flow.windows
+    wanted = finished.sweeps[-1].length_at(t) if finished.sweeps else state.next_length
+    tails, last = state.pool.chosen(slice(BLOCK)), windows[-1] if windows else None
+    if (planned := planner.next_window(t, wanted, state.bulk, tails, last)) is None:
+        return state._replace(failure="the solution diverged: its velocity grows without limit")
+    window, needs_training = planned
+    state = _entered(state, window)
+    if needs_training:
+        state, window = _trained(context, planner, state, finished, window)
+    length = _suitable_length(context, state, window)
+    if length < (window.span.end - t) / 2 and not (finished.sweeps or context.budget.exhausted):
+        return state._replace(next_length=length)
+    if state.gauss_newton:
+        mean_field = MeanField.of(context.equation, state.bulk)
+        window, newton = state.gauss_newton.improved(context.equation, window, mean_field)
+        state = state._replace(gauss_newton=newton)
+    state = _appended(context, state, window, length)
+    # A window that a jump cut short says nothing of how long the next can be.
+    return (
+        state._replace(next_length=max(length, wanted))
+        if state.time in planner.timeline.jumps
+        else state
+    )
+
+
+def _entered(state: SweepState, window: Window) -> SweepState:
+    """Wraps all points around the circles, if this is the first window that is not unrolled."""
+    if window.unrolled or not state.unrolled:
+        return state
+    at, newton = (state.sweep.flow, state.time), state.gauss_newton
+    return state._replace(
+        bulk=state.bulk.wrapped(*at),
+        pool=state.pool.wrapped(*at),
+        gauss_newton=newton and newton._replace(paths=newton.paths and newton.paths.wrapped(*at)),
+        integral=state.integral._replace(paths=state.integral.paths.wrapped(*at)),
+        unrolled=False,
+    )
+
+
+def _trained(
+    context: Context,
+    planner: WindowPlanner,
+    state: SweepState,
+    finished: SolverState,
+    window: Window,
+) -> tuple[SweepState, Window]:
+    """Takes the window's share of the training steps that the budget can still afford."""
+    equation, method, settings, budget, *_ = context
+    last = next((w for w in reversed(state.sweep.flow.windows) if w.field is not None), None)
+    field = warm_start(last, window) if last else state.first_field
+    before, after = map(planner.timeline.progress, window.span[:2])
+    left = (1 - before) / (after - before)
+    left = max(1.0, finished.sweeps[-1].windows_after(state.time) if finished.sweeps else left)
+    # The first window has no predecessor to start from, and so trains twice as long.
+    shares, planned = 1 if last else 2, state.sweep.steps
+    in_time = budget.steps_in_time(left + shares - 1)
+    affordable = min(planned, budget.steps_left / (left + shares - 1))
+    steps = 0 if budget.exhausted else shares * min(affordable, in_time)
+    steps = int(min(max(steps // CHUNK, 1) * CHUNK, budget.steps_left))
+    data = window._replace(field=field), state.pool, MeanField.of(equation, state.bulk)
+    task, optimiser = Training(equation, method, *data, steps), state.optimiser
+    for reached in train(task, optimiser, settings.rng, budget):
+        done, field, optimiser = reached
+        t = window.span.time_and_rate(done / steps)[0]
+        seconds = budget.seconds_for(steps - done + (left - 1) * min(planned, steps), left)
+        _report(context, planner, state, finished, t, seconds)
+    is_short = state.is_short_of_time or in_time < affordable
+    state = state._replace(optimiser=optimiser, is_short_of_time=is_short)
+    return state, window._replace(field=to_host(field))
+
+
+def _suitable_length(context: Context, state: SweepState, window: Window) -> float:
+    """Returns how long this window could have been, going by how hard its paths are to follow."""
+    length = window.span.end - state.time
+    if window.field is None:
+        return 2 * length
+    z = state.bulk.entering(window).position
+    points = PathPoints(z, np.zeros(z.shape[:2])).with_plain_score()
+    factors = [
+        context.method.length_factor(window.component(k), take(points, k)) for k in range(len(z))
+    ]
+    if context.search.has_obstacles:
+        ends = carry_components(window, points, 0.0, 1.0, ROUGH)[0].position
+        factors.append(LONGEST_TRAVEL / (np.abs(np.median(ends - z, axis=1)).max() + 1e-9))
+    return length * float(np.clip(np.nan_to_num(factors).min(), 0.25, 2.0))
+
+
+def _appended(context: Context, state: SweepState, window: Window, length: float) -> SweepState:
+    """Adds a finished window to the flow, and carries all points through it."""
+    equation, (flow, lengths, steps), end = context.equation, state.sweep, window.span.end
+    times, rng = 2 * context.method.times, context.settings.rng
+    integral, bulk = (
+        state.integral.extended(equation, window, times, rng),
+        state.bulk.through(window),
+    )
+    equation.check_law(end, np.concatenate(bulk.x))
+    flow = replace(flow, windows=(*flow.windows, window), error=integral.error)
+    sweep = Sweep(flow, (*lengths, min(length, end - state.time)), steps)
+    state = state._replace(sweep=sweep, bulk=bulk, integral=integral, next_length=length)
+    if end >= equation.t1:
+        return state
+    newton = state.gauss_newton
+    newton = newton and newton._replace(paths=newton.paths and newton.paths.through(window))
+    return state._replace(pool=state.pool.through(window, ROUGH), gauss_newton=newton)
+
+
+def _report(
+    context: Context,
+    planner: WindowPlanner,
+    state: SweepState,
+    finished: SolverState,
+    t: float,
+    seconds_left: float | None,
+) -> None:
+    stage = HURRYING if context.budget.interrupted else f"sweep {len(finished.sweeps) + 1}"
+    figure = min(error.figure for error in finished.errors or [state.integral.error])
+    context.settings.report(stage, planner.timeline.progress(t), figure, seconds_left)

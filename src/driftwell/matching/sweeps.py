@@ -1,0 +1,88 @@
+"""The default loop: it sweeps through time with ever more training, until `tol` is met."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from driftwell.equations.first_step import start_of
+from driftwell.matching.fit_windows import fit_windows
+from driftwell.matching.paths.points import WeightedPoints
+from driftwell.matching.state import Context, SolverState
+from driftwell.matching.sweep import Sweep
+from driftwell.matching.windows.planning import WindowPlanner
+
+# The first sweep takes this many steps a window: enough to place the windows and to be usable.
+FIRST_STEPS = 150
+# The error falls about as steps^-CONVERGENCE_ORDER.
+CONVERGENCE_ORDER = 1.5
+# Each sweep trains between these multiples of the one before.
+LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
+# With no limit from the user, no sweep after the first takes the total past this.
+USUAL_MOST_STEPS = 60_000
+
+
+def refine(context: Context, state: SolverState, begun: Sweep | None) -> Iterator[SolverState]:
+    """Yields the state after each sweep. Each sweep takes its window lengths from the last."""
+    equation, method, settings, budget, checkpoint, search = context
+    start = start_of(equation, settings.tol)
+    bulk = WeightedPoints.quasi_random(start, settings.rng)
+    planner = WindowPlanner(equation, start, bulk, search, method.longest_warp, settings.tol)
+    untrained = method.first_field(equation, planner.first_window, bulk, settings.rng)
+    # The start's first step depends on the tolerance.
+    begun = begun if begun and begun.flow.t0 == start.time else None
+    steps, residual_to_beat = begun.steps if begun else FIRST_STEPS, np.inf
+    if state.sweeps and not begun:
+        state, planned = _planned(context, state)
+        steps = max(planned or 0, state.sweeps[-1].steps, FIRST_STEPS)
+    while True:
+        field = (begun and begun.first_field) or state.reusable_field(untrained)
+        reached = fit_windows(context, planner, field, steps, state, begun)
+        if reached.failure and state.sweeps and not budget.exhausted:
+            # A sweep that diverges where an earlier one did not was unlucky.
+            steps_again = max(steps // 2, state.sweeps[-1].steps)
+            reached = fit_windows(context, planner, field, steps_again, state, None)
+        sweep, begun, is_hurried = reached.sweep, None, budget.exhausted
+        state = state._replace(is_short_of_time=state.is_short_of_time or reached.is_short_of_time)
+        if reached.failure:
+            yield state if state.sweeps else state._replace(failure=(reached.failure, sweep))
+            return
+        yield (state := state.with_sweep(equation, context.tightened(sweep)))
+        if not is_hurried:
+            checkpoint.note(state.best, None)
+        if state.is_short_of_time or budget.out_of_time or budget.interrupted:
+            return
+        if state.is_within(settings.tol):
+            if state.is_growth_measured:
+                return
+            # Only the growth of errors is in doubt, which a sweep of the same effort shows.
+            continue
+        planned, residual = None, sweep.flow.error.estimate
+        if residual <= residual_to_beat:
+            state, planned = _planned(context, state)
+            yield state
+        if planned:
+            # Much more training must bring some gain, or the run has stalled.
+            residual_to_beat, steps = residual / 1.2 if planned >= 3 * steps else np.inf, planned
+        elif state.is_growth_measured:
+            return
+        else:
+            # A cheap sweep then serves only to measure the growth.
+            residual_to_beat, steps = 0.0, FIRST_STEPS
+
+
+def _planned(context: Context, state: SolverState) -> tuple[SolverState, int | None]:
+    """Chooses the steps a window for a further sweep, or None if no better one is affordable."""
+    budget, sweep = context.budget, state.sweeps[-1]
+    steps, windows = max(sweep.steps, FIRST_STEPS), sweep.windows_after(0.0)
+    if not windows:
+        return state, None
+    in_time = budget.steps_in_time(windows + 1)
+    left = USUAL_MOST_STEPS - budget.steps if budget.is_open_ended else budget.steps_left
+    most = min(in_time, left / (windows + 1))
+    if most < 1.5 * steps:
+        return state._replace(is_short_of_time=most == in_time), None
+    needed = steps * (2 * state.errors[-1].figure / context.settings.tol) ** (1 / CONVERGENCE_ORDER)
+    wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
+    # If one more sweep is all that fits, it gets everything that is left.
+    chosen = min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
+    return state._replace(is_short_of_time=chosen == in_time), int(chosen)

@@ -1,0 +1,86 @@
+"""The parts of a stored result that all methods share. docs/formats.md describes the file."""
+
+from typing import Any, get_args
+
+import numpy as np
+
+from driftwell.core import checks
+from driftwell.core.errors import Status
+from driftwell.core.files import PathLike
+from driftwell.core.storage import Archive, write_archive
+from driftwell.distributions.base import Distribution
+from driftwell.distributions.domains import Box, Domain, Periodic, whole_space
+from driftwell.solution.error import Error
+from driftwell.solution.path import ProbabilityPath
+from driftwell.solution.result import Result
+from driftwell.solution.signature import EquationSignature, signature_of
+
+SOLUTION, LAW = "solution", "law"
+VERSIONS = {SOLUTION: 2, LAW: 1}
+# A file that names no kind of path holds this one.
+USUAL_PATH = "flow"
+DOMAINS = {"box": Box, "periodic": Periodic}
+
+Arrays = dict[str, np.ndarray]
+
+
+def write(path: PathLike, kind: str, result: Result, **more: float) -> None:
+    header, arrays = archived(result)
+    write_archive(path, kind, VERSIONS[kind], header | more, arrays)
+
+
+def archived(result: Result) -> Archive:
+    """Adds the run, the error, the domain and the equation's signature to what the path stores."""
+    path, problem = result.path, result.problem
+    header, arrays = path.stored()
+    header = header | {
+        "domain": next((k for k, kind in DOMAINS.items() if type(path.domain) is kind), None),
+        **{name: getattr(result, name) for name in ("status", "tol", "steps", "seconds", "names")},
+        **({} if path.kind == USUAL_PATH else {"path": path.kind}),
+    }
+    arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates"))
+    if header["domain"]:
+        arrays |= packed("domain", path.domain, ("low", "high"))
+    if signature := result.signature or (problem and signature_of(problem, path)):
+        arrays |= packed("probe", signature, EquationSignature._fields)
+    return Archive(header, arrays)
+
+
+def read(archive: Archive, initial: Distribution | None) -> Result:
+    """Undoes `archived`. `initial` is the equation's start, if the user has passed one."""
+    header, arrays = archive
+    kind, names = header.get("path", USUAL_PATH), tuple(map(str, header["names"]))
+    if kind not in ProbabilityPath.kinds:
+        raise ValueError(f"the file holds a path of kind {kind!r:.40}: import its method first")
+    checks.choice("status", header["status"], get_args(Status))
+    error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
+    domain: Domain = whole_space(len(names))
+    if header.get("domain"):
+        domain = DOMAINS[header["domain"]](arrays["domain/low"], arrays["domain/high"])
+    path = ProbabilityPath.kinds[kind].restored(domain, error, archive, initial)
+    run = header["status"], float(header["tol"]), int(header["steps"]), float(header["seconds"])
+    signature = unpacked("probe", arrays)
+    return Result(path, *run, names, None, EquationSignature(**signature) if signature else None)
+
+
+def packed(prefix: str, owner: object, names: tuple[str, ...]) -> Arrays:
+    """Returns attributes as arrays prefix/name. A list goes under prefix/name/0, /1 and so on."""
+    arrays: Arrays = {}
+    for name in names:
+        value = getattr(owner, name)
+        if isinstance(value, list):
+            arrays |= {f"{prefix}/{name}/{index}": item for index, item in enumerate(value)}
+        elif value is not None:
+            arrays[f"{prefix}/{name}"] = np.asarray(value)
+    return arrays
+
+
+def unpacked(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    """Undoes `packed`."""
+    values: dict[str, Any] = {}
+    # Shorter keys come first, so that name/10 follows name/9.
+    for key in sorted(arrays, key=lambda key: (len(key), key)):
+        if key.startswith(f"{prefix}/"):
+            name, _, index = key.removeprefix(f"{prefix}/").partition("/")
+            values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
+    return values

@@ -1,0 +1,64 @@
+"""The one place that decides whether a run has converged, fallen short or failed."""
+
+from driftwell.core.arrays import generator
+from driftwell.core.errors import SolveError, Status, warn_of_shortfall
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import as_sde
+from driftwell.equations.simulation import QUICK_PATHS, QUICK_STEPS, TooStiffError, find_blow_up
+from driftwell.solution.error import SUSPECT_ESTIMATE
+from driftwell.solution.method import Outcome
+from driftwell.solution.solution import Solution
+from driftwell.solution.verification import compare_with_simulation
+
+# A result is unusable past this estimate in nats, or this gap in probability from a simulation.
+UNUSABLE_ESTIMATE, UNUSABLE_DISTANCE = 0.7, 0.2
+ADVICE = {
+    "interrupted": "Let the run go on for longer.",
+    "time_limit": "Another sweep would not fit. Raise max_time, or tol.",
+}
+USUAL_ADVICE = "Allow more training with max_time or max_steps, shorten t1, or raise tol."
+
+
+def status_of(outcome: Outcome, tol: float) -> Status:
+    """A run has converged if it reached t1 within `tol`, and nothing puts that in doubt."""
+    is_met = outcome.path is not None and outcome.path.error.figure <= tol
+    return "converged" if is_met and not (outcome.failure or outcome.doubts) else outcome.ended_by
+
+
+def judge(problem: Equation, outcome: Outcome, solution: Solution | None) -> Solution:
+    """Returns the solution, with a warning if it falls short, or raises SolveError."""
+    if outcome.failure or solution is None:
+        stop = f"stopped at t = {solution.t1 if solution else 0:.4g} of {problem.t1:.4g}"
+        raise SolveError(find_blow_up(problem) or f"{stop}: {outcome.failure}", solution)
+    error, remarks = solution.error, list(outcome.doubts)
+    advice = ADVICE.get(solution.status, USUAL_ADVICE)
+    try:
+        fault = _fault(problem, solution)
+    except TooStiffError as cause:
+        remarks += [f"An error this large may hide a wrong result, and that is unchecked: {cause}."]
+        fault = None
+    except SolveError as blow_up:
+        raise SolveError(str(blow_up), solution) from None
+    if fault:
+        unusable = f"the result is unusable: {fault}. {' '.join(remarks) or advice}"
+        raise SolveError(find_blow_up(problem) or unusable, solution)
+    if solution.status != "converged" or remarks:
+        bound = "" if error.kl_bound is None else f"KL bound {error.kl_bound:.2g}, "
+        remarks += [advice] * (error.figure > solution.tol)
+        warn_of_shortfall(
+            f"status {solution.status!r}: reached {bound}estimated error {error.estimate:.2g}, "
+            f"against tol = {solution.tol:.2g}. {' '.join(remarks)}"
+        )
+    return solution
+
+
+def _fault(problem: Equation, solution: Solution) -> str | None:
+    """Says why a result is unusable. One with a suspect estimate is held against a simulation."""
+    estimate, sde = solution.error.estimate, as_sde(problem)
+    if not estimate <= UNUSABLE_ESTIMATE:
+        return f"its estimated error is {estimate:.2g} nats"
+    if estimate > SUSPECT_ESTIMATE and sde:
+        check = compare_with_simulation(solution, sde, QUICK_PATHS, generator(0), QUICK_STEPS)
+        if check.distance > max(UNUSABLE_DISTANCE, check.noise):
+            return f"it differs from a simulation by {check.distance:.2f} in probability"
+    return None
