@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
@@ -18,12 +19,8 @@ times = st.floats(0, 20)
 
 
 def double_well(length=1.0, time=1.0):
-    return dw.FokkerPlanck(
-        lambda t, x: (x - x**3 / length**2) / time,
-        0.25 * length**2 / time,
-        dw.Gaussian(0, length**2),
-        20 * time,
-    )
+    terms = {"linear": 1 / time, "cube": -1 / length**2 / time}
+    return cubic(dw.Gaussian(0, length**2), 20 * time, diffusion=length**2 / time / 4, **terms)
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +80,9 @@ def test_a_point_does_not_depend_on_its_batch(solution):
 
 
 def test_verify_tells_the_right_equation_from_a_wrong_one(solution):
-    tilted = dw.FokkerPlanck(lambda t, x: x - x**3 + 0.05, 0.25, dw.Gaussian(0, 1), 20.0)
-    assert solution.verify().agrees
-    assert not dataclasses.replace(solution, problem=tilted).verify().agrees
+    tilted = cubic(dw.Gaussian(0, 1), 20.0, constant=0.05, diffusion=0.25)
+    assert solution.verify(20_000).agrees
+    assert not dataclasses.replace(solution, problem=tilted).verify(20_000).agrees
 
 
 def test_saved_and_loaded(solution, tmp_path):

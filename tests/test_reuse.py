@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
@@ -15,7 +16,7 @@ from driftwell.tracing.traced import Traced
 
 
 def well(depth=1.0, noise=1.0, mean=0.3, t1=0.5):
-    return dw.FokkerPlanck(lambda t, x: depth * x - x**3, noise, dw.Gaussian(mean, 0.25), t1)
+    return cubic(dw.Gaussian(mean, 0.25), t1, linear=depth, diffusion=noise)
 
 
 def grid(depth=1.0, noise=1.0, mean=0.3, t1=0.5):

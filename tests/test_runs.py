@@ -4,6 +4,7 @@ import signal
 
 import numpy as np
 import pytest
+from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
@@ -14,7 +15,7 @@ from driftwell.matching import sweeps
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
 
-PROBLEM = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.5)
+PROBLEM = cubic(dw.Gaussian(0.3, 0.25), 0.5)
 GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
 
 
@@ -116,8 +117,9 @@ def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
 
     def unlucky(context, planner, field, steps, state, begun):
         finished.append(len(state.sweeps))
-        reached = fit_windows(context, planner, field, steps, state, begun)
-        return reached._replace(failure="diverged") if len(finished) == 2 else reached
+        fails = len(finished) == 2
+        reached = fit_windows(context, planner, field, 25 if fails else steps, state, begun)
+        return reached._replace(failure="diverged") if fails else reached
 
     monkeypatch.setattr(sweeps, "fit_windows", unlucky)
     with pytest.warns(dw.AccuracyWarning):
@@ -126,7 +128,7 @@ def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
 
 
 def test_an_unusable_result_is_refused_and_attached():
-    narrow = dw.FokkerPlanck(lambda t, x: 20 * x - 5 * x**3, 1.0, dw.Gaussian(0.1, 0.04), 3.0)
+    narrow = cubic(dw.Gaussian(0.1, 0.04), 3.0, linear=20.0, cube=-5.0)
     with pytest.raises(dw.SolveError, match=r"unusable|diverged") as caught:
         dw.solve(narrow, max_steps=1, progress=False)
     assert caught.value.partial.error.estimate > 0.05
@@ -135,7 +137,8 @@ def test_an_unusable_result_is_refused_and_attached():
 @pytest.mark.parametrize("start", [dw.Gaussian(0, 1), dw.Gaussian(1, 1e-6)])
 def test_a_drift_that_blows_up_is_named(start):
     with pytest.raises(dw.SolveError, match="drift or the diffusion blows up"):
-        dw.solve(dw.FokkerPlanck(lambda t, x: x**2, 1e-4, start, 2.0), progress=False)
+        problem = cubic(start, 2.0, linear=0.0, square=1.0, cube=0.0, diffusion=1e-4)
+        dw.solve(problem, progress=False)
 
 
 def test_integration_by_parts_reaches_the_same_law():

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from polynomial import cubic
 from scipy import special, stats
 
 import driftwell as dw
@@ -15,8 +16,7 @@ slow = pytest.mark.slow
 
 
 def relax(initial, t1=1.0, **settings):
-    problem = dw.FokkerPlanck(lambda t, x: -x, 1.0, initial, t1)
-    return dw.solve(problem, progress=False, **settings)
+    return dw.solve(cubic(initial, t1, linear=-1.0, cube=0.0), progress=False, **settings)
 
 
 def relaxed_mixture(means, variance, weights, t):
