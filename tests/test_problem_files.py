@@ -64,7 +64,7 @@ def test_starts(read, text, mean):
 def test_domain_and_method(read):
     domain = 'domain = {kind = "periodic", low = {x = 0}, high = {x = "2*pi"}}'
     job = read("drift = [0, 0]", "noise = 1", GAUSSIAN, domain, 'solver.method = "coupling-flow"')
-    np.testing.assert_allclose(job.equation.fold(np.array([7.0, 7.0]), np), [7 - 2 * np.pi, 7])
+    np.testing.assert_allclose(job.equation.domain.fold(np.full(2, 7.0)), [7 - 2 * np.pi, 7])
     assert job.settings["method"] == dw.CouplingFlow()
 
 

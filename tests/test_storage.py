@@ -22,6 +22,14 @@ def test_a_stored_solution_opens_whole(version):
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
 
+def test_a_stored_law_opens_whole():
+    """It solves b = -x, D = 1, from N(2, 1), and is the law at t = 0.5."""
+    law, x = dw.load(STORED / "law-1.safetensors"), np.linspace(-2, 4, 7)
+    assert (law.t, law.status) == (0.5, "converged")
+    expected = stats.norm.logpdf(x, 2 * np.exp(-0.5))
+    np.testing.assert_allclose(law.log_density(x[:, None]), expected, atol=1e-3)
+
+
 @each_version
 def test_a_stored_transport_opens_whole(version):
     """It carries 400 standard normal points onto two moons, with every kind of move."""

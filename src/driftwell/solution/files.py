@@ -1,8 +1,6 @@
 """The parts of a stored result that all methods share. docs/formats.md describes the file."""
 
-from typing import Any, get_args
-
-import numpy as np
+from typing import get_args
 
 from driftwell.core import checks
 from driftwell.core.errors import Status
@@ -11,6 +9,7 @@ from driftwell.core.storage import Archive, write_archive
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Box, Domain, Periodic, whole_space
 from driftwell.solution.error import Error
+from driftwell.solution.packing import packed, unpacked
 from driftwell.solution.path import ProbabilityPath
 from driftwell.solution.result import Result
 from driftwell.solution.signature import EquationSignature, signature_of
@@ -20,8 +19,6 @@ VERSIONS = {SOLUTION: 2, LAW: 1}
 # A file that names no kind of path holds this one.
 USUAL_PATH = "flow"
 DOMAINS = {"box": Box, "periodic": Periodic}
-
-Arrays = dict[str, np.ndarray]
 
 
 def write(path: PathLike, kind: str, result: Result, **more: float) -> None:
@@ -61,26 +58,3 @@ def read(archive: Archive, initial: Distribution | None) -> Result:
     run = header["status"], float(header["tol"]), int(header["steps"]), float(header["seconds"])
     signature = unpacked("probe", arrays)
     return Result(path, *run, names, None, EquationSignature(**signature) if signature else None)
-
-
-def packed(prefix: str, owner: object, names: tuple[str, ...]) -> Arrays:
-    """Returns attributes as arrays prefix/name. A list goes under prefix/name/0, /1 and so on."""
-    arrays: Arrays = {}
-    for name in names:
-        value = getattr(owner, name)
-        if isinstance(value, list):
-            arrays |= {f"{prefix}/{name}/{index}": item for index, item in enumerate(value)}
-        elif value is not None:
-            arrays[f"{prefix}/{name}"] = np.asarray(value)
-    return arrays
-
-
-def unpacked(prefix: str, arrays: Arrays) -> dict[str, Any]:
-    """Undoes `packed`."""
-    values: dict[str, Any] = {}
-    # Shorter keys come first, so that name/10 follows name/9.
-    for key in sorted(arrays, key=lambda key: (len(key), key)):
-        if key.startswith(f"{prefix}/"):
-            name, _, index = key.removeprefix(f"{prefix}/").partition("/")
-            values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
-    return values

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import ClassVar, Self
 
@@ -15,6 +15,7 @@ from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
 from driftwell.equations.events import just_inside
 from driftwell.solution.error import Error
+from driftwell.solution.packing import packed, unpacked
 
 # Queries work through about this many numbers at a time, which bounds their memory.
 CHUNK_VALUES = 2**19
@@ -75,16 +76,17 @@ class ProbabilityPath(ABC):
         The weights sum to one, and n is a hint for m.
         """
 
-    @abstractmethod
     def stored(self) -> Archive:
-        """Returns the JSON values and the arrays that a file needs beside the domain and error."""
+        """Returns what a file needs beside the domain and error: by default, the added fields."""
+        added = (entry.name for entry in fields(self)[len(fields(ProbabilityPath)) :])
+        return Archive({}, packed("path", self, added))
 
     @classmethod
-    @abstractmethod
     def restored(
         cls, domain: Domain, error: Error, archive: Archive, initial: Distribution | None
     ) -> Self:
         """Undoes `stored`. `initial` is the equation's start, if the user has passed one."""
+        return cls(domain, error, **unpacked("path", archive.arrays))
 
     def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
         """Returns where dx/dt = v carries x, forwards or backwards in time."""

@@ -18,7 +18,7 @@ from driftwell.matching.networks.field import Field
 from driftwell.matching.networks.gated import GatedNetwork
 from driftwell.matching.networks.published import PublishedNetwork
 from driftwell.matching.paths.window import Window
-from driftwell.solution.files import packed, unpacked
+from driftwell.solution.packing import packed, unpacked
 
 # The keys are part of the format, whatever the classes come to be called.
 FIELDS: dict[str, type[Field]] = {
