@@ -1,4 +1,4 @@
-"""The commands. They import JAX themselves, so that `--help` is instant."""
+"""Defines the commands. Each imports JAX itself, so that `--help` is instant."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,13 +7,15 @@ import typer
 
 import driftwell
 from driftwell.cli import table_commands
+from driftwell.cli.compile_cache import use_compile_cache
 from driftwell.cli.options import Force, OutputFile, SeedOption
+from driftwell.core.files import require_apart
 from driftwell.core.interrupts import interruptible
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 
 # After Ctrl-C these write what they have reached. The others write nothing.
-KEEPING_COMMANDS = ("solve", "sample")
+SAVING_ON_INTERRUPT = ("solve", "sample")
 NETCDF_ENDINGS = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", "")
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
@@ -36,9 +38,9 @@ def _root(
     ] = False,
 ) -> None:
     """Move probability mass along velocity fields: solve, sample, impute and adapt."""
-    context.with_resource(
-        interruptible(exclusive=context.invoked_subcommand not in KEEPING_COMMANDS)
-    )
+    saves = context.invoked_subcommand in SAVING_ON_INTERRUPT
+    context.with_resource(interruptible(exclusive=not saves))
+    use_compile_cache()
 
 
 @app.command()
@@ -52,12 +54,9 @@ def solve(
     quiet: Quiet = False,
 ) -> None:
     """Solve a problem file. Writes the solution, moments, samples and a report."""
-    from driftwell.cli.compile_cache import use_compile_cache
     from driftwell.cli.problems.problem_file import read_problem
     from driftwell.cli.results import FILES, solve_into
-    from driftwell.core.files import require_apart
 
-    use_compile_cache()
     require_apart([output / name for name in FILES], [problem])
     options = _given(tol=tol, max_time=max_time, seed=seed, progress=not quiet)
     solution, summary = solve_into(output, read_problem(problem), force, **options)
@@ -77,20 +76,15 @@ def sample(
     quiet: Quiet = False,
 ) -> None:
     """Sample a posterior. Writes a NetCDF file that ArviZ reads."""
-    from driftwell.cli.compile_cache import use_compile_cache
     from driftwell.cli.model_file import sample_file
-    from driftwell.core.files import require_apart
 
-    use_compile_cache()
     require_apart([output], [model, data])
     if output.suffix.lower() not in NETCDF_ENDINGS:
         raise ValueError(f"the output is a NetCDF file: give it the ending .nc, found {output}")
-    result = sample_file(
-        model, data, output, force, n=particles, seed=seed or 0, progress=not quiet
-    )
-    print(
-        f"{result.summary()}\n{result.status}: Stein discrepancy {result.ksd:.2g}\nwrote {output}"
-    )
+    options = _given(n=particles, seed=seed, progress=not quiet)
+    result = sample_file(model, data, output, force, **options)
+    print(result.summary())
+    print(f"{result.status}: Stein discrepancy {result.ksd:.2g}\nwrote {output}")
     if result.status == "interrupted":
         raise KeyboardInterrupt
 
@@ -111,10 +105,8 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Run a problem of the gallery, and compare the result with a reference."""
-    from driftwell.cli.compile_cache import use_compile_cache
     from driftwell.cli.demos import listing, run_demo
 
-    use_compile_cache()
     options = _given(dim=dim, tol=tol, max_time=max_time, seed=seed)
     print(listing() if name is None else run_demo(name, output, not quiet, options, force))
 

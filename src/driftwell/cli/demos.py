@@ -1,4 +1,4 @@
-"""`driftwell demo`."""
+"""Runs `driftwell demo`."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The entry point. It imports little, so that Ctrl-C is in hand from the first moment."""
+"""Starts the command line. It imports little, so that Ctrl-C is handled from the first moment."""
 
 import io
 import os
@@ -9,12 +9,12 @@ from contextlib import suppress
 from driftwell.core.errors import AccuracyWarning, SolveError
 from driftwell.core.interrupts import interruptible
 
-# The exit status that shells and Typer give to Ctrl-C.
+# Shells and Typer give this exit status to Ctrl-C.
 INTERRUPTED = 130
 
 
 def main() -> None:
-    """A failure is one line on standard error, and exit status 1. After Ctrl-C it is 130."""
+    """Runs a command. A failure gives one line on standard error, and exit status 1."""
     # XLA logs a false alarm about the processor for each program that it loads from the cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -38,7 +38,7 @@ def main() -> None:
 
 
 def _stop_now() -> None:
-    """XLA goes on compiling in a thread, which would hold up Python's own exit and then crash."""
+    """Skips Python's own exit, which would wait for XLA's compiler thread and then crash."""
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(INTERRUPTED)

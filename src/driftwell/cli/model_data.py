@@ -1,4 +1,4 @@
-"""The JSON data of `driftwell sample`."""
+"""Reads the JSON data of `driftwell sample`."""
 
 import json
 import math
@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from driftwell.core.files import require_input
+
 LARGEST_DATA = 2**28
 QUOTED_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
 def read_data(path: Path) -> dict[str, Any]:
-    """The file's entries, with each list as an array."""
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no data file {path}")
-    if path.stat().st_size > LARGEST_DATA:
-        raise ValueError(f"{path} is over the limit of {LARGEST_DATA // 2**20} MiB for data")
+    """Returns the file's entries, with each list as an array."""
+    require_input(path, "data file", LARGEST_DATA)
     try:
         content = json.loads(path.read_bytes(), object_pairs_hook=_object)
         if not isinstance(content, dict):
@@ -35,7 +34,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _entry(name: str, value: Any) -> Any:
+def _entry(name: str, value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         raise ValueError(f"{name!r} is NaN")
     if not isinstance(value, list):

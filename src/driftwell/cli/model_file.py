@@ -1,13 +1,14 @@
-"""`driftwell sample`."""
+"""Runs `driftwell sample`."""
 
 import inspect
 import runpy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from driftwell.cli.model_data import read_data
 from driftwell.core.errors import SolveError
-from driftwell.core.files import replacing, require_free
+from driftwell.core.files import replacing, require_free, require_input
 from driftwell.sampling.numpyro_model import sample_numpyro
 from driftwell.sampling.posterior import Posterior
 from driftwell.sampling.sample import sample
@@ -18,8 +19,7 @@ def sample_file(
 ) -> Posterior:
     """Runs the user's Python file, which defines `model`, or `log_density` and `init`."""
     require_free(output, force)
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no model file {path}")
+    require_input(path, "model file")
     data = {} if data_path is None else read_data(data_path)
     try:
         result = _sampled(runpy.run_path(str(path)), data, settings)
@@ -34,17 +34,16 @@ def sample_file(
 
 def _sampled(defined: dict[str, Any], data: dict[str, Any], settings: dict[str, Any]) -> Posterior:
     if "model" in defined:
-        return sample_numpyro(
-            defined["model"], (), _arguments(defined["model"], data, 0), **settings
-        )
+        arguments = _arguments(defined["model"], data, 0)
+        return sample_numpyro(defined["model"], (), arguments, **settings)
     if "log_density" not in defined or "init" not in defined:
         raise ValueError("it must define a NumPyro `model`, or `log_density` and `init`")
     arguments = _arguments(defined["log_density"], data, 1)
     return sample(lambda x: defined["log_density"](x, **arguments), defined["init"], **settings)
 
 
-def _arguments(function: Any, data: dict[str, Any], skipped: int) -> dict[str, Any]:
-    """Each parameter takes the entry of its name. One that is called `data` takes them all."""
+def _arguments(function: Callable, data: dict[str, Any], skipped: int) -> dict[str, Any]:
+    """Matches the data by name to the parameters after `skipped`. One called `data` takes all."""
     arguments: dict[str, Any] = {}
     parameters = list(inspect.signature(function).parameters.values())[skipped:]
     for parameter in parameters:

@@ -1,4 +1,4 @@
-"""A command's files in a folder, which replace its own earlier results and nothing else."""
+"""Writes a command's files into a folder, over its own earlier results and nothing else."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -19,10 +19,8 @@ Writers = Mapping[str, Callable[[Path], object]]
 class OutputFiles:
     """Knows its own files by their digests, so that one which was edited counts as the user's.
 
-    Attributes:
-        folder: where they go.
-        record: the stored file whose metadata lists the digests. It may be one of the outputs.
-        force: whether to replace other files too.
+    The metadata of the archive named `record`, which may be one of the outputs, lists the digests.
+    With `force`, the user's files are replaced too.
     """
 
     folder: Path

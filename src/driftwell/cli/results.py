@@ -1,4 +1,4 @@
-"""The folder that `driftwell solve` writes."""
+"""Runs `driftwell solve`, and writes its folder of results."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +22,7 @@ MOST_VARIABLES_WITH_COVARIANCES = 10
 
 
 def solve_into(folder: Path, job: Job, force: bool = False, **options: Any) -> tuple[Solution, str]:
-    """Also gives what to print. The checkpoint stays if the same command could go on from it."""
+    """Returns the solution and what to print. A checkpoint stays if a rerun could go on from it."""
     outputs = OutputFiles(folder, FILES[0], force)
     outputs.check(FILES)
     settings = job.settings | options
@@ -38,12 +38,12 @@ def solve_into(folder: Path, job: Job, force: bool = False, **options: Any) -> t
 
 
 def _solved(job: Job, checkpoint: Path, settings: dict[str, Any]) -> Solution:
-    """A failure that another run would repeat leaves no new file or folder behind."""
+    """Solves the job. A failure that a rerun would repeat leaves no new file or folder behind."""
     folder, resumes = checkpoint.parent, checkpoint.exists()
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        # With the progress on disk, there is no call to wait for a sweep to be finished roughly.
+        # With the progress on disk, there is no need to wait for a sweep to be finished roughly.
         with interruptible(at_once=True):
             return solve(job.equation, names=job.names, checkpoint=checkpoint, **settings)
     except (SolveError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""What a misspelt name may have meant."""
+"""Suggests what a misspelt name may have meant."""
 
 import difflib
 from collections.abc import Collection
@@ -6,9 +6,6 @@ from collections.abc import Collection
 
 def suggestion(word: str, known: Collection[str]) -> str:
     spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return (
-        f"did you mean {spellings[close[0]]!r}?"
-        if close
-        else f"expected one of {', '.join(known):.300}"
-    )
+    if close := difflib.get_close_matches(word.lower(), spellings, n=1):
+        return f"did you mean {spellings[close[0]]!r}?"
+    return f"expected one of {', '.join(known):.300}"

@@ -18,7 +18,7 @@ Tree = TypeVar("Tree")
 
 
 class JaxConfig(NamedTuple):
-    """The JAX settings under which the user's own code runs."""
+    """Holds the JAX settings under which the user's own code runs."""
 
     x64: bool
     mesh: jax.sharding.AbstractMesh

@@ -1,4 +1,4 @@
-"""Checks of users' arguments. Each names the argument, what was found and what is expected."""
+"""Checks users' arguments. An error names the argument, what was found and what is expected."""
 
 from numbers import Integral
 from typing import Any
@@ -18,7 +18,7 @@ TRACED_VALUE = (
 
 
 def real_array(name: str, value: Any, *, infinite: bool = False) -> Floats:
-    """A float64 copy of `value`, which must hold finite real numbers."""
+    """Returns a float64 copy of `value`, which must hold finite real numbers."""
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -59,7 +59,7 @@ def choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
 
 
 def point(name: str, value: Any, *, infinite: bool = False) -> Floats:
-    """One point, shape (d,). A number is a point in one dimension."""
+    """Returns one point, of shape (d,). A number is a point in one dimension."""
     array = np.atleast_1d(real_array(name, value, infinite=infinite))
     if array.ndim != 1:
         raise ValueError(f"{name} must have shape (d,), found {array.shape}")
@@ -68,7 +68,7 @@ def point(name: str, value: Any, *, infinite: bool = False) -> Floats:
 
 
 def interval(low: Any, high: Any, *, infinite: bool = False) -> tuple[Floats, Floats]:
-    """The corners of a box. A lone number stands for every coordinate."""
+    """Returns the corners of a box. A lone number stands for every coordinate."""
     low, high = point("low", low, infinite=infinite), point("high", high, infinite=infinite)
     if len(low) != len(high) and 1 not in (len(low), len(high)):
         raise ValueError(f"low and high must be equally long, found {len(low)} and {len(high)}")
@@ -79,7 +79,7 @@ def interval(low: Any, high: Any, *, infinite: bool = False) -> tuple[Floats, Fl
 
 
 def rows(name: str, value: Any) -> Floats:
-    """Points, shape (n, d). A flat list holds points in one dimension."""
+    """Returns points, of shape (n, d). A flat list holds points in one dimension."""
     array = real_array(name, value)
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2 or not array.size:
@@ -88,7 +88,7 @@ def rows(name: str, value: Any) -> Floats:
 
 
 def sample_pair(**sets: Any) -> tuple[Floats, Floats]:
-    """Two named sets of samples."""
+    """Returns two sets of samples, of shapes (n, d) and (m, d). The keywords name them."""
     first, second = (rows(name, value) for name, value in sets.items())
     own, other = (list(map(str, getattr(value, "columns", ()))) for value in sets.values())
     if own != other and len(set(own)) == len(own) and set(own) == set(other):
@@ -109,7 +109,7 @@ def exponent(name: str, value: Any) -> float:
 
 
 def square_shape(name: str, shape: tuple[int, ...], dim: int) -> None:
-    """A matrix may be given whole, as its diagonal, or as a multiple of the identity."""
+    """Accepts a matrix that is given whole, as its diagonal, or as a multiple of the identity."""
     if shape not in ((), (dim,), (dim, dim)):
         raise ValueError(
             f"{name} must be a scalar or have shape ({dim},) or ({dim}, {dim}), found {shape}"
@@ -117,12 +117,10 @@ def square_shape(name: str, shape: tuple[int, ...], dim: int) -> None:
 
 
 def least_eigenvalue(name: str, matrices: Floats) -> float:
-    """The least eigenvalue of symmetric (..., d, d) matrices, scaled to a unit diagonal."""
+    """Returns the least eigenvalue of symmetric (..., d, d) matrices, scaled to unit diagonal."""
     scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
     scale = np.where(scale > 0, scale, np.finfo(np.float32).tiny)
     scaled = matrices / scale[..., :, None] / scale[..., None, :]
     if np.abs(scaled - transposed(scaled)).max() > ROUNDING:
-        raise ValueError(
-            f"{name} must be symmetric, found a matrix that differs from its transpose"
-        )
+        raise ValueError(f"{name} must be symmetric, found one that differs from its transpose")
     return float(np.linalg.eigvalsh(scaled).min())

@@ -1,7 +1,7 @@
-"""Where row-wise work runs: in NumPy, on an accelerator, or split over a mesh of devices."""
+"""Runs row-wise work in NumPy, on an accelerator, or split over a mesh of devices."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -15,17 +15,18 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from driftwell.core.arrays import Array, Tree, concatenate, precise, slices, take, to_host
 from driftwell.core.threads import side_by_side
 
-# Pairs of points in one block: within the cache of a CPU, and enough to fill an accelerator.
+# A block of this many pairs of points fits a CPU's cache, or fills an accelerator.
 HOST_PAIRS, DEVICE_PAIRS = 2**18, 2**25
-# Less work than this is over before threads have started, or an accelerator has compiled it.
-THREAD_WORTHY_PAIRS, DEVICE_WORTHY_PAIRS = 2**20, 2**24
+# The host is done with fewer pairs before an accelerator has compiled the code.
+LEAST_PAIRS_FOR_DEVICE = 2**24
 
+Devices = str | Sequence[jax.Device] | Mesh | None
 _MESH: ContextVar[Mesh | None] = ContextVar("mesh", default=None)
 
 
 @contextmanager
-def on_devices(devices: Any) -> Iterator[None]:
-    """`devices` is None, "all", a list of devices or a `jax.sharding.Mesh`."""
+def on_devices(devices: Devices) -> Iterator[None]:
+    """Splits the row-wise work inside the block over these devices. None changes nothing."""
     if devices is None:
         yield
         return
@@ -49,7 +50,7 @@ def current_mesh() -> Mesh | None:
 
 
 def agreed_seconds() -> float:
-    """A clock that reads the same on all hosts of the mesh, so that they decide alike."""
+    """Reads the first host's clock on all hosts of the mesh, so that they decide alike."""
     now, mesh = time.perf_counter(), current_mesh()
     if mesh is None or not mesh.is_multi_process:
         return now
@@ -58,7 +59,7 @@ def agreed_seconds() -> float:
 
 
 def placed(tree: Tree, axis: int | None = None) -> Tree:
-    """On the mesh, split along `axis` or else whole on each device. Every host holds all of it."""
+    """Puts arrays that every host holds on the mesh, split along `axis` or else replicated."""
     mesh = current_mesh()
     if mesh is None:
         return jax.device_put(tree)
@@ -72,7 +73,7 @@ def placed(tree: Tree, axis: int | None = None) -> Tree:
 
 
 def whole(tree: Tree, mesh: Mesh | None) -> Tree:
-    """Inside compiled code: gathers a result onto every device, so that every host can read it."""
+    """Gathers a result onto every device inside compiled code, so that every host can read it."""
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
@@ -89,7 +90,7 @@ def in_blocks(function: Callable[[Any], Tree], rows: Any, size: int) -> Tree:
 
 
 class OnDevices:
-    """A row-wise JAX function of (rows, *shared), compiled, with its rows split over any mesh."""
+    """Compiles a row-wise JAX function of (rows, *shared), and splits its rows over any mesh."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         def gathered(mesh: Mesh | None, *arguments: Any) -> Any:
@@ -112,20 +113,18 @@ _on_devices = cache(OnDevices)
 def pairwise(
     function: Callable[..., Tree], rows: Any, *shared: Any, partners: int, tile: int | None = None
 ) -> Tree:
-    """`function(rows, *shared)`, where each row meets so many partners, in bounded memory.
+    """Computes `function(rows, *shared)` in bounded memory, where a row meets `partners` points.
 
-    The function must run on NumPy and JAX arrays alike. On the host it may take its partners a
-    `tile` at a time.
+    The function must run on NumPy and JAX arrays alike. On the host it may take the partners
+    `tile` at a time, and then gets more rows at once.
     """
     leaves = jax.tree.leaves((rows, shared))
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return function(rows, *shared)
     n = len(leaves[0])
-    accelerated = n * partners >= DEVICE_WORTHY_PAIRS and jax.default_backend() != "cpu"
+    accelerated = n * partners >= LEAST_PAIRS_FOR_DEVICE and jax.default_backend() != "cpu"
     if accelerated or current_mesh() is not None:
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
     size = max(HOST_PAIRS // min(partners, tile or partners), 64)
     blocks = [take(rows, block) for block in slices(n, size)]
-    if n * partners < THREAD_WORTHY_PAIRS:
-        return concatenate([function(block, *shared) for block in blocks])
     return concatenate(side_by_side(lambda block: function(block, *shared), blocks))

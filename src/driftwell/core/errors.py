@@ -1,7 +1,8 @@
-"""How a run ends: its status, the warning for a shortfall and the error for a failure."""
+"""Defines how a run ends: its status, the warning for a shortfall and the error for a failure."""
 
 import contextlib
 import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Any, Literal
@@ -22,10 +23,8 @@ class SolveError(RuntimeError):
 
 
 def warn_of_shortfall(message: str) -> None:
-    """Points at the user's own line, however deep in the package the call is."""
-    inside, level = (str(Path(__file__).parents[1]), contextlib.__file__), 2
-    while sys._getframe(level - 1).f_code.co_filename.startswith(inside):
-        if sys._getframe(level - 1).f_back is None:
-            break
-        level += 1
+    """Warns at the user's own line, however deep in the package the call is."""
+    inside = str(Path(__file__).parents[1]), contextlib.__file__
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((depth for depth, file in enumerate(files, 1) if not file.startswith(inside)), 1)
     warnings.warn(message, AccuracyWarning, stacklevel=level)

@@ -1,5 +1,6 @@
-"""Writes that replace a file whole or not at all, and checks that come before long work."""
+"""Replaces a file whole or not at all, and checks paths before any long work."""
 
+import math
 import os
 import secrets
 import shutil
@@ -76,8 +77,16 @@ def _clear_abandoned(folder: Path) -> None:
 
 
 def holds_data(path: PathLike) -> bool:
-    """Whether replacing `path` would lose anything."""
+    """Tells whether replacing `path` would lose anything."""
     return Path(path).is_file() and Path(path).stat().st_size > 0
+
+
+def require_input(path: Path, kind: str, largest: float = math.inf) -> None:
+    """Fails if there is no file at `path`, or one of more than `largest` bytes."""
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no {kind} {path}")
+    if path.stat().st_size > largest:
+        raise ValueError(f"{path} is over the limit of {largest // 2**20} MiB for a {kind}")
 
 
 def require_parent(path: Path) -> None:

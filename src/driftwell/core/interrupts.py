@@ -1,4 +1,4 @@
-"""Ctrl-C that is never lost, and Ctrl-C as a request to finish early.
+"""Makes sure that Ctrl-C is never lost, and can take it as a request to finish early.
 
 Python raises KeyboardInterrupt in whatever code happens to run. A garbage collector's callback
 (JAX has one) drops it, and other code may turn it into another error. So it is raised
@@ -14,34 +14,27 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib.machinery import ExtensionFileLoader
 from types import FrameType
-from typing import Any
 
-# Soon enough to feel immediate.
+# This is soon enough to feel immediate.
 SECONDS_BETWEEN_REPEATS = 0.05
 
 
-def interruptible(
-    *, exclusive: bool = False, at_once: bool = False
-) -> AbstractContextManager[None]:
-    """A Ctrl-C within the block always leaves it, as KeyboardInterrupt.
+def interruptible(exclusive: bool = False, at_once: bool = False) -> AbstractContextManager[None]:
+    """Returns a block that any Ctrl-C within it leaves, as KeyboardInterrupt.
 
-    An inner block of this module takes the Ctrl-C for itself, so that its caller can catch it and
-    return what was reached.
-
-    Args:
-        exclusive: inner blocks get no Ctrl-C, so that it ends this block whoever catches it.
-        at_once: inner blocks raise on the first Ctrl-C, and take none as a request.
+    An inner block takes the Ctrl-C for itself, so that its caller can return what was reached.
+    With `exclusive`, inner blocks get none. With `at_once`, they take none as a mere request.
     """
     return _Listener(None, exclusive, at_once)
 
 
 def first_interrupt_calls(request: Callable[[], None]) -> AbstractContextManager[None]:
-    """As `interruptible`, but the first Ctrl-C only calls `request`."""
+    """Acts as `interruptible`, except that the first Ctrl-C only calls `request`."""
     return _Listener(request, exclusive=False, at_once=False)
 
 
 def raise_if_interrupted() -> None:
-    """Goes before a step that must not follow a Ctrl-C, even one that was dropped just now."""
+    """Raises a Ctrl-C that was just dropped, ahead of a step that must not follow one."""
     listener = signal.getsignal(signal.SIGINT)
     is_pressed = isinstance(listener, _Listener) and listener.is_pressed
     if is_pressed and _in_main_thread() and not _is_unwinding():
@@ -49,7 +42,7 @@ def raise_if_interrupted() -> None:
 
 
 class _Listener:
-    """The handler of SIGINT for one block. A handler of the user's own stays in place."""
+    """Handles SIGINT for one block. A handler of the user's own stays in place."""
 
     def __init__(self, request: Callable[[], None] | None, exclusive: bool, at_once: bool) -> None:
         self._request, self._exclusive, self._at_once = request, exclusive, at_once
@@ -98,7 +91,7 @@ class _Listener:
             if self._is_repeat:
                 _thread.interrupt_main()
 
-    def _report_dropped(self, dropped: Any) -> None:
+    def _report_dropped(self, dropped: "sys.UnraisableHookArgs") -> None:
         if not isinstance(dropped.exc_value, KeyboardInterrupt):
             self._outer_hook(dropped)
 
@@ -108,7 +101,7 @@ def _in_main_thread() -> bool:
 
 
 def _must_wait(frame: FrameType | None) -> bool:
-    """Whether an exception in this frame would do harm, so that a later repeat must serve.
+    """Tells whether an exception in this frame would do harm, so that a later repeat must serve.
 
     In this module it could leave a handler in place after its block. A compiled module that is
     being loaded would print it, or abort the process.
@@ -121,7 +114,7 @@ def _must_wait(frame: FrameType | None) -> bool:
 
 
 def _is_unwinding() -> bool:
-    """Whether the code that runs now is cleaning up after a KeyboardInterrupt."""
+    """Tells whether the code that runs now is cleaning up after a KeyboardInterrupt."""
     error = sys.exception()
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__

@@ -6,10 +6,11 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats
 
+# The search cuts each segment into cells, and then the cells around the likeliest jump again.
 SEGMENTS, CELLS, ZOOMS = 64, 32, 7
 # A jump is one cell that changes this many times more than all the others together.
 ABRUPT = 10.0
-# Smaller ones, as shares of how much the function varies and of its size, do no harm.
+# Smaller jumps, as shares of how much the function varies and of its size, do no harm.
 LEAST_JUMP, ROUNDING = 1e-2, 1e-6
 
 
@@ -23,7 +24,7 @@ def require_no_jump(name: str, function: Callable[[Floats], Array], x: Floats) -
 
 
 def find_jump(function: Callable[[Floats], Array], x: Floats) -> Floats | None:
-    """Zooms in on the oddest cell of each of some segments between the points x."""
+    """Returns the place of a jump on random segments between the points x (n, d), or None."""
     ends = x[np.random.default_rng(0).integers(len(x), size=(2, SEGMENTS))]
     rows, shares = np.arange(SEGMENTS), np.linspace(0, 1, CELLS + 1)[:, None]
     for zoom in range(ZOOMS):
@@ -35,9 +36,10 @@ def find_jump(function: Callable[[Floats], Array], x: Floats) -> Floats | None:
             spread = np.quantile(np.abs(values - usual), 0.9, (0, 1))
             least = LEAST_JUMP * spread + ROUNDING * np.abs(values).max((0, 1)) + 1e-300
         changes = np.diff(values, axis=1) / least
+        # The likeliest jump is the cell whose change differs most from both of its neighbours'.
         beside = np.pad(changes, ((0, 0), (1, 1), (0, 0)), "reflect")
-        oddness = np.minimum(*(np.abs(changes - side) for side in (beside[:, 2:], beside[:, :-2])))
-        cell, entry = np.divmod(oddness.reshape(SEGMENTS, -1).argmax(1), values.shape[2])
+        excess = np.minimum(*(np.abs(changes - side) for side in (beside[:, 2:], beside[:, :-2])))
+        cell, entry = np.divmod(excess.reshape(SEGMENTS, -1).argmax(1), values.shape[2])
         own, total = np.abs(changes[rows, cell, entry]), np.abs(changes[rows, :, entry]).sum(1)
         ends = points[rows, (cell + np.array([[-1], [2]])).clip(0, CELLS)]
         # A pole changes the cells on both of its sides, so an end cell proves nothing.

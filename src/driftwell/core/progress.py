@@ -1,15 +1,15 @@
-"""A progress bar on standard error that shows the error so far and the time left."""
+"""Draws a progress bar on standard error, with the error so far and the time left."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Called with the stage's name, the share of it that is done, the error and the seconds left.
+# It takes the stage's name, the share of it that is done, the error and the seconds left.
 Report = Callable[[str, float | None, float | None, float | None], None]
 
 
 @contextmanager
 def progress_bar(enabled: bool) -> Iterator[Report]:
-    """Draws nothing unless standard error is a terminal or a notebook."""
+    """Yields the function that moves the bar, which shows only in a terminal or a notebook."""
     if not enabled:
         yield lambda *_: None
         return

@@ -1,4 +1,4 @@
-"""Objects that compiled code is reused for, whatever numbers they hold."""
+"""Lets compiled code be reused for objects that differ only in their numbers."""
 
 from typing import Any, ClassVar, Self
 
@@ -6,9 +6,9 @@ import jax
 
 
 class Compilable:
-    """Compiled code sees only the attributes that are listed.
+    """Makes each subclass a pytree, of which compiled code sees only the listed attributes.
 
-    Those in `numbers` are its arguments. Other values in `structure` need other code.
+    Those in `numbers` are traced. Those in `structure` are static: other values need other code.
     """
 
     numbers: ClassVar[tuple[str, ...]] = ()

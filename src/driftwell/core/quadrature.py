@@ -1,4 +1,4 @@
-"""Evenly spread points for averages."""
+"""Makes evenly spread points, whose averages are more accurate than those of random draws."""
 
 from collections.abc import Callable
 
@@ -6,16 +6,19 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 
+# Thinning takes up to this many draws for each point that it keeps, and this many numbers in all.
+MOST_DRAWS_PER_POINT, MOST_NUMBERS = 64, 2**18
+
 
 def uniform_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
-    """Scrambled Sobol points in the open unit cube."""
+    """Returns scrambled Sobol points (n, dim) in the open unit cube."""
     from scipy.stats import qmc  # slow to import
 
     return qmc.Sobol(dim, rng=rng).random_base2((n - 1).bit_length())[:n] + 2.0**-31
 
 
 def normal_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
-    """Standard normal points whose mean and covariance are exact, if n is large enough."""
+    """Returns standard normal points, with exact mean and covariance if n is even and large."""
     from scipy import special
 
     half = special.ndtri(uniform_points(rng, -(-n // 2), dim))
@@ -23,7 +26,7 @@ def normal_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
 
 
 def balanced(half: Floats) -> Floats:
-    """Nearly normal points and their opposites, adjusted to a covariance of exactly I."""
+    """Joins nearly normal points with their opposites, adjusted to a covariance of exactly I."""
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
     return np.r_[half, -half]
 
@@ -32,7 +35,7 @@ def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim
     """Stratifies any law: cuts many draws into n equal cells by medians, and keeps one of each."""
     if n & (n - 1):
         return draw(n)
-    cells = draw(n * int(np.clip(2**18 // (n * dim), 1, 64)))[None]
+    cells = draw(n * int(np.clip(MOST_NUMBERS // (n * dim), 1, MOST_DRAWS_PER_POINT)))[None]
     for level in range(n.bit_length() - 1):
         order = np.argpartition(cells[:, :, level % dim], cells.shape[1] // 2, axis=1)
         cells = np.take_along_axis(cells, order[:, :, None], 1).reshape(2 * len(cells), -1, dim)
@@ -40,7 +43,7 @@ def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim
 
 
 def evenly_chosen(x: Floats, most: int, rng: np.random.Generator) -> Floats:
-    """All rows of x if they are few, or else a stratified choice. `most` is a power of two."""
+    """Returns all rows of x, or a stratified choice of `most`, which is a power of two."""
     if len(x) <= most:
         return x
     return thinned(lambda n: np.resize(rng.permutation(x), (n, x.shape[1])), rng, most, x.shape[1])

@@ -1,4 +1,4 @@
-"""Stored results: safetensors archives with versioned JSON metadata and a checksum."""
+"""Stores results as safetensors archives, with versioned JSON metadata and a checksum."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from driftwell.core.files import PathLike, holds_data, replacing
+from driftwell.core.files import PathLike, holds_data, replacing, require_input
 
 METADATA_KEY = "driftwell"
 FIRST_VERSION_WITH_CHECKSUM = 2
@@ -27,7 +27,7 @@ class Archive(NamedTuple):
 def write_archive(
     path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
-    """Replaces a stored file or an empty one, and no other."""
+    """Writes an archive. It replaces a driftwell file or an empty one, and no other."""
     header = {"kind": kind, "version": version, **header}
     tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
     text = json.dumps(header | {"checksum": _checksum(header, tensors)}, allow_nan=False)
@@ -40,7 +40,7 @@ def write_archive(
 
 
 def stored_header(path: PathLike) -> dict[str, Any] | None:
-    """The metadata, unchecked, or None if `path` is not a driftwell file."""
+    """Returns the metadata, unchecked, or None if `path` is not a driftwell file."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return _header(file)
@@ -50,9 +50,11 @@ def stored_header(path: PathLike) -> dict[str, Any] | None:
 
 @contextmanager
 def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
-    """`newest` gives the latest version of each kind. A part that the block misses is damage."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"there is no file {path}")
+    """Yields a checked archive. A key that the block then fails to find is reported as damage.
+
+    `newest` maps each accepted kind to its latest format version.
+    """
+    require_input(Path(path), "file")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = _header(file)
@@ -79,7 +81,7 @@ def opened_archive(path: PathLike, newest: dict[str, int]) -> Iterator[Archive]:
         raise ValueError(f"{path} is damaged: {type(fault).__name__}: {fault}") from fault
 
 
-def _header(file: Any) -> dict[str, Any]:
+def _header(file: safetensors.safe_open) -> dict[str, Any]:
     header = json.loads((file.metadata() or {})[METADATA_KEY])
     if not (isinstance(header["kind"], str) and isinstance(header["version"], int)):
         raise ValueError("its metadata has no kind and version")
@@ -87,7 +89,7 @@ def _header(file: Any) -> dict[str, Any]:
 
 
 def _checksum(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
-    """The SHA-256 digest of the metadata, and of each array's name, type, shape and bytes."""
+    """Returns the SHA-256 of the metadata, and of each array's name, type, shape and bytes."""
     names = sorted(arrays)
     layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]
     digest = hashlib.sha256(json.dumps([header, layout]).encode())

@@ -6,24 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-# Each holds a block in memory.
+# Each thread holds a block in memory.
 MOST_THREADS = 8
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
 
-def serial_blas() -> AbstractContextManager[Any]:
-    """For small matrices beside other work: idle BLAS threads spin on the cores that it needs."""
+def serial_blas() -> AbstractContextManager[object]:
+    """Limits BLAS to one thread, since its idle threads spin on cores that other work needs."""
     return ThreadpoolController().limit(limits=1, user_api="blas")
 
 
 def side_by_side(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
-    """Gives the threads of BLAS a block each, which also shares the work between the products."""
+    """Maps `function` over the blocks, on as many threads as BLAS is allowed."""
     allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
     if (threads := min(allowed, len(blocks), MOST_THREADS)) < 2:
         return list(map(function, blocks))

@@ -1,6 +1,5 @@
-"""A solution as a GIF."""
+"""Writes a solution as a GIF."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +7,14 @@ from matplotlib.animation import PillowWriter
 from matplotlib.figure import Figure
 
 from driftwell.core.files import PathLike, replacing
-from driftwell.report.evolution import Evolution, columns_of, visible_range
-from driftwell.report.plots import smoothed_histograms
+from driftwell.report.drawing import smoothed_histograms, visible_range
+from driftwell.report.interface import SolutionLike, Variables, columns_of
 
 FRAMES, PATHS = 60, 3_000
 
 
-def write_animation(
-    solution: Evolution, path: PathLike, variables: Sequence[int | str] | None = None
-) -> None:
-    """One variable is drawn as its density, and two as moving particles."""
+def write_animation(solution: SolutionLike, path: PathLike, variables: Variables = None) -> None:
+    """Animates one variable as its density, or two as moving particles."""
     if Path(path).suffix.lower() != ".gif":
         raise ValueError(f"path must end in .gif, found {str(path)!r}")
     columns = columns_of(solution.names, variables, 2)
@@ -36,9 +33,8 @@ def write_animation(
         (curve,) = axes.plot(grid, heights[0], color="navy", linewidth=2)
         axes.set(ylabel="density", ylim=(0, 1.2 * np.quantile(heights.max(1), 0.9)))
     else:
-        dots = axes.scatter(
-            paths[0, :, 0], paths[0, :, 1], s=4, color="navy", alpha=0.35, linewidths=0
-        )
+        across, up = paths[0].T
+        dots = axes.scatter(across, up, s=4, color="navy", alpha=0.35, linewidths=0)
         axes.set_ylabel(solution.names[columns[1]], parse_math=False)
         axes.set_ylim(visible_range(paths[..., 1]))
     writer = PillowWriter(fps=15)

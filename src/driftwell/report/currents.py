@@ -1,33 +1,19 @@
-"""The density of one or two variables at one time, with the current that moves it."""
+"""Draws the density of one or two variables at one time, with the current that moves it."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter
 
-from driftwell.core.arrays import Floats
-from driftwell.report.evolution import columns_of, visible_range
-from driftwell.report.plots import COLOURS, shown_figure
+from driftwell.report.drawing import COLOUR_MAP, new_figure, visible_range
+from driftwell.report.interface import LawLike, Variables, columns_of
 
 CELLS, ARROW_SPACING, DRAWS = 100, 5, 40_000
 
 
-class DrawableLaw(Protocol):
-    """The members of a `Law` that its figure reads."""
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
-    @property
-    def t(self) -> float: ...
-    def sample(self, n: int) -> Floats: ...
-    def velocity(self, x: Floats) -> Floats: ...
-    def density(self, x: Floats) -> Floats: ...
-
-
-def current_figure(law: DrawableLaw, variables: Sequence[int | str] | None = None) -> Figure:
-    """Exact in two dimensions. In more, a smoothed histogram sums out the other variables."""
+def current_figure(law: LawLike, variables: Variables = None) -> Figure:
+    """Draws exact values up to two dimensions, and a smoothed histogram of two variables above."""
     if len(law.names) == 1:
         return _line_figure(law)
     columns = columns_of(law.names, variables, 2)
@@ -48,31 +34,25 @@ def current_figure(law: DrawableLaw, variables: Sequence[int | str] | None = Non
         ]
         smooth = gaussian_filter(sums, 2.0, axes=(1, 2))
         density, current = smooth[0], smooth[1:]
-    figure = shown_figure()
-    figure.set_size_inches(6, 4.8)
+    figure = new_figure((6, 4.8), shown=True)
     axes, (across, up) = figure.subplots(), np.moveaxis(grid, -1, 0)
-    figure.colorbar(axes.pcolormesh(across, up, density, cmap=COLOURS), label="density")
+    figure.colorbar(axes.pcolormesh(across, up, density, cmap=COLOUR_MAP), label="density")
     few = (slice(ARROW_SPACING // 2, None, ARROW_SPACING),) * 2
     # The longest arrow spans the spacing between two, in the picture's own proportions.
     in_cells = np.hypot(*(j / (e[1] - e[0]) for j, e in zip(current, edges, strict=True)))
     arrows = (np.where(in_cells > 0.03 * in_cells.max(), j, np.nan)[few] for j in current)
     scale = in_cells.max() / (1.5 * ARROW_SPACING) or 1.0
-    style: dict[str, Any] = {
-        "angles": "xy",
-        "scale_units": "xy",
-        "color": "darkorange",
-        "pivot": "middle",
-    }
-    axes.quiver(across[few], up[few], *arrows, scale=scale, **style)
+    style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "color": "darkorange"}
+    axes.quiver(across[few], up[few], *arrows, scale=scale, pivot="middle", **style)
     axes.set_title(f"density and current at t = {law.t:.4g}")
     axes.set_xlabel(law.names[columns[0]], parse_math=False)
     axes.set_ylabel(law.names[columns[1]], parse_math=False)
     return figure
 
 
-def _line_figure(law: DrawableLaw) -> Figure:
+def _line_figure(law: LawLike) -> Figure:
     x = np.linspace(*visible_range(law.sample(DRAWS // 10)), 4 * CELLS)[:, None]
-    density, figure = law.density(x), shown_figure()
+    density, figure = law.density(x), new_figure(shown=True)
     above, below = figure.subplots(2, sharex=True)
     above.plot(x, density, color="navy")
     above.set(title=f"density and current at t = {law.t:.4g}", ylabel="density", ylim=(0, None))

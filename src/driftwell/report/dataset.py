@@ -1,12 +1,12 @@
-"""A solution as labelled arrays."""
+"""Turns a solution into labelled arrays."""
 
 import xarray
 
 from driftwell.core.arrays import Floats, Seed
-from driftwell.report.evolution import Evolution
+from driftwell.report.interface import SolutionLike
 
 
-def to_dataset(solution: Evolution, times: Floats, n: int, seed: Seed) -> xarray.Dataset:
+def to_dataset(solution: SolutionLike, times: Floats, n: int, seed: Seed) -> xarray.Dataset:
     means, covs = solution.moments(times)
     names = list(solution.names)
     variables = {

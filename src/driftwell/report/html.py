@@ -1,4 +1,4 @@
-"""Pages that need no other file. Whatever text they are given stays text."""
+"""Builds HTML pages that need no other file. Whatever text they are given stays text."""
 
 import base64
 import io
@@ -18,7 +18,7 @@ pre { background: #f4f6f8; padding: 1rem; overflow-x: auto }
 
 
 def page(title: str, body: str) -> str:
-    """`body` is markup."""
+    """Wraps a whole page around `body`, which is markup."""
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -33,17 +33,13 @@ def page(title: str, body: str) -> str:
 
 def table(rows: dict[str, str]) -> str:
     cells = (
-        f"<tr><th>{escape(key)}</th><td>{escape(value)}</td></tr>" for key, value in rows.items()
+        f"<tr><th>{escape(key)}</th><td>{escape(text)}</td></tr>" for key, text in rows.items()
     )
     return f"<table>{''.join(cells)}</table>"
 
 
 def listing(text: str) -> str:
     return f"<pre>{escape(text)}</pre>"
-
-
-def blank() -> Figure:
-    return Figure(layout="constrained")
 
 
 def image(figure: Figure, description: str) -> str:

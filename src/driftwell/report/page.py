@@ -1,9 +1,9 @@
-"""The report on a solution."""
+"""Builds the HTML report on a solution."""
 
 import numpy as np
 
-from driftwell.report.evolution import Evolution
-from driftwell.report.html import blank, image, listing, page, table
+from driftwell.report.html import image, listing, page, table
+from driftwell.report.interface import SolutionLike
 from driftwell.report.plots import error_figure, marginals_figure
 
 VERDICTS = {
@@ -14,8 +14,8 @@ VERDICTS = {
 }
 
 
-def render_page(solution: Evolution, title: str, facts: dict[str, str], source: str) -> str:
-    """`title`, `facts` and `source` are shown as text, whatever they contain."""
+def render_page(solution: SolutionLike, title: str, facts: dict[str, str], source: str) -> str:
+    """Returns the page. `title`, `facts` and the problem's `source` are shown as plain text."""
     error = solution.error
     bound = "none for this equation" if error.kl_bound is None else f"{error.kl_bound:.2g}"
     figures = {
@@ -23,7 +23,7 @@ def render_page(solution: Evolution, title: str, facts: dict[str, str], source: 
         "Estimated error": f"{error.estimate:.2g}",
         "Tolerance": f"{solution.tol:.2g}",
     }
-    (mean,), (cov,) = solution.moments([solution.t1])
+    (mean,), (cov,) = solution.moments(np.array([solution.t1]))
     spread = np.sqrt(np.diag(cov))
     # A mean is shown to a thousandth of its standard deviation.
     digits = (3 - np.floor(np.log10(spread))).astype(int)
@@ -31,16 +31,16 @@ def render_page(solution: Evolution, title: str, facts: dict[str, str], source: 
         name: f"mean {round(m, k) + 0.0:.12g}, standard deviation {sd:.4g}"
         for name, m, sd, k in zip(solution.names, mean, spread, digits, strict=True)
     }
-    shown = "" if len(mean) <= 6 else f"<p>The first six of {len(mean)} variables.</p>"
+    remark = "" if len(mean) <= 6 else f"<p>The first six of {len(mean)} variables.</p>"
     body = f"""<p class="verdict {solution.status}">{VERDICTS[solution.status]}</p>
 {table(figures | facts)}
 <h2>Marginals over time</h2>
-{shown}{image(marginals_figure(solution, blank()), "Each variable's density over time")}
+{remark}{image(marginals_figure(solution, None, shown=False), "Each variable's density over time")}
 <h2>At t = {solution.t1:.6g}</h2>
 {table(moments)}
 <h2>Error</h2>
 <p>The KL divergence from this solution to the true law, up to each time.</p>
-{image(error_figure(solution, blank()), "The error over time")}
+{image(error_figure(solution, shown=False), "The error over time")}
 <h2>Problem</h2>
 {listing(source)}"""
     return page(title, body)

@@ -1,26 +1,29 @@
-"""Figures of a particle flow."""
+"""Draws the particles of a flow, and its divergence at each step."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from driftwell.core.arrays import Floats
-from driftwell.report.plots import shown_figure
+from driftwell.report.drawing import new_figure
 
 MOST_PATHS, MOST_DOTS = 150, 3_000
 
 
 def run_figure(particles: Floats, trajectory: Floats | None, history: Floats) -> Figure:
-    figure = shown_figure()
-    figure.set_size_inches(9, 3.6)
+    figure = new_figure((9, 3.6), shown=True)
     places, progress = figure.subplots(1, 2)
     draw_particles(places, particles, trajectory)
-    _draw_history(progress, history)
+    progress.plot(history, ".-" if len(history) < 40 else "-")
+    progress.locator_params("x", integer=True)
+    progress.set_yscale("symlog", linthresh=0.01)
+    progress.set(xlabel="step", ylabel="divergence")
+    progress.set_ylim(bottom=0, auto=None)
     return figure
 
 
 def draw_particles(axes: Axes, particles: Floats, trajectory: Floats | None) -> None:
-    """The first two coordinates. A lone one is drawn against the step, or as a histogram."""
+    """Draws the first two coordinates. A lone one is drawn against the step, or as a histogram."""
     if trajectory is not None:
         paths = trajectory[:, :: len(particles) // MOST_PATHS + 1]
         across = np.arange(len(paths)) if paths.shape[2] == 1 else paths[:, :, 0]
@@ -34,11 +37,3 @@ def draw_particles(axes: Axes, particles: Floats, trajectory: Floats | None) -> 
         axes.set(xlabel="x0", ylabel="density")
     else:
         axes.set(xlabel="step", ylabel="x0")
-
-
-def _draw_history(axes: Axes, history: Floats) -> None:
-    axes.plot(history, ".-" if len(history) < 40 else "-")
-    axes.locator_params("x", integer=True)
-    axes.set_yscale("symlog", linthresh=0.01)
-    axes.set(xlabel="step", ylabel="divergence")
-    axes.set_ylim(bottom=0, auto=None)

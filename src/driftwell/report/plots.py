@@ -1,32 +1,19 @@
-"""Figures of a solution."""
-
-from collections.abc import Sequence
+"""Draws the marginals and the error of a solution over time."""
 
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from scipy.ndimage import gaussian_filter1d
 
-from driftwell.core.arrays import Floats
-from driftwell.report.evolution import Evolution, columns_of, visible_range
+from driftwell.report.drawing import COLOUR_MAP, new_figure, smoothed_histograms
+from driftwell.report.interface import SolutionLike, Variables, columns_of
 
-TIMES, PATHS, BINS = 81, 6_000, 120
-COLOURS = "Blues"
+TIMES, PATHS = 81, 6_000
 
 
-def shown_figure() -> Figure:
-    """A figure that `pyplot.show` and notebooks display."""
-    from matplotlib import pyplot  # picks a backend, which files do not need
-
-    return pyplot.figure(layout="constrained")
-
-
-def marginals_figure(
-    solution: Evolution, figure: Figure, variables: Sequence[int | str] | None = None
-) -> Figure:
-    """For each variable, its density over time with quantiles, and its profile at three times."""
+def marginals_figure(solution: SolutionLike, variables: Variables, shown: bool) -> Figure:
+    """Draws each variable's density over time with quantiles, and its profile at three times."""
     columns, is_exact = columns_of(solution.names, variables, 6), len(solution.names) == 1
-    figure.set_size_inches(9, 0.4 + 2.5 * len(columns))
+    figure = new_figure((9, 0.4 + 2.5 * len(columns)), shown)
     times = np.linspace(solution.t0, solution.t1, TIMES)
     paths = solution.trajectories(times, PATHS)
     rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
@@ -35,9 +22,8 @@ def marginals_figure(
         grid, densities = smoothed_histograms(values)
         peak = np.quantile(densities.max(1), 0.9)
         shading = PowerNorm(0.7, 0, peak, clip=True)
-        history.pcolormesh(
-            times, grid, densities.T, cmap=COLOURS, norm=shading, shading="gouraud", rasterized=True
-        )
+        mesh = history.pcolormesh(times, grid, densities.T, norm=shading, shading="gouraud")
+        mesh.set(cmap=COLOUR_MAP, rasterized=True)
         quantiles = np.quantile(values, [0.05, 0.95], axis=1).T
         history.plot(times, values.mean(1), color="darkorange", label="mean")
         history.plot(times, quantiles, ":", color="darkorange", label=["5% and 95%", "_"])
@@ -54,24 +40,15 @@ def marginals_figure(
     return figure
 
 
-def error_figure(solution: Evolution, figure: Figure) -> Figure:
-    """The bound and the estimate over time, against the tolerance."""
-    figure.set_size_inches(9, 2.8)
+def error_figure(solution: SolutionLike, shown: bool) -> Figure:
+    """Draws the bound and the estimate over time, against the tolerance."""
+    figure = new_figure((9, 2.8), shown)
     axes, error = figure.subplots(), solution.error
     if error.bounds is not None:
         axes.plot(error.times[1:], error.bounds[1:], ".-", color="navy", label="bound")
     axes.plot(error.times[1:], error.estimates[1:], ".-", color="darkorange", label="estimate")
     axes.axhline(solution.tol, color="0.4", linestyle="--", label="tolerance")
-    axes.set(
-        xlabel="t", ylabel="KL divergence (nats)", yscale="log", xlim=(solution.t0, solution.t1)
-    )
+    axes.set(xlabel="t", xlim=(solution.t0, solution.t1))
+    axes.set(ylabel="KL divergence (nats)", yscale="log")
     axes.legend(loc="lower right", fontsize="small")
     return figure
-
-
-def smoothed_histograms(values: Floats) -> tuple[Floats, Floats]:
-    """A grid, and smoothed histograms of shape (times, grid)."""
-    edges = np.linspace(*visible_range(values), BINS + 1)
-    grid = (edges[1:] + edges[:-1]) / 2
-    counts = np.array([np.histogram(row, edges)[0] for row in values], float)
-    return grid, gaussian_filter1d(counts, 1.8) / values.shape[1] / (edges[1] - edges[0])

@@ -1,5 +1,6 @@
-"""The report on a table: for each column, some groups of its values side by side."""
+"""Builds the HTML report on a table, which compares groups of each column's values."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -7,18 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from driftwell.report import html
-from driftwell.report.evolution import visible_range
-from driftwell.report.snapshots import COLOURS
+from driftwell.report.drawing import COLOURS, new_figure, visible_range
 
 MOST_COLUMNS, ACROSS, MOST_LEVELS = 18, 3, 8
 Groups = Mapping[str, np.ndarray]
 
 
 def render_table_page(title: str, summary: str, columns: Mapping[str, Groups]) -> str:
+    """Returns the page, with a panel for each column and a histogram for each of its groups."""
     body, shown = html.listing(summary), list(columns.items())[:MOST_COLUMNS]
     if shown:
-        figure, rows = html.blank(), -(-len(shown) // ACROSS)
-        figure.set_size_inches(9, 2.4 * rows)
+        rows = math.ceil(len(shown) / ACROSS)
+        figure = new_figure((9, 2.4 * rows))
         for index, (name, groups) in enumerate(shown, 1):
             axes = figure.add_subplot(rows, ACROSS, index)
             is_numeric = all(values.dtype.kind in "iuf" for values in groups.values())

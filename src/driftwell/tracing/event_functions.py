@@ -43,7 +43,7 @@ class _Tracked(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass
 class EventFunctions:
-    """The quantities that mark a function's events, at one value of its argument.
+    """Holds the quantities that mark a function's events, at one value of its argument.
 
     Attributes:
         arguments: Each zero and each turning point of these real arrays is an event.

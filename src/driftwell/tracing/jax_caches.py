@@ -1,9 +1,9 @@
 """Keeps what JAX remembers of earlier calls out of a new trace."""
 
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -38,26 +38,16 @@ def _key_numpy_copies_by_precision() -> None:
     from jax.interpreters.xla import canonicalize_dtype_handlers as handlers
 
     typed_array = type(handlers[np.ndarray](np.zeros(1)))
-    copies: weakref.WeakValueDictionary[tuple, np.ndarray] = weakref.WeakValueDictionary()
+    copies: WeakValueDictionary[tuple, np.ndarray] = WeakValueDictionary()
+    originals: WeakValueDictionary[tuple, np.ndarray] = WeakValueDictionary()
 
     def converted(array: np.ndarray) -> np.ndarray:
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-        key = _Identity(array), dtype, _BLOCK.value
-        if (copy := copies.get(key)) is None:
+        key = id(array), dtype, _BLOCK.value
+        # A copy can outlive its original, whose id then passes to another array.
+        if (copy := copies.get(key)) is None or originals.get(key) is not array:
             copy = copies[key] = typed_array(np.asarray(array, dtype))
+            originals[key] = array
         return copy
 
     handlers[np.ndarray] = converted
-
-
-class _Identity:
-    """A key that stands for one array object, and does not keep it alive."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array, self._hash = weakref.ref(array), id(array)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self._array() is other._array()

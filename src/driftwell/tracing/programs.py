@@ -19,7 +19,7 @@ Constants = tuple[Sequence[Array], Array]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A function of constants and arguments. Two programs are equal if they compute the same.
+    """Computes a result from constants and arguments. Programs that compute the same are equal.
 
     `jaxpr` takes the arrays, the scalars (of `scalar_types`) and the arguments. `rules` holds its
     custom derivatives, and `input_types` the shapes and types of one call.

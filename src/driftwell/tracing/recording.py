@@ -23,7 +23,7 @@ HIGHEST_DERIVATIVE = 3
 
 
 class Recording:
-    """A function of float64 arrays with these shapes, frozen as it is now.
+    """Freezes a function of float64 arrays of the given shapes, as it is now.
 
     It computes in float64, unless the function then fails (a float32 carry in `scan`) or draws
     other random numbers. Such a function computes in the precision of the user's own calls.

@@ -19,7 +19,7 @@ from driftwell.tracing.recording import RECORDED, Recording
 
 
 class Traced(Compilable):
-    """A function of float64 arrays, frozen with the values that its globals had when traced.
+    """Freezes a function of float64 arrays with the values that its globals have now.
 
     JAX caches compiled code by function identity. Without the freeze, a loop that changes a
     global parameter would silently solve its first equation again and again.

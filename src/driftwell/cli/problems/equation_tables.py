@@ -1,4 +1,4 @@
-"""The keys of a problem file that state each kind of equation."""
+"""Builds each kind of equation from the keys of a problem file."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""A problem file's [initial] and [domain] tables."""
+"""Reads a problem file's [initial] and [domain] tables."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,7 @@ from driftwell.distributions.rough_laws import Barenblatt, Empirical, PointMass,
 
 GAUSSIAN_KEYS = ("mean", "sd", "variance", "cov")
 IMPLIED_KINDS = {"at": "point", "low": "uniform", "points": "samples", "parts": "mixture"}
-# NumPyro's classes, each with the keys that are its arguments.
+# These are NumPyro's classes, each with the keys that are its arguments.
 NAMED_LAWS = {
     "LogNormal": ("mu", "sigma"),
     "Gamma": ("shape", "rate"),
@@ -27,14 +27,14 @@ NAMED_LAWS = {
 }
 
 
-def read_initial(content: Any, scope: Scope) -> Any:
+def read_initial(content: object, scope: Scope) -> Any:
     given = {key.lower() for key in content} if isinstance(content, dict) else set()
     implied = next((kind for key, kind in IMPLIED_KINDS.items() if key in given), "gaussian")
     keys, build = STARTS[kind_of("initial.kind", content, STARTS, implied)]
     return build(Table("initial", content, ("kind", *keys)), scope)
 
 
-def read_domain(content: Any, scope: Scope) -> Domain:
+def read_domain(content: object, scope: Scope) -> Domain:
     kind = kind_of("domain.kind", content, ("box", "periodic", "reflecting", "absorbing"), "box")
     periodic = kind == "periodic"
     table = Table("domain", content, ("kind", "low", "high", *(() if periodic else ("walls",))))

@@ -14,6 +14,7 @@ from driftwell.cli.problems.scope import Scope
 from driftwell.cli.problems.toml_table import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
+from driftwell.core.files import require_input
 from driftwell.equations.base import Equation
 from driftwell.matching.coupling_flow import CouplingFlow
 from driftwell.matching.neural_ode import NeuralODE
@@ -27,6 +28,8 @@ METHODS = {"neural_ode": NeuralODE, "coupling_flow": CouplingFlow}
 
 @dataclass(frozen=True)
 class Job:
+    """Holds a problem, the `settings` for `solve`, and the times and number of draws to write."""
+
     title: str
     source: str
     names: list[str]
@@ -37,12 +40,7 @@ class Job:
 
 
 def read_problem(path: Path) -> Job:
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no problem file {path}")
-    if path.stat().st_size > LARGEST_FILE:
-        raise ValueError(
-            f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a problem file"
-        )
+    require_input(path, "problem file", LARGEST_FILE)
     try:
         source = path.read_text(encoding="utf-8-sig")
         return _job(source, tomllib.loads(source), path)
@@ -66,16 +64,12 @@ def _hint(source: str, error: tomllib.TOMLDecodeError) -> str:
 def _job(source: str, content: dict[str, Any], path: Path) -> Job:
     if not content:
         raise ValueError("it is empty")
-    keys, build = EQUATIONS[
-        kind_of("equation", content, EQUATIONS, "fokker_planck", key="equation")
-    ]
+    keys, build = EQUATIONS[kind_of("equation", content, EQUATIONS, "fokker_planck")]
     top = Table("", content, (*COMMON_KEYS, *COMMON_TABLES, *keys))
     scope = Scope(top.get("variables"), top.get("parameters", {}))
     settings = _settings(top.get("solver", {}), scope)
     t1 = checks.positive("t1", scope.number("t1", top.get("t1")))
-    times, samples = _output(
-        Table("output", top.get("output", {}), ("times", "samples")), scope, t1
-    )
+    times, samples = _output(top.get("output", {}), scope, t1)
     domain = read_domain(top.get("domain"), scope) if "domain" in top else None
     initial = read_initial(top.get("initial"), scope)
     jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
@@ -84,32 +78,29 @@ def _job(source: str, content: dict[str, Any], path: Path) -> Job:
     return Job(title, source, scope.variables, equation, settings, times, samples)
 
 
-def _breakpoints(times: Any, scope: Scope) -> list[float]:
+def _breakpoints(times: object, scope: Scope) -> list[float]:
     if not isinstance(times, list):
         raise ValueError(f"breakpoints must be a list of times, found {times!r:.60}")
     return [scope.number(f"breakpoints[{index}]", time) for index, time in enumerate(times)]
 
 
-def _settings(content: Any, scope: Scope) -> dict[str, Any]:
+def _settings(content: object, scope: Scope) -> dict[str, Any]:
     counts, amounts = ("max_steps", "seed"), ("tol", "max_time")
     solver = Table("solver", content, ("method", *counts, *amounts))
     return {
-        "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode", "method")](),
+        "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode")](),
         **{key: scope.count(solver.path(key), solver.get(key)) for key in counts if key in solver},
         **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
     }
 
 
-def _output(output: Table, scope: Scope, t1: float) -> tuple[Floats, int]:
+def _output(content: object, scope: Scope, t1: float) -> tuple[Floats, int]:
+    output = Table("output", content, ("times", "samples"))
     given = output.get("times", 21)
     if isinstance(given, list):
         times = scope.numbers("output.times", given)
-        if (
-            times.ndim != 1
-            or not 0 < len(times) <= MOST_TIMES
-            or times.min() < 0
-            or times.max() > t1
-        ):
+        is_list = times.ndim == 1 and 0 < len(times) <= MOST_TIMES
+        if not is_list or times.min() < 0 or times.max() > t1:
             raise ValueError(f"output.times must list 1 to {MOST_TIMES:,} times in [0, {t1:g}]")
     else:
         count = checks.count("output.times", scope.count("output.times", given), 2, MOST_TIMES)

@@ -1,4 +1,4 @@
-"""A problem file's variables and parameters, and the numbers and functions written in them."""
+"""Reads numbers and functions that are written in a problem file's variables and parameters."""
 
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -16,7 +16,9 @@ from driftwell.core.arrays import Array, Floats
 
 
 class Scope:
-    def __init__(self, variables: Any, parameters: Any) -> None:
+    """Holds the names that formulas may use. In each method, `where` names the key for errors."""
+
+    def __init__(self, variables: object, parameters: object) -> None:
         if not isinstance(variables, list) or not isinstance(parameters, dict):
             raise ValueError('variables must be a list such as ["x", "y"], and parameters a table')
         checks.count("the number of variables", len(variables), most=checks.MAX_DIMENSION)
@@ -25,37 +27,35 @@ class Scope:
             if not isinstance(name, str) or not name.isidentifier():
                 raise ValueError(f"{name!r:.60} is not a name: use letters, digits and underscores")
             if (spelling := unicodedata.normalize("NFKC", name)) in taken:
-                raise ValueError(
-                    f"the name {name!r} is taken, by a variable, a parameter or the time"
-                )
+                raise ValueError(f"the name {name!r} is taken, by a variable, a parameter or t")
             taken.add(spelling)
         self.variables: list[str] = variables
         self._parameters: dict[str, float] = {}
         for name, source in parameters.items():
             self._parameters[name] = self.number(f"parameters.{name}", source)
 
-    def number(self, where: str, source: Any) -> float:
-        """A number, or a formula in the parameters."""
+    def number(self, where: str, source: object) -> float:
+        """Reads a number, or a formula in the parameters."""
         with np.errstate(all="ignore"):
             value = float(parse(where, source, self._parameters)(self._parameters, np))
         if np.isnan(value):
             raise ValueError(f"{where} is not a number, found {source!r:.60}")
         return value
 
-    def count(self, where: str, source: Any) -> int | float:
-        """As `number`, with 1e4 as an integer. An integer keeps all of its digits."""
+    def count(self, where: str, source: object) -> int | float:
+        """Reads a number, and gives a whole one such as 1e4 as an exact integer."""
         if type(source) is int:
             return source
         value = self.number(where, source)
         return int(value) if value.is_integer() else value
 
-    def numbers(self, where: str, source: Any, default: float | None = None) -> Floats:
-        """A number, nested lists of them, or a table with one for each variable."""
+    def numbers(self, where: str, source: object, default: float | None = None) -> Floats:
+        """Reads a number, nested lists of them, or a table with one for each variable."""
         values = self._nested(where, source, self.number, default)
         return checks.real_array(where, values, infinite=True)
 
-    def vector(self, where: str, source: Any, default: float | None = None) -> Floats:
-        """One number for each variable. A lone number stands for all."""
+    def vector(self, where: str, source: object, default: float | None = None) -> Floats:
+        """Reads one number for each variable. A lone number stands for all."""
         values, dim = self.numbers(where, source, default), len(self.variables)
         if values.shape not in ((), (dim,)):
             raise ValueError(
@@ -66,11 +66,11 @@ class Scope:
     def function(
         self,
         where: str,
-        source: Any,
+        source: object,
         arguments: Sequence[str | list[str]],
         default: float | None = None,
     ) -> Callable[..., Array]:
-        """A function from a formula, nested lists of them, or a table with one for each variable.
+        """Reads a formula, nested lists of them, or a table by variable, as one JAX function.
 
         Each of `arguments` is a scalar's name, or the names of a vector's entries.
         """
@@ -89,24 +89,17 @@ class Scope:
 
         return evaluate
 
-    def _nested(
-        self, where: str, source: Any, read: Callable[[str, Any], Any], default: float | None = None
-    ) -> Any:
+    def _nested(self, where: str, source: object, read: Callable, default: float | None) -> Any:
+        """Calls `read` on each entry. A table becomes a list in the order of the variables."""
         if isinstance(source, list):
-            return [
-                self._nested(f"{where}[{i}]", item, read, default) for i, item in enumerate(source)
-            ]
-        if not isinstance(source, dict):
+            entries = {f"{where}[{index}]": item for index, item in enumerate(source)}
+        elif isinstance(source, dict):
+            if unknown := [key for key in source if key not in self.variables]:
+                hint = f"{suggestion(unknown[0], self.variables)} {MISPLACED}"
+                raise ValueError(f"unknown variable {unknown[0]!r} in [{where}]: {hint}")
+            if default is None and (missing := [v for v in self.variables if v not in source]):
+                raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
+            entries = {f"{where}.{name}": source.get(name, default) for name in self.variables}
+        else:
             return read(where, source)
-        for key in source:
-            if key not in self.variables:
-                raise ValueError(
-                    f"unknown variable {key!r} in [{where}]: {suggestion(key, self.variables)} "
-                    f"{MISPLACED}"
-                )
-        if default is None and (missing := [name for name in self.variables if name not in source]):
-            raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
-        return [
-            self._nested(f"{where}.{v}", source.get(v, default), read, default)
-            for v in self.variables
-        ]
+        return [self._nested(place, item, read, default) for place, item in entries.items()]

@@ -1,4 +1,4 @@
-"""TOML tables that refuse the keys which nobody reads."""
+"""Reads TOML tables, and refuses the keys which nobody would read."""
 
 from collections.abc import Collection
 from typing import Any
@@ -10,9 +10,9 @@ _REQUIRED = object()
 
 
 class Table:
-    """Keys are matched whatever their letter case."""
+    """Holds the table named `where`, whose keys must be among `allowed` in any letter case."""
 
-    def __init__(self, where: str, content: Any, allowed: Collection[str]) -> None:
+    def __init__(self, where: str, content: object, allowed: Collection[str]) -> None:
         if not isinstance(content, dict):
             raise ValueError(f"{where} must be a table, found {content!r:.60}")
         self._prefix = f"{where}." if where else ""
@@ -37,7 +37,7 @@ class Table:
         return self._content.get(key, default)
 
     def one_of(self, *keys: str) -> str:
-        """The one among `keys` that is given."""
+        """Returns the one among `keys` that is given."""
         given = [key for key in keys if key in self]
         if len(given) != 1:
             wanted = " or ".join(repr(self.path(key)) for key in keys)
@@ -45,10 +45,9 @@ class Table:
         return given[0]
 
 
-def kind_of(
-    where: str, content: Any, kinds: Collection[str], default: str, key: str = "kind"
-) -> str:
-    """The word in a table that decides which other keys it may have."""
+def kind_of(where: str, content: object, kinds: Collection[str], default: str) -> str:
+    """Returns the word under the key `where`, which decides what other keys the table may have."""
+    key = where.rpartition(".")[2]
     entries = content.items() if isinstance(content, dict) else ()
     kind = str(next((value for name, value in entries if name.lower() == key), default))
     kind = kind.lower().replace("-", "_").replace(" ", "_")
