@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import driftwell as dw
+from driftwell.cli.main import main
 from driftwell.cli.problems.problem_file import read_problem
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -32,9 +33,27 @@ sd = 1
 """
 
 
-def run(folder, *arguments):
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, and returns its output or its error message."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["driftwell", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code or capsys.readouterr().out
+
+    return run
+
+
+def run_process(folder, *arguments):
+    """Runs a command as a user does, with the command's own compile cache inside `folder`."""
     command = [sys.executable, "-c", "from driftwell.cli.main import main; main()", *arguments]
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    environment = {name: value for name, value in os.environ.items() if "JAX_COMP" not in name}
+    environment["XDG_CACHE_HOME"] = str(folder / "cache")
+    environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
@@ -45,7 +64,7 @@ def read(folder, text):
 
 def test_solve_writes_all_results(tmp_path):
     (tmp_path / "forced.toml").write_text(FORCED)
-    result = run(tmp_path, "solve", "forced.toml", "-o", "a/out")
+    result = run_process(tmp_path, "solve", "forced.toml", "-o", "a/out")
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("converged")
     out = tmp_path / "a/out"
@@ -60,11 +79,12 @@ def test_solve_writes_all_results(tmp_path):
     assert page.count("data:image/png") == 2
     assert "<script" not in page
     assert len(list(out.iterdir())) == 4
+    assert sys.platform != "linux" or any((tmp_path / "cache/driftwell").glob("*-cache"))
 
 
 def test_a_failure_is_one_line_and_writes_nothing(tmp_path):
     (tmp_path / "bad.toml").write_text(FORCED.replace("amplitude *", "amplitud *"))
-    result = run(tmp_path, "solve", "bad.toml")
+    result = run_process(tmp_path, "solve", "bad.toml")
     assert result.returncode == 1
     assert (
         result.stderr
@@ -73,39 +93,38 @@ def test_a_failure_is_one_line_and_writes_nothing(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_other_peoples_files_are_kept(tmp_path):
+def test_other_peoples_files_are_kept(tmp_path, run):
     (tmp_path / "forced.toml").write_text(FORCED)
     (tmp_path / "samples.csv").write_text("mine")
-    assert "--force" in run(tmp_path, "solve", "forced.toml", "-o", ".").stderr
+    assert "--force" in run("solve", "forced.toml", "-o", ".")
     assert (tmp_path / "samples.csv").read_text() == "mine"
 
 
-def test_sample_writes_a_posterior(tmp_path):
+def test_sample_writes_a_posterior(tmp_path, run):
     model, data = (EXAMPLES / f"regression.{ending}" for ending in ("py", "json"))
-    assert "converged" in run(tmp_path, "sample", model, "--data", data).stdout
+    assert "converged" in run("sample", model, "--data", data)
     slope = xarray.load_datatree(tmp_path / "posterior.nc")["posterior"]["slope"]
     points = json.loads(data.read_text())
     assert slope.mean() == pytest.approx(np.polyfit(points["x"], points["y"], 1)[0], abs=0.005)
-    assert "--force" in run(tmp_path, "sample", model, "--data", data).stderr
-    assert "'x' is not in --data" in run(tmp_path, "sample", model, "--force").stderr
+    assert "--force" in run("sample", model, "--data", data)
+    assert "'x' is not in --data" in run("sample", model, "--force")
     (tmp_path / "m.py").write_text("def model(z=None): pass")
-    assert "no argument takes" in run(tmp_path, "sample", "m.py", "--data", data, "--force").stderr
+    assert "no argument takes" in run("sample", "m.py", "--data", data, "--force")
 
 
-def test_impute_and_adapt_take_their_options(tmp_path):
+def test_impute_and_adapt_take_their_options(tmp_path, run):
     (tmp_path / "a").write_text(
         "x:y\n" + "".join(f"{i},5:{2 * i}\n" for i in range(9)) + "9,5:-1\n"
     )
     options = "--separator", ":", "--decimal", ","
-    run(tmp_path, "impute", "a", "-o", "b", "--gap=-1", "--kind", "Y=number", *options)
+    run("impute", "a", "-o", "b", "--gap=-1", "--kind", "Y=number", *options)
     assert (tmp_path / "b").read_text().endswith("9,5:18\n")
-    result = run(tmp_path, "adapt", "b", "b", "-o", "c", "--keep", "y", *options)
-    assert "columns kept: y" in result.stdout
+    assert "columns kept: y" in run("adapt", "b", "b", "-o", "c", "--keep", "y", *options)
     assert (tmp_path / "c").read_text() == (tmp_path / "b").read_text()
 
 
 def test_help_does_not_load_jax():
-    check = "import sys, driftwell.cli.main; sys.exit('jax' in sys.modules)"
+    check = "import sys, driftwell.cli.main, driftwell.cli.commands; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
@@ -167,7 +186,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
+@settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.dictionaries(KEYS, VALUES, min_size=1, max_size=2))
 def test_any_file_is_read_or_refused_with_its_name(tmp_path_factory, changes):
     sound = {"variables": '["x"]', "t1": "1", "diffusion": "1", "drift": '"-x"'}

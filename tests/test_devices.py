@@ -1,5 +1,6 @@
 """Two CPU devices, and two processes on loopback, against one device."""
 
+import inspect
 import json
 import os
 import socket
@@ -11,9 +12,12 @@ import pytest
 
 import driftwell as dw
 
+# Code for two devices is used once, so it is not worth optimising.
+FLAGS = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
+QUICK_CPU = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": FLAGS}
 JOB = """
 import json, sys
-import jax, numpy as np
+import jax
 layout, rank, port = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 if layout == "devices":
     jax.config.update("jax_num_cpu_devices", 2)
@@ -22,30 +26,36 @@ if layout == "hosts":
     jax.distributed.initialize(
         address, 2, rank, local_device_ids=[0], coordinator_bind_address=address
     )
-import driftwell as dw
-assert jax.device_count() == (1 if layout == "single" else 2)
-on = {"progress": False, "devices": None if layout == "single" else "all"}
-problem = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian([0.3, 0.0], 0.25), 0.1)
-solution = dw.solve(problem, tol=1e-2, max_time=600, **on)
-x = np.linspace(-1, 1, 10).reshape(5, 2)
-draws = dw.sample(lambda x: -((x - 2) ** 2).sum() / 2, np.zeros(2), **on).draws
-source, target = np.random.default_rng(0).standard_normal((2, 301, 2))
-flow = dw.transport(source, target + 2, method=dw.LocalLinear(), **on)
-found = solution.log_density(0.1, x), np.r_[draws.mean(0), draws.std(0)], flow(x)
-print(json.dumps([values.tolist() for values in found]))
+assert jax.device_count() == 2
+import numpy as np, driftwell as dw
 """
 
 
-def run(layout, processes=1):
+def figures(devices):
+    """The equation is the README's, so that on one device other tests share its compiled code."""
+    on = {"progress": False, "devices": devices}
+    problem = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.3)
+    solution = dw.solve(problem, max_time=600, **on)
+    assert solution.steps > 0
+    x = np.linspace(-1, 1, 10).reshape(5, 2)
+    draws = dw.sample(lambda x: -((x - 2) ** 2).sum() / 2, np.zeros(2), **on).draws
+    source, target = np.random.default_rng(0).standard_normal((2, 301, 2))
+    flow = dw.transport(source, target + 2, method=dw.LocalLinear(), **on)
+    found = solution.log_density(0.3, x[:, :1]), np.r_[draws.mean(0), draws.std(0)], flow(x)
+    return [values.tolist() for values in found]
+
+
+def run(layout, processes):
+    script = f"{JOB}{inspect.getsource(figures)}print(json.dumps(figures('all')))"
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     jobs = [
         subprocess.Popen(
-            [sys.executable, "-c", JOB, layout, str(rank), port],
+            [sys.executable, "-c", script, layout, str(rank), port],
             stdout=subprocess.PIPE,
-            env=environment | {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"},
+            env=environment | QUICK_CPU | {"GLOO_SOCKET_IFNAME": "lo"},
         )
         for rank in range(processes)
     ]
@@ -58,7 +68,7 @@ def run(layout, processes=1):
 
 @pytest.fixture(scope="module")
 def single():
-    return run("single")[0]
+    return figures(None)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +101,7 @@ np.testing.assert_allclose(means, 3.5, atol=0.02)
 
 
 def test_the_users_own_mesh_and_data_that_are_sharded_on_it():
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | QUICK_CPU
     subprocess.run([sys.executable, "-c", ON_A_MESH], env=environment, check=True, timeout=400)
 
 

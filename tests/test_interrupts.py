@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,8 @@ def test_before_any_training_it_leaves_a_checkpoint_to_go_on_from(tmp_path, monk
 @pytest.mark.filterwarnings("ignore:status .interrupted")
 @pytest.mark.parametrize("has_whole_sweep", [False, True])
 def test_the_command_stops_at_once_and_writes_a_whole_sweep(tmp_path, monkeypatch, has_whole_sweep):
+    # This is the README's equation, whose compiled training other tests share.
+    well = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.1)
     note = Checkpoint.note
 
     def note_and_press(checkpoint, finished, begun):
@@ -151,7 +154,7 @@ def test_the_command_stops_at_once_and_writes_a_whole_sweep(tmp_path, monkeypatc
     monkeypatch.setattr(Checkpoint, "note", note_and_press)
     monkeypatch.setattr("driftwell.report.page.render_page", lambda *_: "")
     with suppress(KeyboardInterrupt):
-        results.solve_into(tmp_path, JOB, tol=1e-300)
+        results.solve_into(tmp_path, replace(JOB, equation=well, times=[0.1]), tol=1e-300)
     (checkpoint,) = tmp_path.glob("checkpoint*")
     assert dw.load(checkpoint).t1 > 0
     assert (tmp_path / "moments.csv").exists() == has_whole_sweep

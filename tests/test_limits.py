@@ -15,7 +15,8 @@ from driftwell.cli.model_file import sample_file
 from driftwell.cli.problems.problem_file import read_problem
 from driftwell.cli.tables.files import Dialect, opened_table
 
-solution, huge = dw.load(sys.argv[1]), Path(sys.argv[2])
+problem = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.3)
+solution, huge = dw.load(sys.argv[1], problem), Path(sys.argv[2])
 imputer = dw.FlowImputer().fit(table := np.random.default_rng(0).random((20, 3)))
 wide, long = np.zeros((4, 5_000)), np.zeros((100_000, 100))
 requests = {

@@ -147,8 +147,7 @@ def test_not_even_force_replaces_an_input_or_mislabels(tmp_path, monkeypatch, ar
     Path("m.py").write_text("init = [0.0]\ndef log_density(x): return -x[0] ** 2")
     Path("data.nc").write_text("{}")
     Path("folder/report.html").write_text("t1 = 1")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    monkeypatch.setattr(os, "environ", os.environ | {"XDG_CACHE_HOME": str(tmp_path)})
     monkeypatch.setattr(sys, "argv", ["driftwell", *arguments.split(), "--force"])
     with pytest.raises(SystemExit, match=message):
         main()
@@ -196,10 +195,10 @@ def test_many_writes_may_be_pending_at_once(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the cache folder as on Linux")
 def test_the_compile_cache_stays_within_its_limit(tmp_path):
     script = """
-import jax, numpy as np
 from driftwell.cli import compile_cache
 compile_cache.LARGEST_CACHE = 100_000
 compile_cache.use_compile_cache()
+import jax, numpy as np
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 for data in np.random.default_rng(0).random((8, 5_000)):
     jax.jit(lambda x: x * data)(1.0)

@@ -76,6 +76,14 @@ def test_an_array_that_is_written_to_in_place(wrapper):
         np.testing.assert_array_equal(value_and_slope(traced)[0], -rate * X)
 
 
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_users_own_code_can_still_use_an_array_that_was_traced(wrapper):
+    rates = np.array([2.0, 3.0])
+    helper = wrapper(lambda x: rates * x)
+    Traced("f", lambda x: helper(x), x=(2,))
+    np.testing.assert_allclose(jax.jit(lambda x: helper(x) + rates)(X), rates * (X + 1))
+
+
 @pytest.mark.parametrize(
     "draw",
     [
