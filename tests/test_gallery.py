@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -5,8 +6,7 @@ import driftwell as dw
 from driftwell.cli.demos import listing, run_demo
 from driftwell.gallery import problems
 from driftwell.gallery.equation_demos import true_error
-
-slow = pytest.mark.slow
+from driftwell.gallery.references import linear_law
 
 
 def test_a_demo_writes_its_picture_and_figures(tmp_path):
@@ -26,14 +26,13 @@ def test_the_list_and_mistakes(tmp_path):
         run_demo("trap", tmp_path, False, {"dim": 3})
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "flock",
-        pytest.param("interest", marks=slow),
-        *(pytest.param(name, marks=slow) for name in ("schlogl", "kuramoto", "seepage", "trap")),
-    ],
-)
+def test_cohesion_narrows_the_reference_and_leaves_its_mean():
+    law = linear_law(-np.eye(1), lambda t: 0, np.eye(1), [2], [[1]], 0.5, lambda t: 3.0)
+    assert (law.mean[0], law.cov[0, 0]) == pytest.approx((2 / np.e**0.5, 0.25 + 0.75 / np.e**4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["flock", "interest", "schlogl", "kuramoto", "seepage", "trap"])
 def test_the_reported_error_covers_the_true_one(name):
     equation, reference = getattr(problems, name)()
     solution = dw.solve(equation, progress=False)

@@ -100,7 +100,8 @@ def test_neals_funnel_is_followed_into_its_neck(width):
     np.testing.assert_allclose(np.quantile(depths, [0.05, 0.95]), [-1.645, 1.645], atol=0.2)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_the_centred_eight_schools(seed):
     def model():
         mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))

@@ -9,6 +9,8 @@ from scipy import stats
 
 import driftwell as dw
 
+slow = pytest.mark.slow
+
 
 def standard_normal(x):
     return -(x**2).sum() / 2
@@ -45,7 +47,7 @@ def test_a_constrained_site_has_its_jacobian():
 def test_a_simplex_posterior_matches_its_conjugate_form():
     def model(counts):
         shares = numpyro.sample("shares", dist.Dirichlet(jnp.ones(3)))
-        numpyro.sample("counts", dist.Multinomial(12, shares), obs=counts)
+        numpyro.factor("counts", counts @ jnp.log(shares))
 
     shares = dw.sample_numpyro(model, (np.array([0, 3, 9]),)).draws["shares"]
     exact = stats.dirichlet([1, 4, 10])
@@ -53,7 +55,7 @@ def test_a_simplex_posterior_matches_its_conjugate_form():
     np.testing.assert_allclose(shares.var(0), exact.var(), rtol=0.08)
 
 
-@pytest.mark.parametrize("start", [-3.0, 0.0, 3.0])
+@pytest.mark.parametrize("start", [3.0, *(pytest.param(x, marks=slow) for x in (-3.0, 0.0))])
 def test_two_modes_get_their_weights(start):
     assert 0.72 < (dw.sample(two_modes, start).draws < 0).mean() < 0.78
 
@@ -79,6 +81,7 @@ def test_a_seed_fixes_the_result_and_a_pytree_keeps_its_shape():
     assert not np.array_equal(first["a"], other["a"])
 
 
+@slow
 def test_a_banana():
     x = dw.sample(lambda x: -(x[0] ** 2) / 2 - 2 * (x[1] - x[0] ** 2) ** 2, np.zeros(2)).draws
     np.testing.assert_allclose(x.mean(0), [0, 1], atol=0.06)

@@ -31,14 +31,46 @@ def test_sets_that_do_not_overlap(method):
     np.testing.assert_allclose(flow.particles.std(0), 1, atol=0.12)
 
 
-@pytest.mark.parametrize("divergence", ["reverse_kl", "forward_kl", "jensen_shannon"])
-def test_a_map_that_is_far_from_affine(divergence):
-    target, other = (make_moons(2_000, noise=0.06, random_state=seed)[0] for seed in (0, 1))
-    flow = dw.transport(normals(2_000, 2, 0), target, divergence, trajectory=True)
+# Each is f, and the factor r h'(r) by which its field differs from grad log r, where r = p / q.
+DIVERGENCES = {
+    "reverse_kl": (lambda r: -np.log(r), lambda r: 1 + 0 * r),
+    "forward_kl": (lambda r: r * np.log(r), lambda r: r),
+    "pearson": (lambda r: (r - 1) ** 2 / 2, lambda r: r**2),
+    "neyman": (lambda r: (r - 1) ** 2 / (2 * r), lambda r: 1 / r),
+    "hellinger": (lambda r: (r**0.5 - 1) ** 2, lambda r: r**0.5),
+    "jensen_shannon": (
+        lambda r: (r * np.log(r) - (r + 1) * np.log((r + 1) / 2)) / 2,
+        lambda r: r / (r + 1),
+    ),
+}
+
+
+@pytest.mark.parametrize("divergence", DIVERGENCES)
+def test_it_measures_and_descends_the_divergence_that_is_asked_for(divergence):
+    """From N(0, 1) to N(0.5, 1), no two divergences agree in both value and first step."""
+    f, factor = DIVERGENCES[divergence]
+    source = stats.norm.ppf((np.arange(1_500) + 0.5) / 1_500)
+    flow = dw.transport(source, source + 0.5, divergence, dw.LocalLinear(0.5), trajectory=True)
+    # The history is a lower estimate, since it takes off what chance would give.
+    assert 0.55 < flow.history[0] / f(np.exp(source / 2 - 1 / 8)).mean() < 1
+    ends = np.array([-0.75, 1.25])
+    left, right = np.interp(ends, source, flow.trajectory[1, :, 0] - source)
+    # The kernel widens both laws, to a variance of 1.25.
+    exact = factor(np.exp((ends / 2 - 1 / 8) / 1.25))
+    assert np.log(right / left) == pytest.approx(np.log(exact[1] / exact[0]), rel=0.2, abs=0.1)
     assert flow.status == "converged"
-    assert flow.history[-1] < flow.history[0] / 20
-    assert dw.metrics.energy_distance(flow(normals(2_000, 2, 7)), other) < 3e-3
-    np.testing.assert_allclose(flow(flow.trajectory[0]), flow.particles, atol=1e-9)
+
+
+def test_each_divergence_finds_its_own_map_that_is_far_from_affine():
+    target, other = (make_moons(2_000, noise=0.06, random_state=seed)[0] for seed in (0, 1))
+    names = "reverse_kl", "forward_kl", "jensen_shannon"
+    flows = [dw.transport(normals(2_000, 2, 0), target, name, trajectory=True) for name in names]
+    for flow, previous in zip(flows, [flows[-1], *flows], strict=False):
+        assert flow.status == "converged"
+        assert flow.history[-1] < flow.history[0] / 20
+        assert dw.metrics.energy_distance(flow(normals(2_000, 2, 7)), other) < 3e-3
+        np.testing.assert_allclose(flow(flow.trajectory[0]), flow.particles, atol=1e-9)
+        assert np.abs(flow.particles - previous.particles).max() > 0.01
 
 
 def test_in_one_dimension_it_finds_the_quantile_map():

@@ -1,4 +1,4 @@
-"""Distances between two laws, from their samples or their log densities.
+"""Measures distances between two laws, from their samples or their log densities.
 
 Samples have shape (n, d). Pairwise sums are taken in blocks, so memory does not grow as n^2.
 """
@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist, pdist
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, generator, slices
 from driftwell.core.threads import side_by_side
-from driftwell.particles import log_density as targets
+from driftwell.particles.log_density import LogDensity
 from driftwell.particles.stein import stein_discrepancy
 
 __all__ = [
@@ -25,19 +25,19 @@ __all__ = [
 ]
 
 BLOCK, MOST_DIRECTIONS = 512, 100_000
-LogDensity = Callable[[Floats], Any]
+LogPdf = Callable[[Floats], Any]
 
 
-def symmetric_f_divergence(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> float:
-    """(E_p + E_q)[(log p - log q)^2] / 2, the measure of Li, Hurault and Solomon (2023).
+def symmetric_f_divergence(log_p: LogPdf, log_q: LogPdf, from_p: Any, from_q: Any) -> float:
+    """Computes (E_p + E_q)[(log p - log q)^2] / 2, as do Li, Hurault and Solomon (2023).
 
     `log_p` and `log_q` take all of the samples at once.
     """
     return float(sum((gap**2).mean() for gap in _log_ratios(log_p, log_q, from_p, from_q)) / 2)
 
 
-def symmetric_kl(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> float:
-    """KL(p, q) + KL(q, p).
+def symmetric_kl(log_p: LogPdf, log_q: LogPdf, from_p: Any, from_q: Any) -> float:
+    """Estimates KL(p, q) + KL(q, p).
 
     It is E_m[2 r tanh(r / 2)], for r = log p - log q and m = (p + q) / 2. No term is negative, so
     the estimate stays precise when the laws are close.
@@ -47,14 +47,14 @@ def symmetric_kl(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any)
 
 
 def energy_distance(x: Any, y: Any) -> float:
-    """2 E|X - Y| - E|X - X'| - E|Y - Y'|. Unbiased, and so slightly negative at times."""
+    """Estimates 2 E|X - Y| - E|X - X'| - E|Y - Y'| without bias, so it can be just below zero."""
     return _discrepancy(*checks.sample_pair(x=x, y=y), np.negative)
 
 
 def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
-    """The squared maximum mean discrepancy under exp(-|x - y|^2 / 2 bandwidth^2). Unbiased.
+    """Estimates the squared maximum mean discrepancy without bias.
 
-    The default bandwidth is the median distance between samples.
+    The kernel is exp(-|x - y|^2 / 2 bandwidth^2). The default bandwidth is the median distance.
     """
     x, y = checks.sample_pair(x=x, y=y)
     if bandwidth is None:
@@ -65,7 +65,7 @@ def mmd(x: Any, y: Any, bandwidth: float | None = None) -> float:
 
 
 def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) -> float:
-    """The root mean square, over random directions, of the 2-Wasserstein distance along each."""
+    """Computes the root mean square of the 2-Wasserstein distances along random directions."""
     x, y = checks.sample_pair(x=x, y=y)
     directions = checks.count("directions", directions, most=MOST_DIRECTIONS)
     axes = generator(seed).standard_normal((directions, x.shape[1]))
@@ -80,15 +80,15 @@ def sliced_wasserstein(x: Any, y: Any, directions: int = 256, seed: Seed = 0) ->
 
 
 def ksd(x: Any, log_density: Callable[..., Any]) -> float:
-    """The kernel Stein discrepancy from a log density of one point, written in `jax.numpy`.
+    """Computes the kernel Stein discrepancy from a log density of one point, in `jax.numpy`.
 
     The kernel is (1 + |x - y|^2 / d)^(-1/2), with each column in units of its standard deviation.
     """
     x = checks.rows("x", x)
-    return stein_discrepancy(x, targets.LogDensity(log_density, x.shape[1], len(x)).scores(x))
+    return stein_discrepancy(x, LogDensity(log_density, x.shape[1], len(x)).scores(x))
 
 
-def _log_ratios(log_p: LogDensity, log_q: LogDensity, from_p: Any, from_q: Any) -> list[Floats]:
+def _log_ratios(log_p: LogPdf, log_q: LogPdf, from_p: Any, from_q: Any) -> list[Floats]:
     return [
         np.ravel(log_p(x)).astype(float) - np.ravel(log_q(x))
         for x in checks.sample_pair(from_p=from_p, from_q=from_q)

@@ -1,42 +1,32 @@
-"""Every demo by name."""
+"""Lists every demo by name."""
 
 import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from driftwell.gallery import particle_demos
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.equation_demos import show_equation
+from driftwell.gallery.particle_demos import adaptation, clouds, estimators, s_curve, samples
 from driftwell.gallery.problems import CASES
 
 SOLVER_OPTIONS = ("tol", "max_time", "seed")
 
 
 class Demo(NamedTuple):
-    """`show` takes `progress`, and any of `options`."""
+    """Describes a demo. `show` runs it, and takes `progress` and any of `options`."""
 
     summary: str
     options: tuple[str, ...]
     show: Callable[..., DemoResult]
 
 
-def _summary(source: Callable[..., Any]) -> str:
-    return (source.__doc__ or "").partition("\n")[0]
+def _demo(source: Callable[..., Any]) -> Demo:
+    """Reads the summary and the options from a function that builds a case or runs a demo."""
+    summary, names = source.__doc__ or "", inspect.signature(source).parameters
+    if source in CASES:
+        return Demo(summary, (*names, *SOLVER_OPTIONS), partial(show_equation, source))
+    return Demo(summary, SOLVER_OPTIONS if "settings" in names else ("seed",), source)
 
 
-DEMOS = {
-    build.__name__: Demo(
-        _summary(build),
-        (*inspect.signature(build).parameters, *SOLVER_OPTIONS),
-        partial(show_equation, build),
-    )
-    for build in CASES
-} | {
-    show.__name__: Demo(_summary(show), options, show)
-    for options, shows in (
-        (SOLVER_OPTIONS, (particle_demos.samples, particle_demos.clouds)),
-        (("seed",), (particle_demos.estimators, particle_demos.s_curve, particle_demos.adaptation)),
-    )
-    for show in shows
-}
+DEMOS = {f.__name__: _demo(f) for f in (*CASES, samples, clouds, estimators, s_curve, adaptation)}

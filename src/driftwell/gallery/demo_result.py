@@ -1,4 +1,4 @@
-"""What a demo hands back."""
+"""Every demo returns a `DemoResult`."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 
 class DemoResult(NamedTuple):
-    """Lines of figures, a picture, and for any further file its suffix and what writes it."""
+    """Holds lines to print, a picture, and a writer for the suffix of each further file."""
 
     lines: list[str]
     picture: Figure

@@ -47,7 +47,7 @@ def show_equation(
 
 
 def true_error(solution: Solution, reference: Reference) -> float:
-    """KL(solution, reference) at the worst of the shown times."""
+    """Estimates KL(solution, reference) at the worst of the shown times."""
 
     def log_density(t: float, x: Floats) -> Floats:
         # A draw just past the edge of a compact support would make the figure infinite.

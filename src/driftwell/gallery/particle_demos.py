@@ -1,4 +1,4 @@
-"""The experiments of Liu et al. (2024), and the two that join their field to the solver."""
+"""Runs the experiments of Liu et al. (2024), and two that join their field to the solver."""
 
 from itertools import islice
 from typing import Any
@@ -24,11 +24,11 @@ from driftwell.report.particle_plots import draw_particles
 from driftwell.report.snapshots import snapshots_figure
 from driftwell.solving.solve import solve
 
-DRAWS, TURN = 2_000, 0.7
+DRAWS, WINDOW = 2_000, 0.7
 
 
 def estimators(seed: Seed = 0, progress: bool = False) -> DemoResult:
-    """SVGD, SVGD with AdaGrad, Nadaraya-Watson and local linear, on one problem."""
+    """SVGD, SVGD with AdaGrad, Nadaraya-Watson and local linear solve one problem."""
     start, target = generator(seed).standard_normal((2, 500, 1))
 
     def log_density(x: Floats) -> Floats:
@@ -45,9 +45,8 @@ def estimators(seed: Seed = 0, progress: bool = False) -> DemoResult:
     for axes, (name, flow) in zip(panels, flows.items(), strict=True):
         paths = np.array([s.particles for s in islice(flow.states(start / 4 - 1), 51)])
         x = paths[..., 0]
-        kl = -stats.norm.logpdf(x).mean(1) - stats.differential_entropy(
-            x, axis=1, method="ebrahimi"
-        )
+        entropy = stats.differential_entropy(x, axis=1, method="ebrahimi")
+        kl = -stats.norm.logpdf(x).mean(1) - entropy
         draw_particles(axes, paths[-1], paths)
         axes.set(title=name, ylim=(-3.2, 3.2))
         summary.plot(kl, label=name)
@@ -58,28 +57,27 @@ def estimators(seed: Seed = 0, progress: bool = False) -> DemoResult:
 
 
 def samples(**settings: Any) -> DemoResult:
-    """A flow with a density, towards two moons that are known only by samples."""
+    """A density flows towards two moons that are known only by samples."""
     moons = make_moons(DRAWS, noise=0.1, random_state=0)[0]
-    return _through([moons], Divergence(moons), Gaussian([0.5, 0.25], 0.5), 0.6, settings)
+    return _flow_through([moons], Divergence(moons), Gaussian([0.5, 0.25], 0.5), 0.6, settings)
 
 
 def clouds(**settings: Any) -> DemoResult:
-    """Interpolation through point clouds, each of which attracts in its own time window."""
+    """A density passes through point clouds, each of which attracts in its own time window."""
     rng = generator(0)
     angles, noise = rng.uniform(0, 2 * np.pi, DRAWS), 0.25 * rng.standard_normal((3, DRAWS, 2))
     ring = 1.3 * np.c_[np.cos(angles), np.sin(angles)]
-    shapes = list(
-        noise + np.array([ring * [1, 0.3], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]])
-    )
+    curves = np.array([ring * [1, 0.3], ring, np.c_[ring[:, 0], ring[:, 0] ** 2 - 0.8]])
+    shapes = list(noise + curves)
     energy = Energy()
-    for turn, shape in enumerate(shapes):
+    for index, shape in enumerate(shapes):
         energy += Divergence(
-            shape, weight=lambda t, turn=turn: jnp.floor(t / TURN).clip(0, 2) == turn
+            shape, weight=lambda t, index=index: jnp.floor(t / WINDOW).clip(0, 2) == index
         )
-    return _through(shapes, energy, Gaussian([0, 0], 0.6), 3 * TURN, settings)
+    return _flow_through(shapes, energy, Gaussian([0, 0], 0.6), 3 * WINDOW, settings)
 
 
-def _through(
+def _flow_through(
     shapes: list[Floats], energy: Energy, start: Gaussian, t1: float, settings: dict[str, Any]
 ) -> DemoResult:
     settings.setdefault("tol", 0.05)
@@ -89,13 +87,13 @@ def _through(
     for t, before, after, shape in zip(times[1:], own, own[1:], shapes, strict=False):
         gaps = (metrics.energy_distance(x, shape) for x in (before, after))
         lines.append("t = {:g}: energy distance from the samples {:.4f} -> {:.4f}".format(t, *gaps))
-    sets = {"samples": [shapes[0], *shapes], "driftwell": own}
+    sets = {"samples": np.array([shapes[0], *shapes]), "driftwell": own}
     picture = snapshots_figure([f"t = {t:g}" for t in times], sets)
     return DemoResult(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
 
 
 def s_curve(seed: Seed = 0, progress: bool = False) -> DemoResult:
-    """Imputation on an S-curve, where a gap often has three possible values."""
+    """The imputer fills an S-curve, where a gap often has three possible values."""
     truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
     x = np.where(generator(seed).random(truth.shape) < 0.3, np.nan, truth)
     gapped, imputer = np.isnan(x).any(1), FlowImputer(random_state=seed).fit(x)
@@ -109,7 +107,8 @@ def s_curve(seed: Seed = 0, progress: bool = False) -> DemoResult:
         f"sliced Wasserstein distance from the truth {metrics.sliced_wasserstein(table, truth):.3f}"
         for name, table in tables.items()
     ]
-    sets = {"complete rows": [truth[~gapped]] * 3, "filled": [t[gapped] for t in tables.values()]}
+    filled = np.array([table[gapped] for table in tables.values()])
+    sets = {"complete rows": np.array([truth[~gapped]] * 3), "filled": filled}
     return DemoResult(lines, snapshots_figure(list(tables), sets))
 
 

@@ -1,7 +1,7 @@
-"""Named equations, each with a reference. Without one, a simulation of its SDE stands in."""
+"""Builds the named equations with their references. `driftwell demo` lists their docstrings."""
 
 from collections.abc import Callable
-from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.distributions.base import Gaussian
 from driftwell.distributions.domains import Box, Periodic
 from driftwell.distributions.rough_laws import Barenblatt, PointMass
@@ -21,12 +21,14 @@ from driftwell.gallery.references import ClosedForm, FiniteVolumeLaw, Reference,
 
 
 class Case(NamedTuple):
+    """Pairs an equation with its true law. Without one, a simulation of the SDE stands in."""
+
     equation: Equation
     reference: Reference | None = None
 
 
 def ou(dim: int = 10) -> Case:
-    """An Ornstein-Uhlenbeck process with rates from 0.5 to the dimension."""
+    """An Ornstein-Uhlenbeck process relaxes at rates from 0.5 to the dimension."""
     rng = np.random.default_rng(0)
     axes = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
     matrix = -(axes * np.geomspace(0.5, dim, dim)) @ axes.T
@@ -35,7 +37,7 @@ def ou(dim: int = 10) -> Case:
 
 
 def mixture(dim: int = 2) -> Case:
-    """Langevin flow from N(0, 16 I) to a mixture of ten unit Gaussians."""
+    """A Langevin flow goes from N(0, 16 I) to a mixture of ten unit Gaussians."""
     means = np.random.default_rng(0).uniform(-5, 5, (10, dim))
 
     def potential(x: Array) -> Array:
@@ -45,15 +47,15 @@ def mixture(dim: int = 2) -> Case:
 
 
 def porous(dim: int = 2) -> Case:
-    """The porous medium equation, from Barenblatt's profile."""
+    """The porous medium equation spreads Barenblatt's profile."""
     equation = PorousMedium(2, Barenblatt(2, dim, 1e-3), 0.025)
     return Case(equation, ClosedForm(lambda t: Barenblatt(2, dim, 1e-3 + t)))
 
 
 def trap() -> Case:
-    """A harmonic trap that circles."""
+    """A harmonic trap moves in a circle."""
 
-    def pull(t: Array, xp: Any) -> Array:
+    def pull(t: Scalar, xp: ModuleType) -> Array:
         return 3 * xp.array([xp.cos(np.pi * t), 3 * xp.sin(np.pi * t)])
 
     return _linear(-np.diag([1.0, 3.0]), pull, 0.25, Gaussian([3, 0], 0.25), 10.0)
@@ -62,7 +64,7 @@ def trap() -> Case:
 def flock() -> Case:
     """A flock follows a figure of eight, while its members attract and repel in turn."""
 
-    def pull(t: Array, xp: Any) -> Array:
+    def pull(t: Scalar, xp: ModuleType) -> Array:
         return 3 * xp.array([xp.cos(t), xp.sin(2 * t) / 2])
 
     start = Gaussian([0, 0], 0.25)
@@ -70,7 +72,7 @@ def flock() -> Case:
 
 
 def obstacles() -> Case:
-    """A flow towards a sink, past three line segments that repel."""
+    """Mass flows towards a sink, past three line segments that repel."""
     starts = np.array([[0.0, 0.6], [0.0, -0.6], [2.0, -0.5]])
     spans = np.array([[0.0, 1.6], [0.0, -1.6], [0.0, 1.0]])
 
@@ -85,28 +87,27 @@ def obstacles() -> Case:
 
 
 def schlogl() -> Case:
-    """Chemistry: Schlogl's bistable reaction, as a chemical Langevin equation."""
+    """Chemistry: Schlogl's bistable reaction follows a chemical Langevin equation."""
     volume = 60.0
 
     def births_and_deaths(x: Array) -> tuple[Array, Array]:
         return 3 * x**2 + 0.45, x**3 + 2.35 * x
 
-    def drift(t: Array, x: Array, *_: Array) -> Array:
+    def drift(t: Scalar, x: Array, *_: Array) -> Array:
         births, deaths = births_and_deaths(x)
         return births - deaths
 
-    def diffusion(t: Array, x: Array) -> Array:
-        return sum(births_and_deaths(x)) / (2 * volume)
+    def diffusion(t: Scalar, x: Array) -> Array:
+        births, deaths = births_and_deaths(x)
+        return (births + deaths) / (2 * volume)
 
     equation = FokkerPlanck(drift, diffusion, Gaussian(0.9, 0.01), 6.0, domain=Box(0, np.inf))
-    start = stats.norm(0.9, 0.1).pdf
-    return Case(
-        equation, FiniteVolumeLaw(0, 5, start, drift, lambda x, p: diffusion(0, x) * p, 6.0, 1500)
-    )
+    start, pressure = stats.norm(0.9, 0.1).pdf, lambda x, p: diffusion(0, x) * p
+    return Case(equation, FiniteVolumeLaw(0, 5, start, drift, pressure, 6.0, 1500))
 
 
 def interest() -> Case:
-    """Finance: the Cox-Ingersoll-Ross short rate, from today's value."""
+    """Finance: the Cox-Ingersoll-Ross short rate evolves from today's value."""
     speed, level, volatility, today = 0.8, 0.04, 0.1, 0.01
 
     def law(t: float) -> Any:
@@ -114,26 +115,15 @@ def interest() -> Case:
         freedom = 4 * speed * level / volatility**2
         return stats.ncx2(freedom, today * np.exp(-speed * t) / scale, scale=scale)
 
-    equation = FokkerPlanck.from_sde(
-        lambda t, r: speed * (level - r),
-        lambda t, r: volatility * jnp.sqrt(r),
-        PointMass(today),
-        5.0,
-        domain=Box(0, np.inf),
-    )
+    drift, noise = lambda t, r: speed * (level - r), lambda t, r: volatility * jnp.sqrt(r)
+    equation = FokkerPlanck.from_sde(drift, noise, PointMass(today), 5.0, domain=Box(0, np.inf))
     return Case(equation, ClosedForm(law))
 
 
 def kuramoto() -> Case:
     """Collective behaviour: noisy oscillators on a circle fall into step."""
-    equation = FokkerPlanck(
-        lambda t, x: 0.5,
-        0.3,
-        Gaussian(0, 3.0),
-        4.0,
-        lambda t, x, y: 1.5 * jnp.sin(y - x),
-        Periodic(-np.pi, np.pi),
-    )
+    coupling, circle = lambda t, x, y: 1.5 * jnp.sin(y - x), Periodic(-np.pi, np.pi)
+    equation = FokkerPlanck(lambda t, x: 0.5, 0.3, Gaussian(0, 3.0), 4.0, coupling, circle)
 
     def start(x: Floats) -> Floats:
         return stats.norm(0, 3**0.5).pdf(x + 2 * np.pi * np.arange(-2, 3)[:, None]).sum(0)
@@ -142,46 +132,36 @@ def kuramoto() -> Case:
         order = p @ np.exp(1j * (faces - np.pi / len(p))) / p.sum()
         return 0.5 + 1.5 * (order * np.exp(-1j * faces)).imag
 
-    return Case(
-        equation, FiniteVolumeLaw(-np.pi, np.pi, start, drift, lambda x, p: 0.3 * p, 4.0, 600, True)
-    )
+    law = FiniteVolumeLaw(-np.pi, np.pi, start, drift, lambda x, p: 0.3 * p, 4.0, periodic=True)
+    return Case(equation, law)
 
 
 def seepage() -> Case:
-    """A porous medium with a drift, from a Gaussian: neither self-similar nor an SDE."""
+    """A Gaussian seeps through a porous medium with a drift, and has no closed form."""
     equation = PorousMedium(1.5, Gaussian(0.3, 0.25), 1.0, lambda t, x: jnp.cos(2 * x) - x)
     start, pressure = stats.norm(0.3, 0.5).pdf, lambda x, p: np.abs(p) ** 1.5
-    return Case(
-        equation,
-        FiniteVolumeLaw(-4, 4, start, lambda t, x, p: np.cos(2 * x) - x, pressure, 1.0, 800),
-    )
+    law = FiniteVolumeLaw(-4, 4, start, lambda t, x, p: np.cos(2 * x) - x, pressure, 1.0, 800)
+    return Case(equation, law)
 
 
 def _linear(
     matrix: Floats,
-    pull: Callable[[Array, Any], Array],
+    pull: Callable[[Scalar, ModuleType], Array],
     diffusion: float,
     start: Gaussian,
     t1: float,
-    cohesion: Callable[[Array, Any], Array] | None = None,
+    cohesion: Callable[[Scalar, ModuleType], Array] | None = None,
 ) -> Case:
-    """`pull` and `cohesion` take a time, and NumPy or jax.numpy."""
+    """Builds the case of `linear_law`. `pull` and `cohesion` take a time and an array module."""
+
+    def law(t: float) -> Any:
+        forcing, noise = lambda s: pull(s, np), diffusion * np.eye(start.dim)
+        strength = (lambda s: cohesion(s, np)) if cohesion else lambda s: 0.0
+        return linear_law(matrix, forcing, noise, start.mean, start.cov, t, strength)
+
     interaction = None if cohesion is None else lambda t, x, y: cohesion(t, jnp) * (y - x)
-    equation = FokkerPlanck(
-        lambda t, x: matrix @ x + pull(t, jnp), diffusion, start, t1, interaction
-    )
-    law = partial(
-        linear_law,
-        matrix,
-        lambda t: pull(t, np),
-        diffusion * np.eye(start.dim),
-        start.mean,
-        start.cov,
-        cohesion=lambda t: cohesion(t, np) if cohesion else 0.0,
-    )
-    return Case(equation, ClosedForm(law))
+    model = FokkerPlanck(lambda t, x: matrix @ x + pull(t, jnp), diffusion, start, t1, interaction)
+    return Case(model, ClosedForm(law))
 
 
-CASES: tuple[Callable[..., Case], ...] = (
-    ou, mixture, porous, trap, flock, obstacles, schlogl, interest, kuramoto, seepage,
-)  # fmt: skip
+CASES = (ou, mixture, porous, trap, flock, obstacles, schlogl, interest, kuramoto, seepage)

@@ -1,29 +1,24 @@
-"""Laws that are known without any flow: closed forms, and fine grids in one dimension."""
+"""Computes reference laws without any flow: by closed forms, or finite volumes in 1-D."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import stats
 from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Scalar
 from driftwell.distributions.base import Distribution
 
 # A grid's density is rounding noise below this.
-FAINTEST = 1e-12
-
-
-class Reference(Protocol):
-    def log_density(self, t: float, x: Floats) -> Floats: ...
-    def sample(self, t: float, n: int) -> Floats: ...
+LEAST_DENSITY = 1e-12
 
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """`law` gives, for a time, one of driftwell's distributions or of SciPy's."""
+    """Wraps a function that maps a time to one of driftwell's distributions or of SciPy's."""
 
     law: Callable[[float], Any]
 
@@ -47,9 +42,9 @@ def linear_law(
     mean: Any,
     cov: Any,
     t: float,
-    cohesion: Callable[[float], float] = lambda t: 0.0,
+    cohesion: Callable[[float], Scalar] = lambda t: 0.0,
 ) -> Any:
-    """The law of dX = (matrix X + forcing - cohesion (X - E[X])) dt + sqrt(2 diffusion) dW."""
+    """Solves dX = (matrix X + forcing - cohesion (X - E[X])) dt + sqrt(2 diffusion) dW up to t."""
     d = len(mean)
 
     def rates(s: float, y: Floats) -> Floats:
@@ -61,7 +56,7 @@ def linear_law(
 
 
 class FiniteVolumeLaw:
-    """Finite volumes, for dp/dt = -(drift(t, x, p) p - pressure(x, p)')'."""
+    """Solves dp/dt = -(drift(t, x, p) p - pressure(x, p)')' on an interval, by finite volumes."""
 
     def __init__(
         self,
@@ -91,7 +86,7 @@ class FiniteVolumeLaw:
         ).sol  # fmt: skip
 
     def log_density(self, t: float, x: Floats) -> Floats:
-        return np.log(np.maximum(CubicSpline(self.x, self.density(t))(x[:, 0]), FAINTEST))
+        return np.log(np.maximum(CubicSpline(self.x, self.density(t))(x[:, 0]), LEAST_DENSITY))
 
     def score(self, t: float, x: Floats) -> Floats:
         return CubicSpline(self.x, np.log(np.maximum(self.density(t), 1e-300)))(x, 1)
@@ -106,14 +101,17 @@ class FiniteVolumeLaw:
         return np.abs(gap).sum() * self.width / 2
 
     def kl(self, solution: Any, t: float) -> float:
-        q, p = solution.density(t, self.x[:, None]), np.maximum(self.density(t), FAINTEST)
+        q, p = solution.density(t, self.x[:, None]), np.maximum(self.density(t), LEAST_DENSITY)
         return (q * np.log(np.maximum(q, 1e-300) / p) - q + p).sum() * self.width
+
+
+Reference = ClosedForm | FiniteVolumeLaw
 
 
 def kl_from_draws(
     solution: Any, t: float, log_density: Callable[[Floats], Floats], n: int = 2000
 ) -> float:
-    """KL(solution, truth), by an estimator with no term of first order."""
+    """Estimates KL(solution, truth), by an estimator with no term of first order."""
     x = solution.sample(t, n)
     gap = solution.log_density(t, x) - log_density(x)
     return float(np.mean(np.expm1(-gap) + gap))

@@ -1,4 +1,4 @@
-"""f-divergences D_f[p, q] = E_q[f(p / q)], and the mirror through which their fields are fitted.
+"""Defines f-divergences D_f[p, q] = E_q[f(p / q)], and the conjugates that fit their fields.
 
 Particles of q descend D_f along the gradient of u = h(r), where r = p / q and h = r f' - f, with
 the constant chosen so that h(1) = 0. That u maximises E_p[u] - E_q[c(u)], where c' is the inverse
@@ -12,73 +12,75 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, namespace, precise
+from driftwell.core.arrays import Array, Floats, namespace, precise
 from driftwell.tracing.traced import Traced
 
-# c and its first two derivatives at u.
+# This holds c and its first two derivatives.
 Conjugate = tuple[Array, Array, Array]
-# Ratios beyond exp(+-REACH) mean that the samples do not overlap. There c goes on as a parabola.
-REACH = 6.0
+# Larger log ratios mean that the samples do not overlap. There c goes on as a parabola.
+MOST_LOG_RATIO = 6.0
 
 
+@jax.tree_util.register_static
 class FDivergence:
-    """The divergence of a convex function f of one ratio r > 0, written in `jax.numpy`."""
+    """Defines the divergence E_q[f(p / q)] by a convex f of one ratio, written in `jax.numpy`."""
 
     is_quadratic = False
 
     def __init__(self, f: Callable[..., Any]) -> None:
         traced = Traced("f", f, r=()).expect(())
         slope = jax.grad(traced.__call__)
-        r = np.exp(np.linspace(-REACH, REACH, 4801))
+        r = np.exp(np.linspace(-MOST_LOG_RATIO, MOST_LOG_RATIO, 4801))
         with precise():
             table = jax.jit(jax.vmap(lambda r: (traced(r), slope(r), jax.grad(slope)(r))))(r)
-        values, slopes, bends = np.array(table)
-        if not (np.isfinite(table).all() and (bends > 0).all()):
+        values, slopes, curvatures = np.array(table)
+        if not (np.isfinite(table).all() and (curvatures > 0).all()):
             raise ValueError("f must be finite, smooth and strictly convex for r > 0")
         one = len(r) // 2
         # A term a + b r in f changes no field, and only adds a constant to the divergence.
         values, slopes = values - values[one] - slopes[one] * (r - 1), slopes - slopes[one]
         u = r * slopes - values
         c = np.r_[0, np.cumsum(np.diff(u) * (r[1:] + r[:-1]) / 2)]
-        columns = c - c[one], r, 1 / (r * bends)
+        columns = c - c[one], r, 1 / (r * curvatures)
         self._define(
             lambda ratio: np.interp(ratio, r, values),
             lambda ratio: namespace(ratio).interp(ratio, r, u),
             lambda at: tuple(namespace(at).interp(at, u, column) for column in columns),
         )
 
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_static(cls)
-
     def __repr__(self) -> str:
-        return f"FDivergence(f(2)={self.f(2.0):.6g})"
+        return f"FDivergence(f(2)={self.f(np.array(2.0)):.6g})"
 
     def _define(
         self,
-        f: Callable[[Array], Array],
+        f: Callable[[Floats], Floats],
         h: Callable[[Array], Array],
         conjugate: Callable[[Array], Any],
-        ratios: tuple[float, float] = (np.exp(-REACH), np.exp(REACH)),
+        ratios: tuple[float, float] = (np.exp(-MOST_LOG_RATIO), np.exp(MOST_LOG_RATIO)),
     ) -> None:
         self.f, self.h, self._conjugate, self.ratios = f, h, conjugate, ratios
-        self._ends = tuple(float(h(np.float64(ratio))) for ratio in ratios)
+        self._ends = h(np.array(ratios)).tolist()
+
+    def clipped(self, u: Floats, log_ratio: float) -> Floats:
+        """Clips u = h(r) to the values at which |log r| is at most `log_ratio`."""
+        return u.clip(*np.asarray(self.h(np.exp([-log_ratio, log_ratio]))))
 
     def conjugate(self, u: Array) -> Conjugate:
-        """c(u), the ratio c'(u), and c''(u)."""
+        """Returns c(u), the density ratio c'(u), and c''(u)."""
         low, high = self._ends
         if self.is_quadratic or (isinstance(u, np.ndarray) and low <= u.min() and u.max() <= high):
             return self._conjugate(u)
         inside = u.clip(low, high)
-        value, ratio, bend = self._conjugate(inside)
+        value, ratio, curvature = self._conjugate(inside)
         past = u - inside
-        rise = bend * past
-        return value + past * (ratio + rise / 2), ratio + rise, bend
+        rise = curvature * past
+        return value + past * (ratio + rise / 2), ratio + rise, curvature
 
 
-jax.tree_util.register_static(FDivergence)
-
-
+@jax.tree_util.register_static
 class _Named(FDivergence):
+    """Takes f, h and c in closed form, where the base class tabulates them."""
+
     def __init__(self, *parts: Any, is_quadratic: bool = False) -> None:
         self._define(*parts)
         self.is_quadratic = is_quadratic

@@ -1,7 +1,8 @@
-"""`velocity_field`: pairs a target with the estimator that suits it."""
+"""`velocity_field` pairs a target with the estimator that suits it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from driftwell.core.arrays import Floats
 from driftwell.particles.divergences import REVERSE_KL, FDivergence, as_divergence
 from driftwell.particles.local_linear import FitSettings, LocalLinear, fit_at, require_fittable
 from driftwell.particles.log_density import LogDensity
-from driftwell.particles.selection import choose
+from driftwell.particles.selection import choose_kernel
 from driftwell.particles.stein import SVGD, NadarayaWatson
 
 
 @dataclass(frozen=True, repr=False)
 class VelocityField:
-    """Call it on points of shape (d,) or (n, d).
+    """Holds an estimated velocity field. Call it on points of shape (d,) or (n, d).
 
     Attributes:
         bandwidths: the kernel's width along each column.
@@ -42,7 +43,7 @@ def velocity_field(
     divergence: str | FDivergence = "reverse_kl",
     method: SVGD | LocalLinear | None = None,
 ) -> VelocityField:
-    """The velocity along which the particles' divergence from the target falls fastest.
+    """Estimates the velocity along which the particles' divergence from the target falls fastest.
 
     Args:
         particles: shape (n, d).
@@ -51,7 +52,7 @@ def velocity_field(
         method: None is `LocalLinear` for samples, and `NadarayaWatson` for a log density.
     """
     kind = as_divergence(divergence)
-    method = paired(target, kind, method)
+    method = checked_method(target, kind, method)
     if isinstance(method, SVGD):
         particles = checks.rows("particles", particles)
         scores = LogDensity(target, particles.shape[1], len(particles)).scores(particles)
@@ -59,15 +60,13 @@ def velocity_field(
         return VelocityField(lambda x: method.velocities(x, particles, scores, widths), widths)
     particles, target = checks.sample_pair(particles=particles, target=target)
     require_fittable(*particles.shape)
-    widths, ridge = choose(method, particles, target, kind)
-    settings = FitSettings(kind, ridge)
-    return VelocityField(
-        lambda x: fit_at(x, particles, target, widths, settings).slope, widths, ridge
-    )
+    widths, ridge = choose_kernel(method, particles, target, kind)
+    fit = partial(fit_at, q=particles, p=target, widths=widths, settings=FitSettings(kind, ridge))
+    return VelocityField(lambda x: np.asarray(fit(x).slope), widths, ridge)
 
 
-def paired(target: Any, divergence: FDivergence, method: Any) -> SVGD | LocalLinear:
-    """Refuses a method that cannot serve this target and divergence."""
+def checked_method(target: object, divergence: FDivergence, method: object) -> SVGD | LocalLinear:
+    """Fills in the default method, and refuses one that cannot serve this target or divergence."""
     if method is None:
         method = NadarayaWatson() if callable(target) else LocalLinear()
     if not isinstance(method, SVGD | LocalLinear):

@@ -1,4 +1,4 @@
-"""Moves that carry mass over any distance, which a kernel's field cannot: it sees only nearby."""
+"""Fits affine and quantile maps, which carry mass further than a kernel's field can see."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from driftwell.particles.two_sample import anderson_darling, compare_samples, co
 
 # Chance exceeds this Anderson-Darling statistic along one direction in ten thousand.
 SIGNIFICANT = 8.0
+# These bound the work of one sliced move, whatever the dimension and the number of rows.
 CANDIDATES_OF_A_KIND, MOST_DIRECTIONS, MOST_KNOTS = 48, 8, 512
 
 
@@ -20,7 +21,7 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
     dim, varied = len(own), (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
     matrix = np.eye(dim)
     if varied.sum() > 1 and min(len(q), len(p)) > 2 * dim:
-        first, second = (_correlations(x)[np.ix_(varied, varied)] for x in (q, p))
+        first, second = (np.corrcoef(x.T[varied]) + 1e-9 * np.eye(varied.sum()) for x in (q, p))
         root = _power(first, 0.5)
         inverse = np.linalg.inv(root)
         gains, axes = np.linalg.eigh(inverse @ _power(root @ second @ root, 0.5) @ inverse)
@@ -33,7 +34,7 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
 
 
 def differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
-    """Whether two sets, in random order, can be told apart by correlations, directions or cells."""
+    """Tells whether two sets, in random order, differ in means, correlations, slices or cells."""
     units = spreads(q, p)
     q, p = (q - p[0]) / units, (p - p[0]) / units
     # This sees a constant column, which no direction does, and many small shifts together.
@@ -58,7 +59,7 @@ def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | 
 
 
 def quantile_move(directions: Floats, q: Floats, p: Floats) -> SlicedMove:
-    """Where the flow along each of the orthonormal directions ends."""
+    """Matches the quantiles of q to those of p along each of the orthonormal directions."""
     fewer = min(len(q), len(p))
     # Levels crowd towards the ends, where quantiles change fastest.
     levels = np.sin(np.linspace(0, np.pi / 2, min(fewer // 10 + 4, MOST_KNOTS))) ** 2
@@ -69,34 +70,28 @@ def quantile_move(directions: Floats, q: Floats, p: Floats) -> SlicedMove:
 
 
 def _statistics(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Directions, and how much the two sets differ along each."""
-    blind, fitted = _candidates(q[::2], p[::2], rng)
+    """Returns directions (k, d), and the Anderson-Darling statistic of the sets along each."""
+    unfitted, fitted = _candidates(q[::2], p[::2], rng)
     # Directions that were fitted to some rows would find chance differences in those.
-    tests = (blind, q, p), (fitted, q[1::2], p[1::2])
+    tests = (unfitted, q, p), (fitted, q[1::2], p[1::2])
     found = [anderson_darling(u @ a.T, u @ b.T) for u, a, b in tests]
-    return np.r_[blind, fitted], np.concatenate(found)
+    return np.r_[unfitted, fitted], np.concatenate(found)
 
 
 def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Unit rows: axes and random ones; principal axes and those of the fourth moments' gap."""
-    live = (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
-    columns = np.eye(len(live))[live]
-    blind, fitted = [rng.permutation(columns)[: 4 * CANDIDATES_OF_A_KIND]], [columns[:0]]
-    if live.sum() > 1:
-        q, p = q[:, live] - p[:, live].mean(0), p[:, live] - p[:, live].mean(0)
+    """Returns unit rows: axes and random ones, then those from second and fourth moments."""
+    varied = (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
+    columns = np.eye(len(varied))[varied]
+    unfitted, fitted = [rng.permutation(columns)[: 4 * CANDIDATES_OF_A_KIND]], [columns[:0]]
+    if varied.sum() > 1:
+        q, p = q[:, varied] - p[:, varied].mean(0), p[:, varied] - p[:, varied].mean(0)
         fourth = [(x.T * (x * x).sum(1)) @ x / len(x) for x in (q, p)]
         for matrix in (p.T @ p, fourth[0] - fourth[1]):
             sizes, axes = np.linalg.eigh(matrix)
             fitted.append(axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]] @ columns)
-        random = rng.standard_normal((CANDIDATES_OF_A_KIND, live.sum()))
-        blind.append(random / np.linalg.norm(random, axis=1, keepdims=True) @ columns)
-    return np.concatenate(blind), np.concatenate(fitted)
-
-
-def _correlations(x: Floats) -> Floats:
-    z = x - x.mean(0)
-    z /= spreads(x)
-    return z.T @ z / len(x) + 1e-9 * np.eye(x.shape[1])
+        random = rng.standard_normal((CANDIDATES_OF_A_KIND, varied.sum()))
+        unfitted.append(random / np.linalg.norm(random, axis=1, keepdims=True) @ columns)
+    return np.concatenate(unfitted), np.concatenate(fitted)
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:

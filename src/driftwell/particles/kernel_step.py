@@ -1,4 +1,4 @@
-"""One step along the local-linear field, as `ParticleFlow`, `transport` and the imputer take it.
+"""Takes one step along the local-linear field, for `ParticleFlow`, `transport` and the imputer.
 
 They differ only in how they choose the kernel's coordinates and the length of the step.
 """

@@ -1,29 +1,25 @@
-"""The Gaussian kernel, on points that are already divided by the bandwidth."""
-
-from functools import partial
+"""Evaluates the kernel k(x, y) = exp(-|x - y|^2 / 2), on points in units of the bandwidth."""
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, namespace, slices
+from driftwell.core.arrays import Array, Floats, namespace
 from driftwell.core.devices import pairwise
 
 # Not far below this exponent, float32 products turn denormal and slow.
 LEAST_EXPONENT = -60.0
-# Under this sum of weights, those that were raised to the faintest could count.
-LONELY = np.exp(LEAST_EXPONENT / 2)
-# On the host, a tile of so many partners stays in the cache between its passes.
-TILE = 1_024
-SINGLE_PRECISION_REACH = 12.0
+# Under this sum of weights, those that were raised to the least exponent could count.
+LEAST_MASS = np.exp(LEAST_EXPONENT / 2)
+FLOAT32_RADIUS = 12.0
 
 
-def cheapest_type(*sets: Floats) -> type:
-    """For points in bandwidths from their centre. Near it, float32 gives the kernel five digits."""
-    near = max((points * points).sum(1).max() for points in sets) < SINGLE_PRECISION_REACH**2
+def cheapest_dtype(*sets: Array) -> type:
+    """Returns float32 if points are so near the origin that the kernel keeps five digits."""
+    near = all((points * points).sum(1).max() < FLOAT32_RADIUS**2 for points in sets)
     return np.float32 if near else np.float64
 
 
 def kernel_columns(y: Array) -> Array:
-    """Columns (d + 1, n) whose product with (x, 1) is log k(x, y) + |x|^2 / 2."""
+    """Returns columns (d + 1, n) whose product with (x, 1) is log k(x, y) + |x|^2 / 2."""
     return namespace(y).concatenate([y.T, -(y * y).sum(1)[None] / 2])
 
 
@@ -33,7 +29,7 @@ def with_ones(x: Array) -> Array:
 
 
 def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
-    """k(x, y) over each row's largest entry, and the log of that entry. It cannot underflow."""
+    """Returns k(x, y) divided by each row's largest entry, and the log of that entry."""
     logits = with_ones(x) @ columns
     top = logits.max(1)
     logits -= top[:, None]
@@ -41,40 +37,27 @@ def relative_kernel(x: Array, columns: Array) -> tuple[Array, Array]:
 
 
 def kernel_means(x: Floats, y: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The mean of `values` over y with weights k(x, y), and the sum of those weights."""
-    columns, values = kernel_columns(y), with_ones(values)
-    rows, squares = with_ones(x), (x * x).sum(1, keepdims=True)
-    farthest = (np.sqrt(squares.max()) + np.sqrt(-2 * columns[-1].min())) ** 2 / 2
-    sums = pairwise(
-        _near_sums if farthest < -LEAST_EXPONENT else _clipped_sums,
-        np.c_[rows, -squares / 2],
-        np.r_[columns, np.ones_like(columns[:1])],
-        values,
-        partners=len(y),
-        tile=TILE,
-    )
+    """Returns the mean of `values` over y with weights k(x, y), and the sum of those weights."""
+    columns, summed = kernel_columns(y), with_ones(values)
+    # With these, one matrix product gives log k(x, y) itself.
+    rows = np.c_[with_ones(x), -(x * x).sum(1, keepdims=True) / 2]
+    sums = np.asarray(pairwise(_sums, rows, with_ones(columns.T).T, summed, partners=len(y)))
     mass = sums[:, -1].astype(float)
-    if (lonely := mass < LONELY).any():
-        found = pairwise(_relative_sums, x[lonely], columns, values, partners=len(y))
-        sums[lonely], mass[lonely] = found[0], found[0][:, -1] * np.exp(found[1].astype(float))
+    if (isolated := mass < LEAST_MASS).any():
+        found = pairwise(_relative_sums, x[isolated], columns, summed, partners=len(y))
+        sums[isolated], mass[isolated] = found[0], found[0][:, -1] * np.exp(found[1].astype(float))
     return sums[:, :-1] / sums[:, -1:], mass
 
 
-def _exponentiated(values: Array, clip: bool = True) -> Array:
-    """In place on the host, where the time goes into passes over memory."""
+def _exponentiated(values: Array) -> Array:
+    """Works in place on the host, where the time goes into passes over memory."""
     if isinstance(values, np.ndarray):
-        return np.exp(
-            np.maximum(values, LEAST_EXPONENT, out=values) if clip else values, out=values
-        )
+        return np.exp(np.maximum(values, LEAST_EXPONENT, out=values), out=values)
     return namespace(values).exp(values)
 
 
-def _tiled_sums(rows: Array, columns: Array, values: Array, clip: bool) -> Array:
-    tiles = slices(len(values), TILE if namespace(rows) is np else len(values))
-    return sum(_exponentiated(rows @ columns[:, tile], clip) @ values[tile] for tile in tiles)
-
-
-_near_sums, _clipped_sums = (partial(_tiled_sums, clip=clip) for clip in (False, True))
+def _sums(rows: Array, columns: Array, values: Array) -> Array:
+    return _exponentiated(rows @ columns) @ values
 
 
 def _relative_sums(x: Array, columns: Array, values: Array) -> tuple[Array, Array]:
@@ -87,20 +70,20 @@ def squared_distances(x: Array, y: Array) -> Array:
 
 
 def ranked_rows(x: Floats) -> np.ndarray:
-    """Indices that put the rows in one order, whatever their own order and their units."""
+    """Returns indices that put the rows in one order, whatever their own order and their units."""
     places = (x - x.min(0)) @ (np.cos(np.arange(x.shape[1])) / spreads(x))
     return np.argsort(places, kind="stable")
 
 
 def spaced_rows(x: Floats, most: int) -> np.ndarray:
-    """Indices of at most so many rows, spread evenly."""
+    """Returns the indices of at most so many rows, spread evenly."""
     if len(x) <= most:
         return np.arange(len(x))
     return ranked_rows(x)[((np.arange(most) + 0.5) * len(x) / most).astype(int)]
 
 
 def median_distance(x: Floats) -> float:
-    """Between distinct points, among eighty of them. It is 1 if all are equal."""
+    """Estimates the median distance between distinct rows from 80 of them, or returns 1."""
     few = x[spaced_rows(x, 80)]
     squares = squared_distances(few - few[0], few - few[0])
     distinct = squares[squares > 1e-12 * squares.max()]
@@ -108,6 +91,6 @@ def median_distance(x: Floats) -> float:
 
 
 def spreads(*sets: Floats) -> Floats:
-    """Each column's standard deviation, pooled over the sets; 1 for a constant column."""
+    """Returns each column's standard deviation, pooled over the sets, or 1 if it is constant."""
     pooled = np.sqrt(np.mean([(x - x[0]).var(0) for x in sets], axis=0))
     return np.where(pooled > 0, pooled, 1.0)

@@ -1,4 +1,4 @@
-"""The one loop that every particle flow runs in."""
+"""Runs any particle flow, with its progress bar, its history and Ctrl-C."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,15 +14,15 @@ from driftwell.core.progress import progress_bar
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_TRAJECTORY_VALUES = 2 * 10**8
+MOST_PATH_VALUES = 2 * 10**8
 
 
 class State(NamedTuple):
-    """A flow after some steps.
+    """Describes a flow after some steps.
 
     Attributes:
-        particles: shape (n, d).
-        divergence: from the target; for a log density, the kernel Stein discrepancy.
+        particles: an array of shape (n, d).
+        divergence: the divergence from the target, or for a log density the Stein discrepancy.
         status: None while further steps would help, and then "converged" or "stalled".
         memory: whatever the flow needs for its next step.
     """
@@ -35,7 +35,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
-    """What a flow did.
+    """Holds the result of a particle flow.
 
     Attributes:
         particles: where they ended, shape (n, d).
@@ -50,7 +50,7 @@ class Run:
     trajectory: Floats | None
 
     def plot(self) -> "Figure":
-        """The particles, with their paths if those were kept, and the divergence at each step."""
+        """Draws the particles, with any paths that were kept, and the divergence at each step."""
         from driftwell.report.particle_plots import run_figure
 
         return run_figure(self.particles, self.trajectory, self.history)
@@ -71,29 +71,24 @@ def follow(states: Iterable[State], progress: bool, trajectory: bool = False) ->
     def run(state: State, status: Status) -> Run:
         return Run(state.particles, status, np.array(history), np.array(path) if path else None)
 
-    with progress_bar(progress) as report, np.errstate(over="ignore", invalid="ignore"):
-        try:
-            with interruptible():
-                for state in states:
-                    if not (np.isfinite(state.divergence) and np.isfinite(state.particles).all()):
-                        raise SolveError(
-                            f"the particles diverged at step {len(history)}: take shorter steps",
-                            last and run(last, "stalled"),
-                        )
-                    last = state
-                    history.append(state.divergence)
-                    path += [state.particles] * trajectory
-                    if len(path) * state.particles.size > MOST_TRAJECTORY_VALUES:
-                        raise ValueError(
-                            f"a trajectory holds at most {MOST_TRAJECTORY_VALUES:,} numbers"
-                        )
-                    report(f"step {len(history)}", None, state.divergence, None)
-                    if state.status:
-                        break
-        except KeyboardInterrupt:
-            if last is None:
-                raise
-            return run(last, "interrupted"), last
+    try:
+        with progress_bar(progress) as report, np.errstate(all="ignore"), interruptible():
+            for state in states:
+                if not (np.isfinite(state.divergence) and np.isfinite(state.particles).all()):
+                    message = f"the particles diverged at step {len(history)}: take shorter steps"
+                    raise SolveError(message, last and run(last, "stalled"))
+                last = state
+                history.append(state.divergence)
+                path += [state.particles] * trajectory
+                if len(path) * state.particles.size > MOST_PATH_VALUES:
+                    raise ValueError(f"a trajectory holds at most {MOST_PATH_VALUES:,} numbers")
+                report(f"step {len(history)}", None, state.divergence, None)
+                if state.status:
+                    break
+    except KeyboardInterrupt:
+        if last is None:
+            raise
+        return run(last, "interrupted"), last
     assert last is not None
     return run(last, last.status or "stalled"), last
 

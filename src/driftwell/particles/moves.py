@@ -1,4 +1,4 @@
-"""The maps that a transport is made of. Each acts on every row by itself."""
+"""A transport is a sequence of these maps. Each acts on every row by itself."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from driftwell.particles.kernels import kernel_means
 
 
 class AffineMove(NamedTuple):
-    """x -> (x - origin) @ matrix + shift."""
+    """Maps x to (x - origin) @ matrix + shift."""
 
     origin: Floats
     matrix: Floats
@@ -22,7 +22,7 @@ class AffineMove(NamedTuple):
 
 
 class ColumnMove(NamedTuple):
-    """x -> x * stretch + shift."""
+    """Maps x to x * stretch + shift."""
 
     stretch: Floats | float
     shift: Floats
@@ -32,7 +32,7 @@ class ColumnMove(NamedTuple):
 
 
 class SlicedMove(NamedTuple):
-    """Along each of k orthonormal `directions`, a rising map that takes `knots` to `images`.
+    """Maps `knots` to `images` along each of k orthonormal `directions`, and is linear between.
 
     Past the last knots it goes on as a shift.
     """
@@ -48,7 +48,7 @@ class SlicedMove(NamedTuple):
 
 
 class KernelMove(NamedTuple):
-    """A kernel average of the `shifts` that were estimated at `anchors`.
+    """Adds to x a kernel average of the `shifts` that were estimated at `anchors`.
 
     x @ basis gives the anchors' coordinates, in which the kernel has unit width.
     """

@@ -1,4 +1,4 @@
-"""A transport's kernel steps, whose bandwidth shrinks as the two sets come to agree."""
+"""Takes a transport's kernel steps, whose bandwidth shrinks as the two sets come to agree."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,6 +11,7 @@ from driftwell.particles.kernels import median_distance, squared_distances
 from driftwell.particles.local_linear import FitSettings, LocalLinear
 from driftwell.particles.moves import KernelMove
 
+# The field is estimated at this many particles, which bounds the cost of a step.
 ANCHORS = 512
 # Neighbourhoods are empty in more dimensions, so the kernel sees only the principal axes.
 MOST_DIMENSIONS = 8
@@ -18,6 +19,7 @@ MOST_DIMENSIONS = 8
 DAMPING = 0.5
 # A field is followed while the estimates from two halves of the data correlate this well.
 LEAST_AGREEMENT = 0.3
+# The bandwidth shrinks by this factor when the halves disagree, or after so many steps.
 NARROWING, STEPS_AT_A_WIDTH = 0.65, 10
 
 
@@ -43,7 +45,7 @@ def kernel_moves(
             return
         may_step = is_fixed or steps < STEPS_AT_A_WIDTH
         if may_step and (step := _agreed_step(anchors, q, p, basis, settings)):
-            yield step.as_move(np.linalg.pinv(basis))
+            yield step.as_move(np.linalg.pinv(basis).astype(float))
             (q, p), steps = draw(), steps + 1
         elif is_fixed or spacing == 0:
             return
@@ -66,8 +68,9 @@ def _agreed_step(
 ) -> KernelStep | None:
     """Averages the steps from two halves of the data. Returns None if they are mostly noise."""
     halves = [kernel_step(anchors, q[half::2], p[half::2], basis, settings) for half in (0, 1)]
-    rate = float(settings.divergence.conjugate(np.zeros(()))[2])
-    velocities = rate * np.array([half.velocities for half in halves])
+    # Near p = q, the factor c''(0) turns every divergence's field into grad log(p / q).
+    curvature = float(settings.divergence.conjugate(np.zeros(()))[2])
+    velocities = curvature * np.array([half.velocities for half in halves])
     # No particle moves further than one bandwidth.
     first, second = velocities / np.sqrt(1 + (velocities**2).sum(2, keepdims=True))
     if 2 * (first * second).sum() > LEAST_AGREEMENT * (first**2 + second**2).sum():

@@ -1,4 +1,4 @@
-"""Euler steps along an estimated velocity field, as the papers take them."""
+"""`ParticleFlow` takes Euler steps along an estimated velocity field."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -10,32 +10,33 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats, precise
 from driftwell.core.errors import SolveError, Status
 from driftwell.particles.divergences import FDivergence, as_divergence
-from driftwell.particles.fields import paired
+from driftwell.particles.fields import checked_method
 from driftwell.particles.kernel_step import kernel_step
 from driftwell.particles.kernels import spreads
 from driftwell.particles.local_linear import FitSettings, LocalLinear, require_fittable
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.loop import Run, State, follow, warn_if_short
-from driftwell.particles.selection import choose
-from driftwell.particles.stein import SVGD, rough_discrepancy
+from driftwell.particles.selection import choose_kernel
+from driftwell.particles.stein import SVGD, stein_discrepancy
 from driftwell.particles.two_sample import compare_samples
 
 # An automatic step moves no particle further than this many standard deviations.
 LONGEST_MOVE = 0.5
-# Steps between two choices of the bandwidth, and between two looks at the progress.
+# The bandwidth is chosen anew, and the progress is judged, once in so many steps.
 PERIOD = 20
 # Particles have reached a log density when Stein's identities for the mean and the variances
 # hold this well, which puts both within about half as much of a standard deviation.
 STEIN_TOLERANCE = 0.1
-FAINT = 0.05
+# Between samples that look alike, a divergence below this has only noise left to lose.
+NOISE_LEVEL = 0.05
 
 
-class _Memory(NamedTuple):
+class _FlowMemory(NamedTuple):
     taken: int = 0
-    scores: Any = None
-    kernel: Any = None
-    steps: Any = None
-    milestone: float = np.inf
+    scores: Floats | None = None
+    kernel: tuple[Floats, float] | None = None  # the bandwidths and the ridge
+    step_state: Any = None  # an optimiser's state, or the last size, velocity and move
+    last_judged: float = np.inf
 
 
 class ParticleFlow:
@@ -55,14 +56,14 @@ class ParticleFlow:
         step_size: Any = None,
     ) -> None:
         self._divergence = as_divergence(divergence)
-        self._method = paired(target, self._divergence, method)
+        self._method = checked_method(target, self._divergence, method)
         self._target: Any = target if callable(target) else checks.rows("target", target)
         self._optimiser = step_size if hasattr(step_size, "update") else None
         plain = step_size is not None and self._optimiser is None
         self._step_size = checks.positive("step_size", step_size) if plain else None
 
     def init(self, particles: Any) -> State:
-        """The state of particles of shape (n, d) before any step."""
+        """Returns the state of particles of shape (n, d) before any step."""
         x = checks.rows("particles", particles)
         if isinstance(self._method, LocalLinear):
             checks.sample_pair(particles=x, target=self._target)
@@ -70,27 +71,32 @@ class ParticleFlow:
         elif not isinstance(self._target, LogDensity):
             self._target = LogDensity(self._target, x.shape[1], len(x))
         with precise():
-            return self._assess(x, _Memory(steps=self._optimiser and self._optimiser.init(x)))
+            return self._assess(
+                x, _FlowMemory(step_state=self._optimiser and self._optimiser.init(x))
+            )
 
     def step(self, state: State) -> State:
-        """The next state. The one that is passed stays as it is."""
+        """Returns the next state. The one that is passed stays as it is."""
         x, method, memory = state.particles, self._method, state.memory
         if isinstance(method, SVGD):
             velocity = method.velocities(x, x, memory.scores, method.widths(x))
         else:
             if memory.taken % PERIOD == 0:
-                memory = memory._replace(kernel=choose(method, x, self._target, self._divergence))
+                memory = memory._replace(
+                    kernel=choose_kernel(method, x, self._target, self._divergence)
+                )
             widths, ridge = memory.kernel
             basis, settings = np.diag(1 / widths), FitSettings(self._divergence, ridge)
             velocity = kernel_step(x, x, self._target, basis, settings).velocities / widths
-        move, steps = self._move(x, velocity, memory.steps)
+        move, step_state = self._move(x, velocity, memory.step_state)
+        memory = memory._replace(taken=memory.taken + 1, step_state=step_state)
         try:
-            return self._assess(x + move, memory._replace(taken=memory.taken + 1, steps=steps))
+            return self._assess(x + move, memory)
         except ValueError as error:
             raise SolveError(f"the particles diverged, or left the support: {error}") from None
 
     def states(self, particles: Any) -> Iterator[State]:
-        """The first state and all that follow, without end."""
+        """Yields the first state and all that follow, without end."""
         state = self.init(particles)
         while True:
             yield state
@@ -110,6 +116,7 @@ class ParticleFlow:
         return run
 
     def _move(self, x: Floats, velocity: Floats, memory: Any) -> tuple[Floats, Any]:
+        """Turns the velocities into displacements, and returns the step rule's next state."""
         if self._step_size is not None:
             return self._step_size * velocity, None
         if self._optimiser is not None:
@@ -127,11 +134,11 @@ class ParticleFlow:
         move = size * units**2 * velocity
         return move, (size, velocity, move)
 
-    def _assess(self, x: Floats, memory: _Memory) -> State:
+    def _assess(self, x: Floats, memory: _FlowMemory) -> State:
         if isinstance(self._method, SVGD):
             scores = self._target.scores(x)
             memory = memory._replace(scores=scores)
-            divergence = rough_discrepancy(x, scores, int(np.clip(len(x) // 4, 64, 256)))
+            divergence = stein_discrepancy(x, scores, int(np.clip(len(x) // 4, 64, 256)))
             identities = np.r_[scores.mean(0) * x.std(0), 1 + (scores * (x - x.mean(0))).mean(0)]
             reached = np.abs(identities).max() < STEIN_TOLERANCE
         else:
@@ -139,10 +146,9 @@ class ParticleFlow:
             divergence, reached = compare_samples(x / units, self._target / units, self._divergence)
         status: Status | None = None
         if memory.taken % PERIOD == 0:
-            change = abs(divergence - memory.milestone)
-            # Between samples, a divergence that chance could explain has only noise left to lose.
-            is_faint = reached and memory.kernel is not None and memory.milestone < FAINT
-            if is_faint or change <= (0.05 if reached else 1e-4) * divergence:
+            change = abs(divergence - memory.last_judged)
+            is_noise = reached and memory.kernel is not None and memory.last_judged < NOISE_LEVEL
+            if is_noise or change <= (0.05 if reached else 1e-4) * divergence:
                 status = "converged" if reached else "stalled"
-            memory = memory._replace(milestone=divergence)
+            memory = memory._replace(last_judged=divergence)
         return State(x, divergence, status, memory)

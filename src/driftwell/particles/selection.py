@@ -1,4 +1,4 @@
-"""Chooses the local-linear bandwidth and ridge by the mirror objective on held-out points."""
+"""Chooses the local-linear bandwidth and ridge by E_p[u] - E_q[c(u)] on held-out points."""
 
 from itertools import product
 
@@ -9,37 +9,35 @@ from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import median_distance, ranked_rows, spreads
 from driftwell.particles.local_linear import FitSettings, LocalLinear, fit_at
 
-# Shares of the median distance, and ridges, each from the smoothest fit to the roughest.
+# Bandwidths are these shares of the median distance. Both lists begin with the smoothest fit.
 SHARES, RIDGES = (4, 1.5, 0.75, 0.4, 0.2, 0.1, 0.05), (10.0, 1.0)
+# These bound the cost of the choice. The bandwidth is then rescaled to the full sample size.
 MOST_FITTED, MOST_HELD_OUT = 2_000, 250
 # Log ratios count up to this size. Else points where the sets do not overlap would decide alone.
-JUDGED_REACH = 2.0
+JUDGED_LOG_RATIO = 2.0
 
 
-def choose(
+def choose_kernel(
     method: LocalLinear, q: Floats, p: Floats, divergence: FDivergence
 ) -> tuple[Floats, float]:
-    """A bandwidth for each column, and the ridge: the smoothest that is as good as the best."""
+    """Returns the smoothest bandwidths (d,) and ridge within one standard error of the best."""
     units = spreads(q, p)
     widths = [np.full(len(units), method.bandwidth, float)]
     if method.bandwidth is None:
-        reach = units * (median_distance(q / units) + median_distance(p / units)) / 2
-        widths = [share * reach for share in SHARES]
+        distance = units * (median_distance(q / units) + median_distance(p / units)) / 2
+        widths = [share * distance for share in SHARES]
     ridges = RIDGES if method.ridge is None else (method.ridge,)
     if len(widths) * len(ridges) == 1 or min(len(q), len(p)) < 8:
         return widths[0], ridges[0]
     size = min(MOST_HELD_OUT, len(q) // 3, len(p) // 3)
     rng = np.random.default_rng(0)
     (held_q, own), (held_p, target) = (_split(x, size, rng) for x in (q, p))
-    ends = [divergence.h(np.exp(side * JUDGED_REACH)) for side in (-1, 1)]
     options, gains = list(product(widths, ridges)), []
     for width, ridge in options:
         settings = FitSettings(divergence, ridge, steps=4)
-        u = fit_at(np.r_[held_p, held_q], own, target, width, settings).value.clip(*ends)
+        fit = fit_at(np.r_[held_p, held_q], own, target, width, settings)
+        u = divergence.clipped(np.asarray(fit.value), JUDGED_LOG_RATIO)
         gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:])[0], nan=-1e30))
-        # Past the peak, narrower kernels only get worse.
-        if len(gains) - np.mean(gains, axis=1).argmax() > 2 * len(ridges):
-            break
     losses = gains[np.mean(gains, axis=1).argmax()] - np.array(gains)
     chosen = np.flatnonzero(losses.mean(1) <= losses.std(1) / np.sqrt(size))[0]
     width, ridge = options[chosen]

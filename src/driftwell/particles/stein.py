@@ -1,4 +1,4 @@
-"""Fields of the reverse KL divergence that need the target's score, and Stein's discrepancy."""
+"""Computes velocity fields and the kernel Stein discrepancy from the target's score."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +9,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import pairwise
 from driftwell.particles.kernels import (
-    cheapest_type,
+    cheapest_dtype,
     kernel_means,
     median_distance,
     spaced_rows,
@@ -20,7 +20,9 @@ from driftwell.particles.kernels import (
 
 @dataclass(frozen=True)
 class SVGD:
-    """v(x) = E_q[k(y, x) score(y) + grad_y k(y, x)] (Liu and Wang, 2016).
+    """Stein variational gradient descent (Liu and Wang, 2016) descends the reverse KL divergence.
+
+    Its field is v(x) = E_q[k(y, x) score(y) + grad_y k(y, x)].
 
     Args:
         bandwidth: s in exp(-|x - y|^2 / 2 s^2), in the data's own coordinates. None takes the
@@ -43,29 +45,25 @@ class SVGD:
     def velocities(self, x: Floats, particles: Floats, scores: Floats, widths: Floats) -> Floats:
         centre = particles.mean(0)
         x, y = (x - centre) / widths, (particles - centre) / widths
-        kind = cheapest_type(x, y)
-        pulls, mass = kernel_means(*(a.astype(kind) for a in (x, y, scores * widths - y)))
-        return (pulls + x) * (1 if self.normalised else mass[:, None] / len(y)) / widths
+        dtype = cheapest_dtype(x, y)
+        means, mass = kernel_means(*(a.astype(dtype) for a in (x, y, scores * widths - y)))
+        return (means + x) * (1 if self.normalised else mass[:, None] / len(y)) / widths
 
 
 class NadarayaWatson(SVGD):
-    """SVGD's field over E_q[k(y, x)], which estimates grad log(p / q) itself."""
+    """Divides SVGD's field by E_q[k(y, x)], and so estimates grad log(p / q) itself."""
 
     normalised = True
 
 
-def stein_discrepancy(x: Floats, scores: Floats) -> float:
-    """Under the kernel (1 + |x - y|^2 / d)^(-1/2), with each column in units of its spread."""
+def stein_discrepancy(x: Floats, scores: Floats, most: int | None = None) -> float:
+    """Computes the discrepancy that `metrics.ksd` describes, on at most so many of the points."""
+    few = spaced_rows(x, most or len(x))
+    x, scores = x[few], scores[few]
     units = spreads(x) * np.sqrt(x.shape[1])
     points = (x - x.mean(0)) / units, scores * units
     total = pairwise(_stein_sums, points, points, partners=len(x)).sum()
     return float(np.sqrt(max(total, 0) / x.shape[1]) / len(x))
-
-
-def rough_discrepancy(x: Floats, scores: Floats, most: int = 256) -> float:
-    """On few enough of the points to be watched at every step."""
-    few = spaced_rows(x, most)
-    return stein_discrepancy(x[few], scores[few])
 
 
 def _stein_sums(rows: tuple[Array, Array], columns: tuple[Array, Array]) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Seed, generator
 from driftwell.core.devices import on_devices
+from driftwell.core.errors import Status
 from driftwell.core.files import PathLike
 from driftwell.particles import transport_file
 from driftwell.particles.divergences import FDivergence, as_divergence
-from driftwell.particles.fields import at_points, paired
+from driftwell.particles.fields import at_points, checked_method
 from driftwell.particles.global_moves import affine_move, sliced_move
 from driftwell.particles.kernels import ranked_rows, spreads
 from driftwell.particles.local_linear import LocalLinear, require_fittable
@@ -24,6 +25,7 @@ from driftwell.particles.narrowing import kernel_moves
 from driftwell.particles.two_sample import compare_samples
 
 MOST_COLUMNS = 4_096
+# Steps end by themselves once only noise is left. These bound a run in which they do not.
 MOST_SLICED_STEPS, MOST_KERNEL_STEPS = 60, 200
 # A step is fitted on a fresh draw of this many rows, so its cost does not grow with the data.
 SLICED_ROWS, KERNEL_ROWS, JUDGED_ROWS = 16_384, 4_096, 16_384
@@ -31,7 +33,7 @@ SLICED_ROWS, KERNEL_ROWS, JUDGED_ROWS = 16_384, 4_096, 16_384
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Transport(Run):
-    """A fitted map. Call it on new points, of shape (d,) or (n, d)."""
+    """Holds a fitted map. Call it on new points, of shape (d,) or (n, d)."""
 
     moves: tuple[Move, ...]
 
@@ -69,20 +71,17 @@ def transport(
     """
     kind = as_divergence(divergence)
     if callable(target):
-        raise ValueError(
-            "target must be samples, found a function: for a log density use dw.sample"
-        )
-    paired(target, kind, method)
+        raise ValueError("target must be samples, found a function: for a density use dw.sample")
+    checked_method(target, kind, method)
     source, target = checks.sample_pair(source=source, target=target)
     checks.count("the number of columns", source.shape[1], most=MOST_COLUMNS)
     if method is not None and method.bandwidth is not None:
         require_fittable(KERNEL_ROWS, source.shape[1])
     with on_devices(devices):
-        result = _followed(source, target, kind, method, generator(seed), progress, trajectory)
-    warn_if_short(
-        result, "A map cannot split identical rows, and misses detail in many dimensions."
-    )
-    return result
+        states = _states(source, target, kind, method, generator(seed))
+        run, last = follow(states, progress, trajectory)
+    warn_if_short(run, "A map cannot split identical rows, and misses detail in many dimensions.")
+    return Transport(**vars(run), moves=last.memory)
 
 
 def fitted_transport(
@@ -92,23 +91,10 @@ def fitted_transport(
     method: LocalLinear | None,
     rng: np.random.Generator,
 ) -> Transport:
-    """A transport that is one step of a larger job, which Ctrl-C must end too."""
-    result = _followed(source, target, divergence, method, rng)
-    if result.status == "interrupted":
+    """Fits a transport quietly, as one part of a larger job, which Ctrl-C must end too."""
+    run, last = follow(_states(source, target, divergence, method, rng), progress=False)
+    if run.status == "interrupted":
         raise KeyboardInterrupt
-    return result
-
-
-def _followed(
-    source: Floats,
-    target: Floats,
-    divergence: FDivergence,
-    method: LocalLinear | None,
-    rng: np.random.Generator,
-    progress: bool = False,
-    trajectory: bool = False,
-) -> Transport:
-    run, last = follow(_states(source, target, divergence, method, rng), progress, trajectory)
     return Transport(**vars(run), moves=last.memory)
 
 
@@ -119,13 +105,11 @@ def _states(
     method: LocalLinear | None,
     rng: np.random.Generator,
 ) -> Iterator[State]:
-    """Each state's memory is the whole map so far."""
+    """Yields the state after each move, with the whole map so far as its memory."""
     centre, units = target[0] + (target - target[0]).mean(0), spreads(target)
     zero = np.zeros_like(units)
-    into, out = (
-        AffineMove(centre, np.diag(1 / units), zero),
-        AffineMove(zero, np.diag(units), centre),
-    )
+    into = AffineMove(centre, np.diag(1 / units), zero)
+    out = AffineMove(zero, np.diag(units), centre)
     q, p = into(source), into(target)
     # Draws go by rank, so that the order of the rows does not matter.
     ranks = ranked_rows(q), ranked_rows(p)
@@ -146,14 +130,11 @@ def _states(
         yield from islice(steps, MOST_KERNEL_STEPS)
 
     moves: tuple[Move, ...] = (into,)
-    pending = proposals()
-    while True:
-        gap = compare_samples(*draw(JUDGED_ROWS, np.random.default_rng(0)), divergence)
-        state = State(out(q), gap.divergence, None, (*moves, out))
-        try:
-            move = next(pending)
-        except StopIteration:
-            yield state._replace(status="converged" if gap.are_alike else "stalled")
-            return
-        yield state
-        q, moves = move(q), (*moves, move)
+    for move in chain(proposals(), [None]):
+        distance, are_alike = compare_samples(
+            *draw(JUDGED_ROWS, np.random.default_rng(0)), divergence
+        )
+        status: Status = "converged" if are_alike else "stalled"
+        yield State(out(q), distance, None if move else status, (*moves, out))
+        if move:
+            q, moves = move(q), (*moves, move)

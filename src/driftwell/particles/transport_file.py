@@ -1,4 +1,4 @@
-"""The stored form of a transport. docs/formats.md describes it."""
+"""Writes and reads the file of a transport, which docs/formats.md describes."""
 
 from typing import get_args
 

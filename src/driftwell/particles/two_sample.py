@@ -1,4 +1,4 @@
-"""How far two sets of samples are apart, and whether that is more than chance."""
+"""Measures how far two sets of samples are apart, and whether that is more than chance."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import kernel_columns, with_ones
 
+# With this many rows in a cell, its count is near enough to Gaussian for a chi-squared test.
 MOST_CELLS, ROWS_IN_CELL = 128, 30
 # Counts that differ by this many standard deviations of chance are told apart.
 SIGNIFICANCE = 4.0
-# A reverse KL divergence that is too small to matter, however many samples show it.
+# This reverse KL divergence is too small to matter, however many samples show it.
 NEGLIGIBLE = 0.005
 SHUFFLED_ROWS, SHUFFLES = 800, 100
 
@@ -23,7 +24,7 @@ class SampleComparison(NamedTuple):
 
 
 def compare_samples(q: Floats, p: Floats, divergence: FDivergence) -> SampleComparison:
-    """The divergence between the two sets' shares of some cells, less what chance would give.
+    """Computes the divergence between the sets' shares of Voronoi cells, less its chance value.
 
     Cells merge detail, so it is a lower estimate. Columns should have like scales.
     """
@@ -47,7 +48,7 @@ def _nearest(x: Array, centres: Array) -> Array:
 
 
 def correlations_differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
-    """Whether rows are more aligned within each set than they are after shuffling the sets.
+    """Tells whether rows are more aligned within each set than after shuffling the sets.
 
     In many dimensions it adds up differences that no single direction shows.
     """
@@ -65,7 +66,7 @@ def correlations_differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
 
 
 def anderson_darling(q: Floats, p: Floats) -> Floats:
-    """The two-sample statistic for each row of q (k, n) and p (k, m). Chance gives about 1."""
+    """Computes the statistic for each row of q (k, n) and p (k, m). Chance gives about 1."""
     n, m = q.shape[1], p.shape[1]
     q, p = np.sort(q), np.sort(p)
     levels = np.sin(np.linspace(0, np.pi / 2, 42)[1:-1]) ** 2

@@ -1,4 +1,4 @@
-"""Between a pytree of arrays and one flat vector."""
+"""Converts between a pytree of arrays and one flat vector."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 
 
-class Layout:
-    """The shapes of one point's leaves."""
+class PytreeLayout:
+    """Knows where each leaf of a pytree lies in the flat vector, whose length is `dim`."""
 
     def __init__(self, structure: Any, shapes: list[tuple[int, ...]]) -> None:
         self._structure, self._shapes = structure, shapes
@@ -18,13 +18,13 @@ class Layout:
         self.dim = int(self._edges[-1])
 
     def unflatten(self, x: Array) -> Any:
-        """Any leading axes of x lead in every leaf."""
+        """Turns x (..., dim) into a pytree, whose leaves all keep the leading axes."""
         pieces = zip(self._edges, self._edges[1:], self._shapes, strict=False)
         leaves = [x[..., low:high].reshape(x.shape[:-1] + shape) for low, high, shape in pieces]
         return jax.tree.unflatten(self._structure, leaves)
 
     def labels(self) -> np.ndarray:
-        """The name of each coordinate, such as "beta[2]"."""
+        """Returns the name of each coordinate, such as "beta[2]"."""
         point = self.unflatten(np.zeros(self.dim))
         return np.array(
             [label(name, index) for name, x in named(point) for index in np.ndindex(x.shape)]
@@ -32,7 +32,7 @@ class Layout:
 
 
 def named(tree: Any) -> list[tuple[str, Floats]]:
-    """The leaves, each with its path as a name."""
+    """Returns the leaves, each with its path as a name."""
     return [
         (jax.tree_util.keystr(path, simple=True, separator=".") or "x", leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
@@ -43,8 +43,8 @@ def label(name: str, index: tuple[int, ...]) -> str:
     return name + (str(list(index)) if index else "")
 
 
-def flattened(name: str, tree: Any, many: bool) -> tuple[Floats, Layout]:
-    """Rows (n, d) from one point, or from `many` along every leaf's first axis."""
+def flattened(name: str, tree: Any, many: bool) -> tuple[Floats, PytreeLayout]:
+    """Returns rows (n, d) from one point, or from `many` along every leaf's first axis."""
     found, structure = jax.tree.flatten(tree, is_leaf=_is_list_of_numbers)
     leaves = [checks.real_array(name, leaf) for leaf in found]
     leaves = leaves if many else [leaf[None] for leaf in leaves]
@@ -52,7 +52,7 @@ def flattened(name: str, tree: Any, many: bool) -> tuple[Floats, Layout]:
     if len(counts) != 1 or counts & {(), (0,)}:
         raise ValueError(f"{name} must hold arrays, and all with the same number of particles")
     rows = np.concatenate([leaf.reshape(len(leaf), -1) for leaf in leaves], axis=1)
-    return rows, Layout(structure, [leaf.shape[1:] for leaf in leaves])
+    return rows, PytreeLayout(structure, [leaf.shape[1:] for leaf in leaves])
 
 
 def _is_list_of_numbers(node: Any) -> bool:

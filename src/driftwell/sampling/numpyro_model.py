@@ -1,4 +1,4 @@
-"""Particles for the posterior of a NumPyro model."""
+"""`sample_numpyro` draws particles from the posterior of a NumPyro model."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -7,16 +7,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers, validation_enabled
 from numpyro.distributions import Delta, Distribution, MaskedDistribution, biject_to, constraints
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import constrain_fn, potential_energy
 from numpyro.primitives import Messenger
 
-from driftwell.core.arrays import Array, Seed, generator
+from driftwell.core.arrays import Array, Floats, Seed, generator
 from driftwell.core.devices import OnDevices, on_devices
 from driftwell.particles.stein import SVGD
-from driftwell.sampling.flattening import Layout
+from driftwell.sampling.flattening import PytreeLayout, flattened
 from driftwell.sampling.modes import NoSupportError
 from driftwell.sampling.posterior import Posterior
 from driftwell.sampling.sample import posterior_of, target_of
@@ -36,7 +37,7 @@ def sample_numpyro(
     method: SVGD | None = None,
     devices: Any = None,
 ) -> Posterior:
-    """`sample` for `model(*args, **kwargs)`.
+    """Does what `sample` does, for the posterior of `model(*args, **kwargs)`.
 
     `draws` holds every latent site on its own scale, and every deterministic site.
     """
@@ -70,7 +71,7 @@ def sample_numpyro(
 
 
 def _prepared(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A parameter draws the same value each time, and no data may lie outside their support."""
+    """Runs the model with a fixed seed, and gives data outside their support no density."""
     # Without validation, NumPyro gives Uniform(0, top) the same density at a y above the top.
     with validation_enabled(), _Observations():
         return handlers.seed(model, 0)(*args, **kwargs)
@@ -85,7 +86,7 @@ class _Observations(Messenger):
 
 
 def _bounded(law: Any) -> Any:
-    """A copy in which bounds that are parameters hold, even under `validate_args=False`."""
+    """Copies a distribution so that its latent bounds hold even under `validate_args=False`."""
     if type(law) in (list, tuple):
         return type(law)(map(_bounded, law))
     if not isinstance(law, Distribution):
@@ -98,7 +99,7 @@ def _bounded(law: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """JAX cannot compute with a series."""
+    """Replaces each series in the value by an array, which JAX can compute with."""
     if type(value) is dict:
         return {key: _plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -111,9 +112,9 @@ def _is_latent(site: dict[str, Any]) -> bool:
 
 
 def _impossible_sites(
-    model: Callable[..., Any], args: Any, kwargs: Any, layout: Layout, point: Array
+    model: Callable[..., Any], args: Any, kwargs: Any, layout: PytreeLayout, point: Array
 ) -> list[str]:
-    """Those whose values have no probability at an unconstrained point."""
+    """Names the sites whose values have no probability at an unconstrained point."""
 
     def possible(x: Array) -> dict[str, Array]:
         placed = handlers.substitute(model, constrain_fn(model, args, kwargs, layout.unflatten(x)))
@@ -127,9 +128,11 @@ def _impossible_sites(
     return [name for name, is_possible in found.items() if not is_possible]
 
 
-def _layout(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Layout:
-    """Of the latent sites on their unconstrained scales. The model is traced, and never run."""
-    shapes: dict[str, tuple[int, ...]] = {}
+def _layout(
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> PytreeLayout:
+    """Finds the unconstrained shapes of the latent sites, by tracing the model."""
+    point: dict[str, Floats] = {}
 
     def feasible(site: dict[str, Any]) -> Array:
         name = site["name"]
@@ -152,10 +155,11 @@ def _layout(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         placed = handlers.substitute(model, substitute_fn=feasible)
         for name, site in handlers.trace(placed).get_trace(*args, **kwargs).items():
             if _is_latent(site):
-                shapes[name] = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
+                shape = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
+                point[name] = np.zeros(shape)
 
     with explained("the model"):
         Recording(record)
-    if not shapes:
+    if not point:
         raise ValueError("the model has no latent site to sample")
-    return Layout(jax.tree.structure(dict.fromkeys(shapes, 0)), [shapes[k] for k in sorted(shapes)])
+    return flattened("the model", point, many=False)[1]

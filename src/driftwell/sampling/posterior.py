@@ -1,4 +1,4 @@
-"""What `sample` returns."""
+"""`Posterior` is the result of `sample`."""
 
 import re
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ from driftwell.sampling.flattening import label, named
 if TYPE_CHECKING:
     from xarray import DataTree
 
-# What NetCDF refuses in a name, beside the slash.
+# NetCDF refuses these in a name, and the slash too.
 _UNSTORABLE = re.compile(r"^\W|[\x00-\x1f\x7f]|\s$")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Posterior(Run):
-    """Particles that stand for a target. `history` holds the kernel Stein discrepancy.
+    """Holds particles that represent a target. `history` holds the kernel Stein discrepancy.
 
     Attributes:
         draws: the particles, shaped as the start or the model's sites, with a leading axis n.
-        effective_size: of the draws that they were picked from. None for a kernel flow.
+        effective_size: the effective size of the draws they were picked from, or None for a flow.
     """
 
     draws: Any
@@ -30,11 +30,11 @@ class Posterior(Run):
 
     @property
     def ksd(self) -> float:
-        """The kernel Stein discrepancy of the particles, or of at most 256 of them."""
+        """Gives the kernel Stein discrepancy of the particles, or of at most 256 of them."""
         return float(self.history[-1])
 
     def to_datatree(self) -> "DataTree":
-        """One chain in the group "posterior", as ArviZ reads it."""
+        """Returns the draws as one chain in the group "posterior", as ArviZ reads it."""
         import xarray
 
         variables: dict[str, Any] = {}
@@ -51,7 +51,7 @@ class Posterior(Run):
         )
 
     def summary(self, most: int = 30) -> str:
-        """A table of the first quantities' means, standard deviations and 90% intervals."""
+        """Tabulates the first quantities' means, standard deviations and 90% intervals."""
         rows = [
             (label(name, index), x[:, *index])
             for name, x in named(self.draws)

@@ -1,4 +1,4 @@
-"""Particles for a log density."""
+"""`sample` draws particles from a log density."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -13,20 +13,19 @@ from driftwell.core.devices import on_devices
 from driftwell.core.errors import SolveError
 from driftwell.core.threads import serial_blas
 from driftwell.particles.divergences import REVERSE_KL
-from driftwell.particles.fields import paired
+from driftwell.particles.fields import checked_method
 from driftwell.particles.log_density import LogDensity
 from driftwell.particles.loop import follow, warn_if_short
 from driftwell.particles.particle_flow import ParticleFlow
 from driftwell.particles.stein import SVGD
-from driftwell.sampling.flattening import Layout, flattened
+from driftwell.sampling.flattening import PytreeLayout, flattened
 from driftwell.sampling.modes import ImproperError, ModeFinder
 from driftwell.sampling.posterior import Posterior
-from driftwell.sampling.sampler import Verdict, chain_count, sampler_states
+from driftwell.sampling.sampler import SamplerReport, chain_count, sampler_states
 
 MOST_DIMENSIONS, MOST_VALUES, MOST_KERNEL_STEPS = 1_000, 10**7, 2_000
 # The particles match the averages of this many quantities, the first of each array before the rest.
 MOST_MATCHED = 128
-KERNEL_ADVICE = "Change the bandwidth, or leave out `method`."
 
 
 def sample(
@@ -41,13 +40,13 @@ def sample(
     trajectory: bool = False,
     devices: Any = None,
 ) -> Posterior:
-    """n particles that stand for the law with this log density, which need not be normalised.
+    """Returns n particles that represent the law with this log density, normalised or not.
 
     Args:
         log_density: a function of one point, written in `jax.numpy`.
         init: one point, as any pytree of arrays.
         n: None is 256, or the number of `particles`.
-        method: None flows to each mode and then corrects the particles with exact moves.
+        method: None fits a Gaussian to each mode, and corrects its draws by MCMC.
             `SVGD` and `NadarayaWatson` follow their kernel's field alone.
         particles: starting particles in place of `init`, along every leaf's first axis.
         trajectory: whether to keep the particles after every step.
@@ -64,18 +63,9 @@ def sample(
     start, layout = flattened("particles" if many else "init", particles if many else init, many)
     n = (len(start) if many else 256) if n is None else n
     target = target_of(lambda x: log_density(layout.unflatten(x)), layout.dim, n, method)
+    rng, shaped = generator(seed), layout.unflatten
     with on_devices(devices):
-        return posterior_of(
-            target,
-            layout,
-            layout.unflatten,
-            start,
-            n,
-            method,
-            generator(seed),
-            progress,
-            trajectory,
-        )
+        return posterior_of(target, layout, shaped, start, n, method, rng, progress, trajectory)
 
 
 def target_of(log_density: Callable[..., Any], dim: int, n: int, method: SVGD | None) -> LogDensity:
@@ -83,13 +73,13 @@ def target_of(log_density: Callable[..., Any], dim: int, n: int, method: SVGD | 
     checks.count("the number of parameters", dim, most=MOST_DIMENSIONS)
     if checks.count("n", n, most=MOST_VALUES // dim) <= dim:
         raise ValueError(f"{n} particles cannot spread over {dim} dimensions: use more than {dim}")
-    paired(log_density, REVERSE_KL, method)
+    checked_method(log_density, REVERSE_KL, method)
     return LogDensity(log_density, dim, chain_count(n, dim) if method is None else n)
 
 
 def posterior_of(
     target: LogDensity,
-    layout: Layout,
+    layout: PytreeLayout,
     shaped: Callable[[Floats], Any],
     start: Floats,
     n: int,
@@ -98,13 +88,13 @@ def posterior_of(
     progress: bool,
     trajectory: bool = False,
 ) -> Posterior:
-    """`shaped` turns flat rows into what the user reads, and `layout` names their coordinates."""
+    """Runs the method. `shaped` turns flat rows into the user's draws, and `layout` names them."""
     try:
         if method is None:
             states = sampler_states(target, start, n, lambda x: _quantities(shaped, x), rng)
         else:
             flow = ParticleFlow(target, method=method)
-            states = islice(flow.states(_spread(target, start, n, rng)), MOST_KERNEL_STEPS)
+            states = islice(flow.states(_distinct(target, start, n, rng)), MOST_KERNEL_STEPS)
         with serial_blas():
             run, last = follow(states, progress, trajectory)
     except ImproperError as error:
@@ -113,22 +103,24 @@ def posterior_of(
             f"{', '.join(layout.labels()[error.coordinates]):.200} in place. "
             "Add a prior, or remove a redundant parameter"
         ) from None
-    size, advice = last.memory if isinstance(last.memory, Verdict) else (None, KERNEL_ADVICE)
-    warn_if_short(run, advice or "Let the run go on for longer.")
+    kernel_report = SamplerReport(None, "Change the bandwidth, or leave out `method`.")
+    size, advice = last.memory if method is None else kernel_report
+    warn_if_short(run, advice)
     return Posterior(**vars(run), draws=shaped(run.particles), effective_size=size)
 
 
-def _spread(target: LogDensity, start: Floats, n: int, rng: np.random.Generator) -> Floats:
-    """n distinct particles: a kernel's field never parts equal ones."""
+def _distinct(target: LogDensity, start: Floats, n: int, rng: np.random.Generator) -> Floats:
+    """Returns n distinct particles, since a kernel's field never separates equal ones."""
     if len(np.unique(start, axis=0)) == len(start) == n:
         return start
     finder = ModeFinder(target, chain_count(n, target.dim), rng)
-    for _ in finder.begin(start):
-        pass
-    return finder.bumps[0].place(rng.standard_normal((n, target.dim)))
+    list(finder.find_first(start))
+    return finder.components[0].place(rng.standard_normal((n, target.dim)))
 
 
 def _quantities(shaped: Callable[[Floats], Any], x: Floats) -> Floats:
+    """Returns the columns of the draws at x that thinning matches, a block at a time."""
+
     def columns(block: Floats) -> Floats:
         leaves = [
             leaf.reshape(len(block), -1)[:, :MOST_MATCHED]

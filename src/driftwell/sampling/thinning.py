@@ -7,15 +7,14 @@ from driftwell.core.arrays import Floats
 # Quantile functions are matched on ramps between these levels, which crowd towards the tails.
 _LOWER_LEVELS = np.array([0.002, 0.012, 0.025, 0.042, 0.058, 0.09, 0.18, 0.36])
 LEVELS = np.r_[_LOWER_LEVELS, 1 - _LOWER_LEVELS[::-1]]
+# Each round compares so many kept draws with as many others, so its cost does not grow with n.
 ROUNDS, SWAPS_IN_ROUND, CANDIDATES = 40, 12, 256
+# A few hundred draws can match the quantiles of only so many columns, and so many cross moments.
 MOST_RAMPED, MOST_PRODUCTS = 40, 16
-# Squares that vary more than this count for less. No few draws hold the variance of a heavy tail,
-# and chasing it would bend the quantiles. A Gaussian's vary by 1.4, and an exponential's by 2.8.
-WILDEST_SQUARES = 4.0
 
 
 def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
-    """Indices of n rows. A random choice is bettered by swaps, each the best of many."""
+    """Returns the indices of n rows. It improves a random choice by greedy swaps."""
     order = rng.permutation(len(values))
     features = _features(values, rng)
     excess = features[order[:n]].sum(0)
@@ -38,11 +37,10 @@ def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndar
 
 
 def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
-    """Columns of mean zero, each scaled by how much its average matters."""
+    """Returns centred moments and ramps of the values, scaled by how much their means matter."""
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
-    slanted = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
-    squares = (z**2 - 1) / np.maximum((z**2).std(0) / WILDEST_SQUARES, 1)
-    groups = [2.5 * z, 1.5 * squares, _standard(slanted**2) / 2]
+    projected = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
+    groups = [2.5 * z, 1.5 * (z**2 - 1), _standard(projected**2) / 2]
     # With few quantities, swaps would pile the draws up at the ends of long ramps.
     pieces = np.clip(MOST_RAMPED // (2 * z.shape[1] + 1), 1, 5)
     places = np.linspace(0, len(LEVELS) - 1, (len(LEVELS) - 1) * pieces + 1)
