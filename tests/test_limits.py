@@ -13,7 +13,7 @@ import numpy as np
 import driftwell as dw
 from driftwell.cli.model_file import sample_file
 from driftwell.cli.problems.problem_file import read_problem
-from driftwell.cli.tables.files import Dialect, opened_table
+from driftwell.cli.tables.files import Dialect, open_table
 
 problem = dw.FokkerPlanck(lambda t, x: x - x**3, 1.0, dw.Gaussian(0.3, 0.25), 0.3)
 solution, huge = dw.load(sys.argv[1], problem), Path(sys.argv[2])
@@ -36,7 +36,7 @@ requests = {
     "imputed draws": lambda: imputer.sample(table, 10**9),
     "adapted columns": lambda: dw.FlowAdapter().fit(wide, X_target=wide),
     "problem file": lambda: read_problem(huge),
-    "table file": lambda: opened_table(huge, Dialect()),
+    "table file": lambda: open_table(huge, Dialect()),
     "data file": lambda: sample_file(huge, huge, huge.with_name("out"), False),
 }
 used = int(open("/proc/self/status").read().split("VmData:")[1].split()[0]) * 1024

@@ -1,8 +1,10 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from driftwell.cli.tables.files import Dialect, opened_table
+from driftwell.cli.tables.files import Dialect, open_table
 from driftwell.cli.tables.jobs import adapt_file, impute_file
 
 # y = 2x + 1 exactly, and the size follows x.
@@ -79,12 +81,12 @@ def test_quoted_decimal_commas(tmp_path):
 )
 def test_how_cells_are_read(tmp_path, cells, expected):
     (tmp_path / "t").write_text("n;v\n" + "".join(f"1;{cell}\n" for cell in cells), "utf-8")
-    assert opened_table(tmp_path / "t", Dialect()).table["v"].to_pylist() == expected
+    assert open_table(tmp_path / "t", Dialect()).table["v"].to_pylist() == expected
 
 
 def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
     (tmp_path / "t").write_text("1.5,2\n3.5,\n4.5,7\n")
-    assert opened_table(tmp_path / "t", Dialect()).table.shape == (3, 2)
+    assert open_table(tmp_path / "t", Dialect()).table.shape == (3, 2)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,7 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
         (text("").replace("7.50", "7.5 kg", 1), "'7.5 kg' in line 9, column 'x', is not a number"),
         (text("").replace("large", "large,7", 1), "line 22 has 5 cells"),
         (text("").encode("utf-16").decode("utf-8", "surrogateescape"), "save it as CSV"),
-        ('a,b\n1,"x\n2,y\n,y\n', "name its --separator"),
+        ("a b c\n1 2 3\n4 5 6\n", "name its --separator"),
         ("a,b\n", "needs a header and a row"),
     ],
 )
@@ -158,7 +160,7 @@ def test_adapt_moves_the_measurements_alone(tmp_path):
 )
 def test_rows_are_told_from_other_lines_which_are_named(tmp_path, content, rows, skipped):
     (tmp_path / "t").write_text(content)
-    file = opened_table(tmp_path / "t", Dialect())
+    file = open_table(tmp_path / "t", Dialect())
     assert (len(file.table), file.remark.rpartition(": ")[2].strip()) == (rows, skipped)
 
 
@@ -174,15 +176,38 @@ def test_long_numbers_codes_and_a_gap_mark_with_decimals(tmp_path):
 def test_decimal_commas_in_every_cell(tmp_path, separator, header):
     rows = [header, ("75,2", "169,5"), ("68,6", "-1,25"), ("70,1", "180,0")]
     (tmp_path / "t").write_text("".join(separator.join(row) + "\n" for row in rows))
-    found = opened_table(tmp_path / "t", Dialect()).table.to_pydict()
+    found = open_table(tmp_path / "t", Dialect()).table.to_pydict()
     assert found == {header[0]: [75.2, 68.6, 70.1], header[1]: [169.5, -1.25, 180]}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+@pytest.mark.parametrize("label", ["Smith, J", "a;b", "Drama|War", "12,50 €", "1;2", "x\0"])
+def test_other_separators_within_cells_and_titles_do_not_mislead(tmp_path, separator, label):
+    with (tmp_path / "t").open("w", encoding="utf-8", newline="") as file:
+        file.write("Survey, spring; 2024\n\n")
+        rows = [["x", "label", "y"], *([i, label, -i] for i in range(5))]
+        csv.writer(file, delimiter=separator).writerows(rows)
+    assert open_table(tmp_path / "t", Dialect()).table["x"].to_pylist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_a_name_is_read_in_the_files_encoding(tmp_path, encoding):
+    (tmp_path / "t").write_text("Größe,€ je m²\n1,2\n3,4\n", encoding)
+    assert open_table(tmp_path / "t", Dialect()).table.column_names == ["Größe", "€ je m²"]
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Ѓорче", "cp1251"), ("東京、大阪", "shift_jis")])
+def test_another_encoding_passes_through(tmp_path, word, encoding):
+    given, wanted = (text(gap).replace("large", word).encode(encoding) for gap in ("", None))
+    impute(tmp_path, given.decode("utf-8", "surrogateescape"))
+    assert (tmp_path / "out.csv").read_bytes() == wanted
 
 
 def test_one_column_of_decimal_commas_is_ambiguous(tmp_path):
     (tmp_path / "t").write_text("w\n75,2\n68,6\n70,1\n")
     with pytest.raises(ValueError, match="one column with decimal commas"):
-        opened_table(tmp_path / "t", Dialect())
-    assert opened_table(tmp_path / "t", Dialect(";")).table["w"].to_pylist() == [75.2, 68.6, 70.1]
+        open_table(tmp_path / "t", Dialect())
+    assert open_table(tmp_path / "t", Dialect(";")).table["w"].to_pylist() == [75.2, 68.6, 70.1]
 
 
 def test_pandas_reads_a_parquet_column_that_has_widened(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from driftwell.cli.tables.files import Dialect, opened_table
+from driftwell.cli.tables.files import Dialect, open_table
 from driftwell.cli.tables.jobs import adapt_file, impute_file
 
 N = 60
@@ -70,7 +70,7 @@ def test_a_word_that_could_be_either_is_asked_about(tmp_path, levels, gap):
 
 def test_quotes_tell_a_level_from_a_gap_as_r_writes_them(tmp_path):
     (tmp_path / "t").write_text('"x","v"\n1.5,"NA"\nNA,"EU"\n2.5,NA\n')
-    assert opened_table(tmp_path / "t", Dialect()).table["v"].to_pylist() == ["NA", "EU", None]
+    assert open_table(tmp_path / "t", Dialect()).table["v"].to_pylist() == ["NA", "EU", None]
 
 
 def test_long_barcodes_and_other_identifiers_stay_as_they_are(tmp_path):
@@ -116,7 +116,7 @@ def test_points_that_may_group_thousands_are_asked_about(tmp_path, separator):
 
 def test_three_decimal_places_are_no_cause_to_ask(tmp_path):
     (tmp_path / "t").write_text("a\tb\n950.000\t12\n1.019\t1.25\n2.500\t1.125\n")
-    found = opened_table(tmp_path / "t", Dialect()).table.to_pydict()
+    found = open_table(tmp_path / "t", Dialect()).table.to_pydict()
     assert found == {"a": [950, 1.019, 2.5], "b": [12, 1.25, 1.125]}
 
 
@@ -192,13 +192,14 @@ def test_a_decomposed_accent_makes_no_second_level_or_name(tmp_path):
     assert "columns kept: none" in adapt(source, target)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("separator", [",", "§"])
-def test_short_rows_stray_quotes_and_other_encodings_survive(tmp_path, separator):
-    lines = [f'{x / 2},{x / 4},{x / 8},5" caf\udce9\0\r\n' for x in range(1, 30)]
+def test_short_rows_stray_quotes_and_other_encodings_survive(tmp_path, separator, encoding):
+    lines = [f'{x / 2},{x / 4},{x / 8},5" café\0\r\n' for x in range(1, 30)]
     header = 'a,b,c,"two\nlines"\r\n'
     given, wanted = (
-        "".join([header, *lines, last]).replace(",", separator).encode("utf-8", "surrogateescape")
-        for last in ("7.0", '7.0,3.50,1.750,5" caf\udce9\0')
+        "".join([header, *lines, last]).replace(",", separator).encode(encoding)
+        for last in ("7.0", '7.0,3.50,1.750,5" café\0')
     )
     (tmp_path / "in.txt").write_bytes(given)
     impute(tmp_path / "in.txt", separator=separator)
@@ -223,7 +224,7 @@ def test_money_as_windows_spreadsheets_save_it(tmp_path, written, filled):
     amounts = 250 * np.arange(-9, 20)
     rows = "".join(f"{v // 50};{written(v) if v != -1250 else ''}\r\n" for v in amounts)
     (path := tmp_path / "in.csv").write_text(f"Größe;b\r\n{rows}", "cp1252", newline="")
-    read = opened_table(path, Dialect()).table["b"].fill_null(-1250)
+    read = open_table(path, Dialect()).table["b"].fill_null(-1250)
     assert read.to_pylist() == amounts.tolist()
     impute(path, kinds={"Größe": "whole", "b": "whole"})
     wanted = path.read_bytes().replace(b";\r", f";{filled}\r".encode("cp1252"))

@@ -38,9 +38,10 @@ def impute(
     force: Force = False,
 ) -> None:
     """Fill the gaps of a table. Every other cell keeps its text."""
-    from driftwell.cli.tables.jobs import Dialect, impute_file, parsed_kinds
+    from driftwell.cli.tables.dialect import parse_dialect
+    from driftwell.cli.tables.jobs import impute_file
 
-    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
+    dialect = parse_dialect(separator, decimal, gap, kind, level)
     print(impute_file(table, output, draws, report, dialect, seed or 0, force))
 
 
@@ -60,7 +61,8 @@ def adapt(
     force: Force = False,
 ) -> None:
     """Move the numeric columns of one table onto another's."""
-    from driftwell.cli.tables.jobs import Dialect, adapt_file, parsed_kinds
+    from driftwell.cli.tables.dialect import parse_dialect
+    from driftwell.cli.tables.jobs import adapt_file
 
-    dialect = Dialect(separator, decimal, gap or (), parsed_kinds(kind or ()), level or ())
+    dialect = parse_dialect(separator, decimal, gap, kind, level)
     print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))

@@ -1,4 +1,4 @@
-"""Where each cell of a delimited text begins and ends, so that cells can be replaced in place."""
+"""Locates the cells of a delimited text, so that they can be replaced in place."""
 
 import re
 
@@ -10,11 +10,15 @@ _RETURN, _FEED = b"\r\n"
 
 
 class CellGrid:
-    """Records of cells, as offsets into the bytes. `widths` counts each record's cells."""
+    """The cells of a UTF-8 text, held as offsets into its bytes.
 
-    def __init__(self, data: bytes, separator: bytes) -> None:
+    A record is one line, or several if a quoted cell has line breaks. `widths` holds the number of
+    cells in each record.
+    """
+
+    def __init__(self, data: bytes, separator: str) -> None:
         self._data, self._separator = data, separator
-        ends, lengths, ends_record = _delimiters(data, separator)
+        ends, lengths, ends_record = _delimiters(data, separator.encode())
         # A cell's start and end, then the next cell's, and so on.
         self._offsets = np.zeros(2 * len(ends), np.int32)
         self._offsets[1::2], self._offsets[2::2] = ends, (ends + lengths)[:-1]
@@ -22,21 +26,21 @@ class CellGrid:
         self.widths = np.diff(self._firsts)
 
     def cells(self, records: np.ndarray | int, columns: np.ndarray | int) -> pa.Array:
-        """As bytes, with their quotes. A record that stops short has empty cells there."""
+        """Returns those cells with their quotes. A cell past the end of its record is empty."""
         places = 2 * (self._firsts[records] + columns)
         indices = pa.array(places, mask=columns >= self.widths[records])
-        return _pieces(self._data, self._offsets).take(indices).fill_null(b"")
+        return _pieces(self._data, self._offsets).take(indices).fill_null("")
 
     def line(self, record: int) -> int:
-        """Its number in an editor, which also counts the line breaks within cells."""
+        """Returns the record's line number as an editor shows it."""
         start = self._start(record)
         feeds, returns, both = (self._data.count(end, 0, start) for end in (b"\n", b"\r", b"\r\n"))
         return feeds + returns - both + 1
 
     def replaced(
         self, first: int, stop: int, records: np.ndarray, columns: np.ndarray, texts: pa.Array
-    ) -> pa.Buffer:
-        """The bytes from record `first` to `stop`, with those cells replaced. Short ones grow."""
+    ) -> str:
+        """Returns the text of the records from `first` to `stop`, with those cells replaced."""
         order = np.lexsort((columns, records))
         records, columns, texts = records[order], columns[order], texts.take(order)
         last = self.widths[records] - 1
@@ -46,17 +50,14 @@ class CellGrid:
         cuts[1:-1:2] = self._offsets[places + (columns > last)]
         cuts[2:-1:2] = self._offsets[places + 1]
         if (columns > last).any():
+            # A record that stops short gets the separators that lead up to its new cell.
             before = np.where(np.diff(records, prepend=-1) == 0, np.roll(columns, 1), 0)
-            padding = pc.binary_repeat(
-                self._separator, (columns - np.maximum(before, last)).clip(0)
-            )
-            texts = pc.binary_join_element_wise(padding, texts, b"")
-        is_cell = np.zeros(len(cuts) - 1, bool)
-        is_cell[1::2] = True
-        pieces = pc.replace_with_mask(_pieces(self._data, cuts), pa.array(is_cell), texts)
-        return pc.binary_join(pa.ListArray.from_arrays([0, len(pieces)], pieces), b"")[
-            0
-        ].as_buffer()
+            lacking = (columns - np.maximum(before, last)).clip(0)
+            padding = pc.binary_repeat(self._separator, lacking)
+            texts = pc.binary_join_element_wise(padding, texts, "")
+        is_cell = pa.array(np.arange(len(cuts) - 1) % 2 == 1)
+        pieces = pc.replace_with_mask(_pieces(self._data, cuts), is_cell, texts)
+        return pc.binary_join(pa.ListArray.from_arrays([0, len(pieces)], pieces), "")[0].as_py()
 
     def _start(self, record: int) -> int:
         is_past = record == len(self.widths)
@@ -64,13 +65,13 @@ class CellGrid:
 
 
 def _pieces(data: bytes, offsets: np.ndarray) -> pa.Array:
-    """The stretches between the offsets, with no copy."""
+    """Returns the texts between consecutive offsets, without copying them."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
 def _delimiters(data: bytes, separator: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """What ends each cell: its place, its length, and whether it also ends the record."""
+    """Returns each delimiter's offset, its length, and whether it also ends a record."""
     if b'"' in data:
         # A quote counts only at the start of a cell, so that 5" is a length.
         quoted = rb'(?:\A|(?<=[\r\n])|(?<=%s)) *+"(?:[^"]++|"")*+"' % re.escape(separator)

@@ -1,4 +1,4 @@
-"""Numbers and gaps as people write them in a table."""
+"""Reads and writes numbers and gaps in the forms that people give them in a table."""
 
 import re
 from collections.abc import Collection
@@ -17,10 +17,10 @@ GAPS_AMONG_NUMBERS = frozenset(
     | {"#nv", "k.a.", "k. a."}  # German
 )
 _MINUS = "\N{MINUS SIGN}"
+# For each decimal mark, the mark that groups thousands.
 MARKS = {".": ",", ",": "."}
-# Windows spreadsheets save these signs as single bytes, which are read as escapes such as \x80.
-_BLANK = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]|\\\\xa0"
-_CURRENCY = r"[$€£¥]|\\x80|\\xa3|\\xa5|EUR|USD|GBP|CHF"
+_BLANK = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_CURRENCY = "[$€£¥]|EUR|USD|GBP|CHF"
 
 
 def _pattern(decimal: str) -> str:
@@ -32,16 +32,16 @@ def _pattern(decimal: str) -> str:
     )
 
 
-class Spelling(NamedTuple):
-    """How a column writes its numbers. `places` is None for as many digits as count."""
+class NumberFormat(NamedTuple):
+    """How a column writes its numbers. If `places` is None, it gives 15 significant digits."""
 
     decimal: str
     places: int | None
     prefix: str = ""
     suffix: str = ""
 
-    def written(self, values: Floats, finest: float | None = None) -> list[str]:
-        """With more places than the column has, to show a step of `finest` or a tiny value."""
+    def formatted(self, values: Floats, finest: float | None = None) -> list[str]:
+        """Formats the values, with further places if a step of `finest` would not show."""
         if self.places is None:
             texts = [f"{value:.15g}" for value in values.tolist()]
         else:
@@ -60,12 +60,15 @@ class Spelling(NamedTuple):
         ]
 
 
-class Reading(NamedTuple):
-    """A column under one decimal mark. `strays` are the rows that hold neither number nor gap."""
+class ParsedColumn(NamedTuple):
+    """A column of text that was parsed with one decimal mark.
+
+    `invalid` lists the rows that hold neither a number nor a gap. `values` is NaN there too.
+    """
 
     values: Floats
-    strays: np.ndarray
-    spelling: Spelling
+    invalid: np.ndarray
+    format: NumberFormat
 
     @property
     def number_count(self) -> int:
@@ -73,8 +76,8 @@ class Reading(NamedTuple):
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """The text of cells, without the spaces and quotes around it."""
-    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    """Returns the text of the cells without the spaces and quotes around it."""
+    cells = pc.utf8_trim_whitespace(cells)
     if not pc.any(pc.starts_with(cells, '"')).as_py():
         return cells
     inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
@@ -90,7 +93,7 @@ def among(cells: pa.Array, texts: Collection[str]) -> np.ndarray:
 
 
 def marked(cells: pa.Array, marks: Collection[str]) -> np.ndarray:
-    """Which cells hold one of the user's marks. A whole number may end in zeros, as -999.0."""
+    """Finds the cells that hold one of the user's marks of a gap. -999.0 counts as -999."""
     if not marks:
         return np.zeros(len(cells), bool)
     return among(cells, marks) | among(pc.replace_substring_regex(cells, "[.,]0*$", ""), marks)
@@ -100,23 +103,23 @@ def numbers_among(marks: Collection[str]) -> list[float]:
     return [float(mark) for mark in marks if re.fullmatch(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?", mark)]
 
 
-def reading_of(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> Reading:
-    """`marks` are the user's for a gap."""
+def parse_column(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> ParsedColumn:
+    """Parses a column. A number whose unit is not the column's commonest is invalid."""
     if (is_wide := matching(cells, "^[-.,0-9\uff0c-\uff19]*[\uff10-\uff19]")).any():
         # East Asian keyboards type digits of full width.
         cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
     is_gap = among(pc.utf8_lower(cells), GAPS | GAPS_AMONG_NUMBERS) | marked(cells, marks)
     cells = _with_leading_signs(cells)
     is_number = matching(cells, _pattern(decimal)) & ~is_gap
-    digits, unit, ornament = cells.filter(is_number), ("", ""), f"[^-0-9eE{decimal}]"
-    if matching(digits, ornament).any():
+    digits, unit, not_numeric = cells.filter(is_number), ("", ""), f"[^-0-9eE{decimal}]"
+    if matching(digits, not_numeric).any():
         sign, prefix, digits, suffix = pc.extract_regex(digits, _pattern(decimal)).flatten()
         units = pc.binary_join_element_wise(prefix, suffix, "|").dictionary_encode()
         usual = np.bincount(units.indices).argmax()
         unit = units.dictionary[usual].as_py().split("|")
         is_number[is_number] = is_usual = units.indices.to_numpy() == usual
         digits = pc.binary_join_element_wise(pc.replace_substring(sign, _MINUS, "-"), digits, "")
-        digits = pc.replace_substring_regex(digits.filter(is_usual), f"{_BLANK}|{ornament}", "")
+        digits = pc.replace_substring_regex(digits.filter(is_usual), f"{_BLANK}|{not_numeric}", "")
     digits = pc.replace_substring(digits, decimal, ".")
     values = np.full(len(cells), np.nan)
     values[is_number] = digits.cast(pa.float64())
@@ -124,12 +127,12 @@ def reading_of(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> Re
     points = pc.find_substring(digits, ".").to_numpy()
     places = int((pc.binary_length(digits).to_numpy() - points - 1)[points >= 0].max(initial=0))
     is_free = places > 20 or matching(digits, "[eE]").any()
-    spelling = Spelling(decimal, None if is_free else places, *unit)
-    return Reading(values, np.flatnonzero(~is_number & ~is_gap), spelling)
+    written = NumberFormat(decimal, None if is_free else places, *unit)
+    return ParsedColumn(values, np.flatnonzero(~is_number & ~is_gap), written)
 
 
 def _with_leading_signs(cells: pa.Array) -> pa.Array:
-    """Accounts write -$5 as ($5), $(5) or $-5, and $0 as $-. Brackets all through are no signs."""
+    """Rewrites ($5), $(5) and $-5 as -$5, and $- as $0, unless all the numbers are written so."""
     is_special = matching(cells, rf"^(?:\(|(?:{_CURRENCY}) *[-(])")
     if not is_special.any() or not matching(cells.filter(~is_special), r"\d").any():
         return cells

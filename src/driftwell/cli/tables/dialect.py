@@ -1,4 +1,4 @@
-"""What the user's options say of a table, and how they name its columns."""
+"""The options that say how to read a table file, and the matching of their column names."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from driftwell.estimators.tables.frames import printable
 
 
 class Dialect(NamedTuple):
-    """`kinds` is by column name. Each of `gaps` and `levels` is a TEXT, or COLUMN=TEXT."""
+    """The user's options. Each of `gaps` and `levels` is a TEXT, or COLUMN=TEXT."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -19,41 +19,53 @@ class Dialect(NamedTuple):
     levels: Sequence[str] = ()
 
     def kinds_among(self, names: Sequence[str]) -> dict[str, str]:
-        """`kinds` by the table's own names, all of which it must have."""
-        return {named(name, names): kind for name, kind in self.kinds.items()}
+        """Returns `kinds` under the table's own names, and fails if it lacks one of them."""
+        return {require_column(name, names): kind for name, kind in self.kinds.items()}
 
     def require_columns(self, names: Sequence[str]) -> None:
         """Fails if a COLUMN=TEXT names none of these, since its mark would match nothing."""
         for option in (*self.gaps, *self.levels):
             if re.search(r"\w", column := option.rpartition("=")[0]):
-                named(column, names)
+                require_column(column, names)
 
     def kinds_for(self, names: Sequence[str]) -> list[str | None]:
-        """Each column's kind, if it has one."""
-        kinds = {matched(name, names): kind for name, kind in self.kinds.items()}
+        """Returns each column's kind, or None where the user gave none."""
+        kinds = {find_column(name, names): kind for name, kind in self.kinds.items()}
         return [kinds.get(name) for name in names]
 
 
+def parse_dialect(separator: str | None, decimal: str | None, *lists: list[str] | None) -> Dialect:
+    """Checks the command line's options. `lists` holds those of --gap, --kind and --level."""
+    gaps, kinds, levels = (options or [] for options in lists)
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ValueError(f"--separator must be one character or 'tab', found {separator!r}")
+    for option in (option for option in kinds if "=" not in option):
+        raise ValueError(f"--kind takes COLUMN=KIND, found {option!r}")
+    by_name = {name: kind.lower() for name, _, kind in (k.rpartition("=") for k in kinds)}
+    return Dialect(separator, decimal, gaps, by_name, levels)
+
+
 def texts_for(name: str, options: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The texts that such options give for that column."""
+    """Returns the TEXT of each option that names this column, or names no column."""
     texts = []
     for option in options:
         column, _, text = option.rpartition("=")
-        if (own := matched(column, names) if column else None) in (None, name):
+        if (own := find_column(column, names) if column else None) in (None, name):
             texts.append(option if own is None else text)
     return texts
 
 
-def matched(wanted: str, names: Sequence[str]) -> str | None:
-    """The column of that name, or else the only one that differs in case or spacing alone."""
+def find_column(wanted: str, names: Sequence[str]) -> str | None:
+    """Finds the column of that name, or else the only one that differs in case or spacing."""
     if wanted in names:
         return wanted
     alike = [name for name in names if _folded(name) == _folded(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
-def named(wanted: str, names: Sequence[str]) -> str:
-    if (name := matched(wanted, names)) is None:
+def require_column(wanted: str, names: Sequence[str]) -> str:
+    if (name := find_column(wanted, names)) is None:
         raise ValueError(f"there is no column {wanted!r}: {suggested(wanted, names)}")
     return name
 
@@ -63,6 +75,4 @@ def suggested(wanted: str, names: Sequence[str]) -> str:
 
 
 def _folded(name: str) -> str:
-    # A letter that Windows saved as one byte was read as an escape, such as \xf6.
-    name = re.sub(r"\\x([c-f][0-9a-f])", lambda escape: chr(int(escape[1], 16)), name)
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

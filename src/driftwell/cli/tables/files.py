@@ -3,47 +3,42 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from driftwell.cli.tables.cell_text import MARKS, reading_of
 from driftwell.cli.tables.dialect import Dialect
-from driftwell.cli.tables.parquet_file import ParquetFile, measured_columns
+from driftwell.cli.tables.parquet_file import ParquetFile
 from driftwell.cli.tables.text_file import TextFile
-from driftwell.cli.tables.text_table import TextTable
+from driftwell.cli.tables.text_table import SEPARATORS, TextTable
 from driftwell.core.files import require_apart, require_free
 from driftwell.estimators.tables.identifiers import names_an_id_or_date
 
 LARGEST_FILE, FIRST_BYTES = 2**28, 2**20
-# The endings of text tables, and the separators that each allows if it promises any.
-TEXT_ENDINGS = {".csv": ",;|", ".tsv": "\t", ".tab": "\t", ".psv": "|"} | dict.fromkeys(
-    ["", ".txt", ".dat", ".data", ".out"], ""
-)
+# These endings promise one of some separators, and the other endings of text promise nothing.
+PROMISED_SEPARATORS = {".csv": ",;|", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
+TEXT_ENDINGS = (*PROMISED_SEPARATORS, "", ".txt", ".dat", ".data", ".out")
 
 TableFile = TextFile | ParquetFile
 
 
-def opened_table(
+def open_table(
     path: Path, dialect: Dialect, most_numeric: int | None = None, output: Path | None = None
 ) -> TableFile:
-    """Refuses early a file with too many numeric columns, or that `output` would mislabel."""
+    """Reads a table, unless it has too many numeric columns or `output` would mislabel it."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no table {path}")
     if path.stat().st_size > LARGEST_FILE:
         raise ValueError(f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a table")
-    separator = {"tab": "\t", "\\t": "\t"}.get(dialect.separator or "", dialect.separator)
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise ValueError(f"--separator must be one character or 'tab', found {separator!r}")
     if most_numeric is not None:
-        _require_narrow(path, dialect._replace(separator=separator), most_numeric)
+        _require_narrow(path, dialect, most_numeric)
     if is_parquet(path):
         return ParquetFile(path, dialect)
-    text = TextTable(path, separator, dialect.gaps)
+    text = TextTable(path, dialect)
     if output and output.suffix.lower() != path.suffix.lower() and len(text.names) > 1:
-        allowed = TEXT_ENDINGS.get(output.suffix.lower())
-        if allowed and text.separator in ",;|\t" and text.separator not in allowed:
+        allowed = PROMISED_SEPARATORS.get(output.suffix.lower(), SEPARATORS)
+        if text.separator in SEPARATORS and text.separator not in allowed:
             raise _mislabelled(path, output)
-    return TextFile(path, text, dialect)
+    return TextFile(text, dialect)
 
 
 def is_parquet(path: Path) -> bool:
@@ -75,28 +70,22 @@ def _mislabelled(source: Path, output: Path) -> ValueError:
 
 
 def _require_narrow(path: Path, dialect: Dialect, most: int) -> None:
-    """Judges by the start of the file. A fault there is left for the full reading to explain."""
-    names: list[str] = []
+    """Counts the numeric columns in the start of a file, since reading all of it takes long."""
+    fields = []
+    # A fault in the start is left for the full reading to explain.
     with suppress(ValueError, pa.ArrowException):
         if is_parquet(path):
-            names = measured_columns(path)
+            fields = list(pq.read_schema(path))
         elif path.stat().st_size > FIRST_BYTES:
-            start = TextTable(path, dialect.separator, dialect.gaps, FIRST_BYTES)
+            start = TextTable(path, dialect, FIRST_BYTES)
             if len(start.names) > most:
-                names = [n for i, n in enumerate(start.names) if _varies(start.column(i))]
+                table = TextFile(start, dialect).table
+                fields = [f for f in table.schema if len(table[f.name].drop_null().unique()) > 1]
+    names = [f.name for f in fields if pa.types.is_floating(f.type)]
     kinds = zip(names, dialect.kinds_for(names), strict=True)
-    count = sum(
-        kind not in ("group", "other") and not names_an_id_or_date(name) for name, kind in kinds
-    )
+    count = sum(k not in ("group", "other") and not names_an_id_or_date(n) for n, k in kinds)
     if count > most:
         raise ValueError(
             f"{path} has {count:,} numeric columns, and at most {most:,} can be used: "
             "split the table, or leave some out with --kind COLUMN=other"
         )
-
-
-def _varies(cells: pa.Array) -> bool:
-    """Whether these are numbers, and not all the same. The last may have been cut short."""
-    readings = (reading_of(cells[:-1], decimal) for decimal in MARKS)
-    values = (r.values[~np.isnan(r.values)] for r in readings if not len(r.strays))
-    return any(len(np.unique(found)) > 1 for found in values)

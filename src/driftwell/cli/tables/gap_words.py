@@ -1,10 +1,8 @@
-"""Whether a word such as NA marks a gap in a column of text, or is a level like North America."""
+"""Decides whether a word such as NA, among text, marks a gap or is a level (North America)."""
 
 import re
 from collections.abc import Collection, Mapping
 from typing import Literal
-
-Verdict = Literal["gap", "level", "unclear"]
 
 # These name nothing, unlike the other spellings of a gap.
 _CERTAIN = re.compile(r"|NaN|(?i:#n/?a|<na>|\?|\\n)")
@@ -16,9 +14,9 @@ _ANSWERS = frozenset({"yes", "no", "true", "false", "male", "female"})
 COMMONER, COMMON = 2, 0.2
 
 
-def verdict_on(
+def gap_or_level(
     word: str, shares: Mapping[str, float], levels: Collection[str], usual: Mapping[str, float]
-) -> Verdict:
+) -> Literal["gap", "level", "unclear"]:
     """Judges by how the same file writes the gaps among its numbers, where there is no doubt.
 
     Args:

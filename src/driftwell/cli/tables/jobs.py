@@ -1,16 +1,16 @@
-"""`driftwell impute` and `driftwell adapt`."""
+"""Runs `driftwell impute` and `driftwell adapt`, from the input files to the outputs."""
 
 import shlex
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from driftwell.cli.tables.dialect import Dialect, matched, named, suggested
-from driftwell.cli.tables.files import TableFile, check_outputs, opened_table
+from driftwell.cli.tables.dialect import Dialect, find_column, require_column, suggested
+from driftwell.cli.tables.files import TableFile, check_outputs, open_table
 from driftwell.core import checks
 from driftwell.core.files import replacing
 from driftwell.estimators.adapt.adapter import FlowAdapter, movable
@@ -20,13 +20,6 @@ from driftwell.estimators.tables.gap_codes import SuspectedCodes
 from driftwell.particles.transport import MOST_COLUMNS
 
 MOST_DRAWS, MOST_LISTED = 1_000, 12
-NUMBERS = ("number", "whole")
-
-
-def parsed_kinds(options: Sequence[str]) -> dict[str, str]:
-    for option in (option for option in options if "=" not in option):
-        raise ValueError(f"--kind takes COLUMN=KIND, found {option!r}")
-    return {name: kind.lower() for name, _, kind in (option.rpartition("=") for option in options)}
 
 
 def impute_file(
@@ -42,7 +35,7 @@ def impute_file(
     numbers = () if draws is None else range(1, checks.count("--draws", draws, 1, MOST_DRAWS) + 1)
     outputs = [output.with_stem(f"{output.stem}-{number}") for number in numbers] or [output]
     check_outputs([path], outputs, report, force)
-    file = opened_table(path, dialect, MOST_WIDTH, output)
+    file = open_table(path, dialect, MOST_WIDTH, output)
     dialect.require_columns(file.table.column_names)
     imputer = FlowImputer(kinds=dialect.kinds_among(file.table.column_names), random_state=seed)
     try:
@@ -56,18 +49,14 @@ def impute_file(
     before, after = Frame(file.table), Frame(tables[0])
     filled = [gaps_in(a) & ~gaps_in(b) for a, b in zip(before.columns, after.columns, strict=True)]
     summary = f"{imputer.summary()}\nfilled {np.sum(filled):,} cells in {len(before):,} rows"
-    with ExitStack() as pending:
-        for table, target in zip(tables, outputs, strict=True):
-            file.write(table, pending.enter_context(replacing(target)))
-        if report:
-            groups = zip(after.names, before.columns, after.columns, filled, strict=True)
-            columns = {
-                name: {"observed": old[~gaps_in(old)], "filled": new[rows]}
-                for name, old, new, rows in groups
-                if rows.any()
-            }
-            _write_report(pending.enter_context(replacing(report)), path, summary, columns)
-    return f"{file.remark}{summary}\n{_wrote(outputs, report)}"
+    plots = {
+        name: {"observed": old[~gaps_in(old)], "filled": new[rows]}
+        for name, old, new, rows in zip(
+            after.names, before.columns, after.columns, filled, strict=True
+        )
+        if report and rows.any()
+    }
+    return _write(file, path, dict(zip(outputs, tables, strict=True)), summary, report, plots)
 
 
 def adapt_file(
@@ -85,12 +74,14 @@ def adapt_file(
     check_outputs([path, target_path], [output], report, force)
     held = dict.fromkeys([*keep, *([] if label is None else [label])], "other")
     dialect = dialect._replace(kinds={**dialect.kinds, **held})
-    file = opened_table(path, dialect, MOST_COLUMNS, output)
+    file = open_table(path, dialect, MOST_COLUMNS, output)
     source, names = file.table, file.table.column_names
     kinds, frame = dialect.kinds_among(names), Frame(source)
-    other = opened_table(target_path, dialect._replace(kinds=kinds)).table
-    dialect.require_columns([*names, *(n for n in other.column_names if not matched(n, names))])
-    target = _matched(other, [name for name in names if kinds.get(name, "number") in NUMBERS])
+    other = open_table(target_path, dialect._replace(kinds=kinds)).table
+    dialect.require_columns([*names, *(n for n in other.column_names if not find_column(n, names))])
+    numbers = [name for name in names if kinds.get(name, "number") in ("number", "whole")]
+    found = {name: find_column(name, other.column_names) for name in numbers}
+    target = pa.table({name: other[own] for name, own in found.items() if own is not None})
     indices = movable(frame, Frame(target) if target else None, frame.by_index("kinds", kinds))
     if not (moved := [names[index] for index in indices]):
         raise ValueError(f"{path} has no numeric column to move: --kind COLUMN=number names one")
@@ -101,7 +92,7 @@ def adapt_file(
         )
     labels = None
     if label is not None:
-        _require_clear(file, [label := named(label, names)])
+        _require_clear(file, [label := require_column(label, names)])
         labels = frame.columns[names.index(label)]
     adapter = FlowAdapter(kinds=kinds, random_state=seed)
     try:
@@ -109,20 +100,9 @@ def adapt_file(
     except SuspectedCodes as error:
         table = path if error.table == "X" else target_path
         raise _about_codes(error, table, "first run driftwell impute with") from None
-    summary = adapter.summary()
-    with ExitStack() as pending:
-        file.write(result, pending.enter_context(replacing(output)), exact=True)
-        if report:
-            sets = {"target": target, "after": result, "before": source}
-            shown = {c: {k: table[c].to_numpy() for k, table in sets.items()} for c in moved}
-            _write_report(pending.enter_context(replacing(report)), path, summary, shown)
-    return f"{file.remark}{summary}\n{_wrote([output], report)}"
-
-
-def _matched(target: pa.Table, names: Sequence[str]) -> pa.Table:
-    """The target's columns that have those names in any spelling, under those names."""
-    found = {name: matched(name, target.column_names) for name in names}
-    return pa.table({name: target[own] for name, own in found.items() if own is not None})
+    sets = {"target": target, "after": result, "before": source}
+    plots = {c: {key: table[c].to_numpy() for key, table in sets.items()} for c in moved if report}
+    return _write(file, path, {output: result}, adapter.summary(), report, plots, exact=True)
 
 
 def _require_clear(file: TableFile, names: Collection[str]) -> None:
@@ -141,22 +121,29 @@ def _about_codes(error: SuspectedCodes, path: Path, remedy: str) -> ValueError:
     )
 
 
-def _write_report(
-    path: Path, source: Path, summary: str, columns: dict[str, dict[str, np.ndarray]]
-) -> None:
-    from driftwell.report.table_page import render_table_page  # Matplotlib is slow to import
+def _write(
+    file: TableFile,
+    source: Path,
+    tables: Mapping[Path, pa.Table],
+    summary: str,
+    report: Path | None,
+    plots: Mapping[str, Mapping[str, np.ndarray]],
+    exact: bool = False,
+) -> str:
+    """Writes all of the tables and the report, or none of them, and returns what to print."""
+    with ExitStack() as pending:
+        for path, table in tables.items():
+            file.write(table, pending.enter_context(replacing(path)), exact)
+        if report:
+            from driftwell.report.table_page import render_table_page  # Matplotlib loads slowly
 
-    columns = {
-        printable(name): {key: _shown(cells) for key, cells in groups.items()}
-        for name, groups in columns.items()
-    }
-    path.write_text(render_table_page(source.name, summary, columns), "utf-8", "replace")
+            shown = {printable(c): {k: _shown(v) for k, v in plots[c].items()} for c in plots}
+            page = render_table_page(source.name, summary, shown)
+            pending.enter_context(replacing(report)).write_text(page, "utf-8", "replace")
+    first, *others = tables
+    wrote = f"{first} to {others[-1]}" if others else first
+    return f"{file.remark}{summary}\nwrote {wrote}" + f" and {report}" * bool(report)
 
 
 def _shown(cells: np.ndarray) -> np.ndarray:
     return np.array([printable(cell) for cell in cells], object) if cells.dtype == object else cells
-
-
-def _wrote(outputs: list[Path], report: Path | None) -> str:
-    tables = f"{outputs[0]}" + f" to {outputs[-1]}" * (len(outputs) > 1)
-    return f"wrote {tables}" + f" and {report}" * bool(report)

@@ -1,4 +1,4 @@
-"""A Parquet file as a table."""
+"""Reads and writes Parquet files."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ MOST_CELLS = 2**26
 
 
 class ParquetFile:
-    """`table` has nulls where the file has the user's marks of a gap."""
+    """A Parquet file as an Arrow `table`, with nulls in place of the user's marks of a gap."""
 
     remark = ""
     doubts: Mapping[str, str] = {}
@@ -30,27 +30,20 @@ class ParquetFile:
             raise ValueError(f"{path} is not a readable Parquet file: {error}") from None
         names, self._marked = self.table.column_names, {}
         for index, name in enumerate(names):
-            column = self.table.column(index)
-            if (is_gap := _marked(column, texts_for(name, dialect.gaps, names))) is not None:
+            column, marks = self.table.column(index), texts_for(name, dialect.gaps, names)
+            if marks and (is_gap := _marked(column, marks)) is not None:
                 self._marked[index] = column
                 self.table = _with_column(self.table, index, pc.if_else(is_gap, None, column))
 
     def write(self, table: pa.Table, path: Path, exact: bool = False) -> None:
-        """A mark that was not filled stays."""
+        """Writes the new table, with the original mark in each gap that was not filled."""
         for index, column in self._marked.items():
             table = _with_column(table, index, pc.coalesce(table.column(index), column))
         pq.write_table(table, path)
 
 
-def measured_columns(path: Path) -> list[str]:
-    """The columns of floats, from the file's schema alone."""
-    return [field.name for field in pq.read_schema(path) if pa.types.is_floating(field.type)]
-
-
 def _marked(column: pa.ChunkedArray, marks: Sequence[str]) -> pa.ChunkedArray | None:
-    """Which cells hold a mark, if any does."""
-    if not marks:
-        return None
+    """Finds the cells that hold one of the marks, and returns None if there are none."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         found = pc.is_in(column, pa.array(marks, kind))
