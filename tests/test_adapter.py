@@ -149,6 +149,14 @@ def test_a_target_of_another_scale_with_blank_columns():
     assert KNeighborsClassifier().fit(moved, y[::2]).score(target, y[1::2]) > 0.9
 
 
+def test_classes_along_one_line_in_many_dimensions():
+    centres = np.outer([0, 1.2, 2.4], np.ones(20))
+    (source, y), (target, hidden) = (clusters(centres, [1 / 3] * 3, s, 400, 1) for s in (0, 1))
+    target = target * np.linspace(0.6, 1.6, 20) + 1
+    moved = adapter().fit_transform(source, y, X_target=target)
+    assert KNeighborsClassifier().fit(moved, y).score(target, hidden) > 0.95
+
+
 def test_identifiers_and_flags_stay():
     source, target = (
         pd.DataFrame(

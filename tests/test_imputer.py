@@ -73,20 +73,30 @@ def test_five_rows(unit):
     assert filled[2, 2] == 7 * unit
 
 
-def test_draws_have_the_conditional_law():
+@pytest.fixture(scope="module")
+def bivariate():
+    """The truth, the table with gaps in its second column, and the fitted imputer."""
     truth = correlated(5_000)
     table = hide(truth, [0, 0.3])
-    fitted, hidden = imputer().fit(table), np.isnan(table[:, 1])
-    draws = fitted.sample(np.tile([1, GAP], (2_000, 1)), 1)[0][:, 1]
+    return truth, table, imputer().fit(table)
+
+
+def test_draws_have_the_conditional_law(bivariate):
+    draws = bivariate[2].sample(np.tile([1, GAP], (2_000, 1)), 1)[0][:, 1]
     assert (draws.mean(), draws.std()) == pytest.approx((0.8, 0.6), abs=0.03)
-    low, high = np.quantile(
-        np.array(fitted.sample(table[hidden], 60))[:, :, 1], [0.05, 0.95], 0, method="weibull"
-    )
-    assert ((low < truth[hidden, 1]) & (truth[hidden, 1] < high)).mean() == pytest.approx(
-        0.9, abs=0.025
-    )
 
 
+@pytest.mark.parametrize("n_draws", [19, pytest.param(60, marks=pytest.mark.slow)])
+def test_intervals_from_draws_cover_the_truth(bivariate, n_draws):
+    truth, table, fitted = bivariate
+    hidden = np.flatnonzero(np.isnan(table[:, 1]))[: 30 * n_draws]
+    draws = np.array(fitted.sample(table[hidden], n_draws))[:, :, 1]
+    low, high = np.quantile(draws, [0.05, 0.95], 0, method="weibull")
+    is_covered = (low < truth[hidden, 1]) & (truth[hidden, 1] < high)
+    assert is_covered.mean() == pytest.approx(0.9, abs=0.025)
+
+
+@pytest.mark.slow
 def test_rubins_rules_cover_the_mean():
     covered = []
     for seed in range(60):
@@ -95,6 +105,13 @@ def test_rubins_rules_cover_the_mean():
         variance = y.var(1, ddof=1).mean() / 80 + 7 / 6 * y.mean(1).var(ddof=1)
         covered.append(y.mean() / np.sqrt(variance))
     assert np.std(covered) == pytest.approx(1.05, abs=0.22)
+
+
+def test_tables_differ_by_the_uncertainty_of_the_model_too():
+    table = np.random.default_rng(0).standard_normal((30, 3))
+    means = np.mean(imputer().fit(table).sample(np.full((200, 3), GAP), 10), axis=1)
+    # Draws from one fixed model would differ by 1 / sqrt(200) = 0.07.
+    assert means.std(0, ddof=1).mean() == pytest.approx(np.sqrt(1 / 30 + 1 / 200), rel=0.3)
 
 
 def test_gaps_that_depend_on_another_column():
@@ -242,6 +259,15 @@ def test_a_guessed_end_gives_way_to_what_is_predicted(x):
     for fitted in (imputer().fit(table), imputer().fit(table[~np.isnan(table[:, 1])])):
         np.testing.assert_allclose(fitted.transform(table)[:, 1], 10 * x, rtol=0.01)
         np.testing.assert_allclose(fitted.sample(table, 1)[0][:, 1], 10 * x, rtol=0.06)
+
+
+def test_an_end_that_only_the_gaps_pass_does_not_cut_their_draws():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 6, 400)
+    y = (x + rng.uniform(-1.2, 1.2, 400)).round()
+    table = np.c_[x, np.where(x > 3, GAP, y)]
+    draw = imputer().fit(table).sample(table, 1)[0]
+    assert draw[x > 3, 1].mean() == pytest.approx(y[x > 3].mean(), abs=0.3)
 
 
 def test_a_rating_keeps_to_its_scale():

@@ -156,6 +156,7 @@ def test_adapt_moves_the_measurements_alone(tmp_path):
         ("sex,age,pay\nF,-,-\nM,3,4\nF,5,6\n", 3, ""),
         ("x,y\n1,2\n3,4\n5,6\n18\n19\n", 5, ""),
         (",0,1\n0,1.5,2\n1,2.5,\n", 2, ""),
+        ('a,b\n1,"x\n2,y\n,y\n', 3, ""),  # a quote that never closes is text
     ],
 )
 def test_rows_are_told_from_other_lines_which_are_named(tmp_path, content, rows, skipped):

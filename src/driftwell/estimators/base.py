@@ -1,55 +1,41 @@
-"""What the two scikit-learn transformers share."""
-
-from typing import Any
+"""The base class of the two scikit-learn transformers."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftwell.core.arrays import Floats, generator
-from driftwell.estimators.tables.frames import Frame, is_numeric
-from driftwell.estimators.tables.gap_codes import code_screen
+from driftwell.core.arrays import generator
+from driftwell.estimators.tables.frames import InputTable, TableLike
+
+RandomState = int | np.random.Generator | np.random.RandomState | None
 
 
 class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """A table goes in, and one of the same kind and with the same columns comes out."""
+    """A transformer that returns a table of the same type and columns as it is given."""
 
-    random_state: Any
+    random_state: RandomState
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _first_frame(self, X: Any) -> Frame:
-        frame = Frame(X)
+    def _table_to_fit(self, X: TableLike) -> InputTable:
+        table = InputTable(X)
         validate_data(self, X, skip_check_array=True)
-        self._names, self._has_names = frame.names, frame.has_names
-        return frame
+        self._names, self._has_names = table.names, table.has_names
+        return table
 
-    def _frame(self, X: Any) -> Frame:
+    def _table_like_fit(self, X: TableLike) -> InputTable:
         check_is_fitted(self)
-        frame = Frame(X)
+        table = InputTable(X)
         validate_data(self, X, skip_check_array=True, reset=False)
         # scikit-learn compares only names that are text.
-        if self._has_names and frame.has_names and frame.names != self._names:
+        if self._has_names and table.has_names and table.names != self._names:
             raise ValueError(f"X must have the columns of fit, in order: {self._names!s:.300}")
-        return frame
-
-    def _fit_codes(self, frame: Frame, indices: list[int]) -> dict[Any, Floats]:
-        """The codes such as -999 in those columns, for the name of each that has any."""
-        columns = {i: frame.columns[i] for i in indices if is_numeric(frame.columns[i])}
-        self._screens = {index: code_screen(cells) for index, cells in columns.items()}
-        return {frame.names[i]: s.codes for i, s in self._screens.items() if len(s.codes)}
-
-    def _new_codes(self, frame: Frame) -> dict[Any, Floats]:
-        """As `_fit_codes`, for new rows and the codes that `fit` did not meet."""
-        return {
-            self._names[index]: codes
-            for index, screen in self._screens.items()
-            if is_numeric(cells := frame.columns[index]) and len(codes := screen.new_codes(cells))
-        }
+        return table
 
     def _generator(self) -> np.random.Generator:
         state = self.random_state

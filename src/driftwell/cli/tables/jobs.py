@@ -13,9 +13,9 @@ from driftwell.cli.tables.dialect import Dialect, find_column, require_column, s
 from driftwell.cli.tables.files import TableFile, check_outputs, open_table
 from driftwell.core import checks
 from driftwell.core.files import replacing
-from driftwell.estimators.adapt.adapter import FlowAdapter, movable
+from driftwell.estimators.adapt.adapter import FlowAdapter, movable_columns
 from driftwell.estimators.impute.imputer import MOST_WIDTH, FlowImputer
-from driftwell.estimators.tables.frames import Frame, gaps_in, printable
+from driftwell.estimators.tables.frames import InputTable, gaps_in, printable
 from driftwell.estimators.tables.gap_codes import SuspectedCodes
 from driftwell.particles.transport import MOST_COLUMNS
 
@@ -46,14 +46,13 @@ def impute_file(
         raise _about_codes(error, path, "pass") from None
     _require_clear(file, [name for name, kind in imputer.kinds_.items() if kind == "category"])
     tables = imputer.sample(file.table, draws) if draws else [imputer.transform(file.table)]
-    before, after = Frame(file.table), Frame(tables[0])
+    before, after = InputTable(file.table), InputTable(tables[0])
     filled = [gaps_in(a) & ~gaps_in(b) for a, b in zip(before.columns, after.columns, strict=True)]
     summary = f"{imputer.summary()}\nfilled {np.sum(filled):,} cells in {len(before):,} rows"
+    columns = zip(after.names, before.columns, after.columns, filled, strict=True)
     plots = {
         name: {"observed": old[~gaps_in(old)], "filled": new[rows]}
-        for name, old, new, rows in zip(
-            after.names, before.columns, after.columns, filled, strict=True
-        )
+        for name, old, new, rows in columns
         if report and rows.any()
     }
     return _write(file, path, dict(zip(outputs, tables, strict=True)), summary, report, plots)
@@ -76,13 +75,14 @@ def adapt_file(
     dialect = dialect._replace(kinds={**dialect.kinds, **held})
     file = open_table(path, dialect, MOST_COLUMNS, output)
     source, names = file.table, file.table.column_names
-    kinds, frame = dialect.kinds_among(names), Frame(source)
+    kinds, table = dialect.kinds_among(names), InputTable(source)
     other = open_table(target_path, dialect._replace(kinds=kinds)).table
     dialect.require_columns([*names, *(n for n in other.column_names if not find_column(n, names))])
     numbers = [name for name in names if kinds.get(name, "number") in ("number", "whole")]
     found = {name: find_column(name, other.column_names) for name in numbers}
     target = pa.table({name: other[own] for name, own in found.items() if own is not None})
-    indices = movable(frame, Frame(target) if target else None, frame.by_index("kinds", kinds))
+    by_index = table.by_index("kinds", kinds)
+    indices = movable_columns(table, InputTable(target) if target else None, by_index)
     if not (moved := [names[index] for index in indices]):
         raise ValueError(f"{path} has no numeric column to move: --kind COLUMN=number names one")
     for name in (name for name in moved if name not in target.column_names):
@@ -93,15 +93,15 @@ def adapt_file(
     labels = None
     if label is not None:
         _require_clear(file, [label := require_column(label, names)])
-        labels = frame.columns[names.index(label)]
+        labels = table.columns[names.index(label)]
     adapter = FlowAdapter(kinds=kinds, random_state=seed)
     try:
         result = adapter.fit_transform(source, labels, X_target=target)
     except SuspectedCodes as error:
-        table = path if error.table == "X" else target_path
-        raise _about_codes(error, table, "first run driftwell impute with") from None
+        faulty = path if error.table == "X" else target_path
+        raise _about_codes(error, faulty, "first run driftwell impute with") from None
     sets = {"target": target, "after": result, "before": source}
-    plots = {c: {key: table[c].to_numpy() for key, table in sets.items()} for c in moved if report}
+    plots = {c: {key: part[c].to_numpy() for key, part in sets.items()} for c in moved if report}
     return _write(file, path, {output: result}, adapter.summary(), report, plots, exact=True)
 
 

@@ -1,22 +1,14 @@
-"""The least change that makes a source look like a target: none, one shift, or a flow a class."""
+"""Finds the least change that matches a source to a target: none, a shift, or flows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.estimators.adapt.prototypes import (
-    Prototypes,
-    cluster_means,
-    is_informative,
-    prototypes_of,
-)
-from driftwell.estimators.adapt.pseudo_labels import (
-    reweighted_rows,
-    shifted_shares,
-    target_clusters,
-    unshifted_shares,
-)
+from driftwell.estimators.adapt import cluster_model
+from driftwell.estimators.adapt.cluster_model import ClusterModel
+from driftwell.estimators.adapt.pseudo_labels import target_clusters
+from driftwell.estimators.adapt.shares import reweighted_rows, shifted_shares, unshifted_shares
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.global_moves import differ
 from driftwell.particles.kernels import ranked_rows, spreads
@@ -28,7 +20,7 @@ MOST_ROWS = 8_192
 # With fewer rows than these, and so many a column, a cluster's shape is noise: it shifts,
 # and stretches as all clusters do.
 FEWEST_TO_RESHAPE, FEWEST_A_COLUMN = 100, 10
-
+# Fewer rows than these would pass any test of equality.
 FEWEST_TO_JUDGE = 20
 # The look of a target says less about its shares once its mean has drifted by this much variance.
 DRIFT = 0.1
@@ -37,21 +29,22 @@ Moves = tuple[Move, ...]
 
 
 class Adaptation(NamedTuple):
-    """`moves` holds one map for each of the `model`'s clusters, or with no model one for all.
+    """A fitted map of source rows, whose `kind` is "none", "shift" or "flow".
 
+    `moves` holds one map for each of the `model`'s clusters, or with no model one for all rows.
     `shares` are the classes' estimated shares of the target.
     """
 
     kind: str
     moves: list[Moves]
-    model: Prototypes | None = None
+    model: ClusterModel | None = None
     shares: np.ndarray | None = None
 
     def __call__(self, x: Floats, labels: np.ndarray | None) -> Floats:
-        """A label of -1, or none, is guessed."""
+        """Moves each row with the likeliest cluster of its class. A label of -1 is guessed."""
         if self.model is None:
             return applied(self.moves[0], x)
-        logits = self.model.logits(self.model.seen(x))
+        logits = self.model.logits(x)
         if labels is not None:
             logits[(labels[:, None] != self.model.classes) & (labels[:, None] >= 0)] = -np.inf
         clusters, moved = logits.argmax(1), x.copy()
@@ -60,10 +53,10 @@ class Adaptation(NamedTuple):
         return moved
 
 
-def adaptation_of(
+def fit_adaptation(
     source: Floats, labels: np.ndarray | None, target: Floats, rng: np.random.Generator
 ) -> Adaptation:
-    """`labels` run from 0 without a hole."""
+    """Fits the map, class by class if the columns predict the `labels`, which count from 0."""
     own, other = (rng.permutation(ranked_rows(x))[:MOST_ROWS] for x in (source, target))
     if not differ(source[own], target[other], rng):
         shares = None if labels is None else np.bincount(labels) / len(labels)
@@ -73,22 +66,21 @@ def adaptation_of(
         firsts = np.unique(labels, return_index=True)[1]
         own = np.r_[own, firsts[~np.isin(labels[firsts], labels[own])]]
         units = spreads(source, target)
-        model, clusters = prototypes_of(source[own], labels[own], units, rng)
-        if is_informative(source[own], clusters, labels[own], units):
+        model, clusters = cluster_model.fit_cluster_model(source[own], labels[own], units, rng)
+        if cluster_model.is_informative(source[own], clusters, labels[own], units):
             return _by_class(model, source[own], clusters, target[other], rng)
     return Adaptation("flow", [fitted_transport(source, target, REVERSE_KL, None, rng).moves])
 
 
 def _by_class(
-    model: Prototypes,
+    model: ClusterModel,
     source: Floats,
     clusters: np.ndarray,
     target: Floats,
     rng: np.random.Generator,
 ) -> Adaptation:
-    members = np.eye(len(model.shares))[clusters]
-    means = cluster_means(source, members)
-    unshifted = unshifted_shares(model, source, members, target)
+    means = cluster_model.cluster_means(source, clusters)
+    unshifted = unshifted_shares(model, source, clusters, target)
     shifted, are_clear = shifted_shares(model, target)
     for kind, estimate in (("none", unshifted), ("shift", shifted)):
         # Only whole classes may change their shares: within one, that would be a shift.
@@ -100,8 +92,8 @@ def _by_class(
             return Adaptation(kind, [(ColumnMove(1.0, shift),)], None, shares)
 
     if not are_clear:
-        seen = model.seen(target)
-        drift = ((seen.mean(0) - unshifted @ model.means) ** 2).sum() / (seen.var(0).sum() + 1e-300)
+        z = model.project(target)
+        drift = ((z.mean(0) - unshifted @ model.means) ** 2).sum() / (z.var(0).sum() + 1e-300)
         shifted = model.shares + (unshifted - model.shares) / (2 + drift / DRIFT)
     found = target_clusters(model.classes, source, clusters, target, shifted, rng)
     arrivals = np.eye(len(means))[found]
@@ -120,7 +112,7 @@ def _by_class(
 
 
 def _stretch(own: Floats, other: Floats) -> Floats:
-    """Each column's ratio of the spreads within clusters, less what chance would give."""
+    """Returns each column's ratio of the spreads within clusters, less what chance would give."""
     logs = np.log(spreads(other) / spreads(own)) * (own.std(0) * other.std(0) > 0)
     chance = np.sqrt(2 / len(own) + 2 / len(other))
     return np.exp(logs - logs.clip(-chance, chance))

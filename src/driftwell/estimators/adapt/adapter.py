@@ -1,4 +1,4 @@
-"""`FlowAdapter`."""
+"""The scikit-learn transformer that moves the rows of one table onto another."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,26 +9,20 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
-from driftwell.estimators.adapt.adaptation import Adaptation, adaptation_of
+from driftwell.estimators.adapt.adaptation import Adaptation, fit_adaptation
 from driftwell.estimators.adapt.pipelines import require_target_transformed
-from driftwell.estimators.adapt.pseudo_labels import reweighted_rows
+from driftwell.estimators.adapt.shares import reweighted_rows
 from driftwell.estimators.adapt.signs import kept_signs
-from driftwell.estimators.base import TableTransformer
+from driftwell.estimators.base import RandomState, TableTransformer
+from driftwell.estimators.tables import frames
 from driftwell.estimators.tables.columns import KINDS
-from driftwell.estimators.tables.frames import (
-    Frame,
-    are_whole,
-    as_numbers,
-    gaps_in,
-    is_numeric,
-    printable,
-)
-from driftwell.estimators.tables.gap_codes import SuspectedCodes, codes_in
+from driftwell.estimators.tables.frames import InputTable, TableLike, is_numeric, printable
+from driftwell.estimators.tables.gap_codes import GapCodes, SuspectedCodes
 from driftwell.estimators.tables.identifiers import Role, roles_among
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS
-from driftwell.particles.two_sample import compare_samples as gap_between
+from driftwell.particles.two_sample import compare_samples
 
 MOST_CLASSES, FEWEST_ROWS, MOST_LISTED = 1_000, 4, 30
 VERDICTS = {
@@ -65,39 +59,41 @@ class FlowAdapter(TableTransformer):
         *,
         kinds: Mapping[Any, str] | None = None,
         new_rows: str = "source",
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.kinds, self.new_rows, self.random_state = kinds, new_rows, random_state
 
-    def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
-        """`y` holds the source's classes. A measurement, or None, moves all rows as one class."""
+    def fit(self, X: TableLike, y: TableLike = None, X_target: TableLike = None) -> Self:
+        """Fits the map. `y` holds classes: with a measurement or None, all rows move as one."""
         self.fit_transform(X, y, X_target=X_target)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, X_target: Any = None) -> Any:
-        """The source rows, each moved with its own class."""
+    def fit_transform(
+        self, X: TableLike, y: TableLike = None, X_target: TableLike = None
+    ) -> TableLike:
+        """Fits the map, and returns the source rows, each moved with its own class."""
         checks.choice("new_rows", self.new_rows, ("source", "target"))
-        frame, rng = self._first_frame(X), self._generator()
-        other = None if X_target is None else Frame(X_target, "X_target", FEWEST_ROWS)
-        kinds = frame.by_index("kinds", self.kinds)
-        self._moved = movable(frame, other, kinds)
+        table, rng = self._table_to_fit(X), self._generator()
+        other = None if X_target is None else InputTable(X_target, "X_target", FEWEST_ROWS)
+        kinds = table.by_index("kinds", self.kinds)
+        self._moved = movable_columns(table, other, kinds)
         if not self._moved:
             raise ValueError("X has no numeric column to move: kinds= can name one as a 'number'")
         checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
-        source = _numbers(frame, self._moved, "X")
-        _refuse_codes(self._fit_codes(frame, [i for i in self._moved if i not in kinds]), "X")
-        self.classes_, labels = _classes(y, len(frame))
+        source = _numbers(table, self._moved, "X")
+        self._codes = GapCodes({i: table.columns[i] for i in self._moved if i not in kinds})
+        self._refuse(self._codes.found, "X")
+        self.classes_, labels = _classes(y, len(table))
         if other is None:
             warnings.warn("no X_target was given, so nothing is moved", stacklevel=3)
             target, self._adaptation = source, Adaptation("none", [()])
         else:
             require_target_transformed(self, X_target)
-            target = self._target(frame, other)
+            target = self._target(table, other)
             columns = zip(self._moved, target.T, strict=True)
-            codes = {frame.names[i]: codes_in(c) for i, c in columns if i not in kinds}
-            _refuse_codes({name: found for name, found in codes.items() if len(found)}, "X_target")
+            self._refuse(GapCodes({i: c for i, c in columns if i not in kinds}).found, "X_target")
             checks.count("the number of source rows", len(source), FEWEST_ROWS)
-            self._adaptation = adaptation_of(source, labels, target, rng)
+            self._adaptation = fit_adaptation(source, labels, target, rng)
         moved, shares = self._adaptation(source, labels), self._adaptation.shares
         self._signs = kept_signs(source, moved, target)
         moved = self._signed(source, moved)
@@ -107,24 +103,24 @@ class FlowAdapter(TableTransformer):
             odds = (shares / np.bincount(labels))[labels]
         kept = reweighted_rows(odds, rng)[:JUDGED_ROWS]
         units, target = spreads(target), rng.permutation(target)[:JUDGED_ROWS]
-        gaps = (gap_between(x[kept] / units, target / units, REVERSE_KL) for x in (source, moved))
-        self.divergences_ = tuple(gap.divergence for gap in gaps)
-        return self._rebuilt(frame, moved)
+        pairs = ((x[kept] / units, target / units) for x in (source, moved))
+        self.divergences_ = tuple(compare_samples(*pair, REVERSE_KL).divergence for pair in pairs)
+        return self._rebuilt(table, moved)
 
-    def transform(self, X: Any, y: Any = None) -> Any:
-        """New rows, each by itself. Without `y`, a row's class is guessed."""
-        frame = self._frame(X)
-        x, labels = _numbers(frame, self._moved, "X"), None
+    def transform(self, X: TableLike, y: TableLike = None) -> TableLike:
+        """Moves new rows, each by itself. Without `y`, a row's class is guessed."""
+        table = self._table_like_fit(X)
+        x, labels = _numbers(table, self._moved, "X"), None
         if y is not None and self.classes_ is not None:
             places = {label: place for place, label in enumerate(self.classes_.tolist())}
             labels = np.array([places.get(label, -1) for label in _labels(y, len(x)).tolist()])
         if self.new_rows == "target":
-            return frame.changed({})
-        _refuse_codes(self._new_codes(frame), "X")
-        return self._rebuilt(frame, self._signed(x, self._adaptation(x, labels)))
+            return table.changed({})
+        self._refuse(self._codes.new_in(table.columns), "X")
+        return self._rebuilt(table, self._signed(x, self._adaptation(x, labels)))
 
     def summary(self) -> str:
-        """What was done, and how close it came."""
+        """Says which columns were moved and how, and how close they came to the target."""
         check_is_fitted(self)
         kept = [name for index, name in enumerate(self._names) if index not in self._moved]
         lines = [
@@ -139,7 +135,8 @@ class FlowAdapter(TableTransformer):
             lines.append(f"the target's classes: {listed}")
         return "\n".join(lines)
 
-    def _target(self, source: Frame, target: Frame) -> Floats:
+    def _target(self, source: InputTable, target: InputTable) -> Floats:
+        """Returns the target's columns for the moved ones, by name if both tables have names."""
         wanted = self._moved
         if source.has_names and target.has_names:
             names = [source.names[index] for index in wanted]
@@ -152,21 +149,26 @@ class FlowAdapter(TableTransformer):
             )
         return _numbers(target, wanted, "X_target")
 
+    def _refuse(self, codes: dict[int, Floats], table: str) -> None:
+        if codes:
+            raise SuspectedCodes.of(codes, self._names, table)
+
     def _signed(self, x: Floats, moved: Floats) -> Floats:
         moved = moved.copy()
         for index, kept in self._signs.items():
             moved[:, index] = kept(x[:, index], moved[:, index])
         return moved
 
-    def _rebuilt(self, frame: Frame, moved: Floats) -> Any:
-        pairs, rows = zip(self._moved, moved.T, strict=True), np.arange(len(frame))
-        return frame.changed(
-            {i: (rows, new) for i, new in pairs if (new != frame.columns[i]).any()}
-        )
+    def _rebuilt(self, table: InputTable, moved: Floats) -> TableLike:
+        pairs, rows = zip(self._moved, moved.T, strict=True), np.arange(len(table))
+        changes = {i: (rows, new) for i, new in pairs if (new != table.columns[i]).any()}
+        return table.changed(changes)
 
 
-def movable(source: Frame, target: Frame | None, kinds: Mapping[int, str]) -> list[int]:
-    """The columns of measurements, less flags of 0 and 1 unless there are only those."""
+def movable_columns(
+    source: InputTable, target: InputTable | None, kinds: Mapping[int, str]
+) -> list[int]:
+    """Lists the columns of measurements, less flags of 0 and 1 unless there are only those."""
     for index, kind in kinds.items():
         checks.choice(f"the kind of column {source.names[index]!r}", kind, KINDS)
     roles = roles_among(source)
@@ -175,17 +177,12 @@ def movable(source: Frame, target: Frame | None, kinds: Mapping[int, str]) -> li
     for index, (name, cells) in enumerate(zip(source.names, source.columns, strict=True)):
         other = others.get(name, cells)
         # No running number has fractions in the target.
-        has_fractions = is_numeric(other) and not are_whole(other[~np.isnan(other)])
+        has_fractions = is_numeric(other) and not frames.are_whole(other[~np.isnan(other)])
         has_role = index in roles and not (roles[index] == Role.RUNNING and has_fractions)
         is_measured = is_numeric(cells) and not has_role and not np.isnan(cells).all()
         if kinds[index] in ("number", "whole") if index in kinds else is_measured:
             found.append(index)
     return [i for i in found if i in kinds or not _is_flag(source.columns[i])] or found
-
-
-def _refuse_codes(codes: dict[Any, Floats], table: str) -> None:
-    if codes:
-        raise SuspectedCodes.of(codes, table)
 
 
 def _is_flag(cells: Floats) -> bool:
@@ -197,10 +194,10 @@ def _listed(names: list[Any]) -> str:
     return ", ".join(map(printable, names[:MOST_LISTED])) + more or "none"
 
 
-def _numbers(frame: Frame, indices: list[int], name: str) -> Floats:
-    columns = [as_numbers(frame.columns[index]) for index in indices]
+def _numbers(table: InputTable, indices: list[int], name: str) -> Floats:
+    columns = [frames.as_numbers(table.columns[index]) for index in indices]
     for index, cells in zip(indices, columns, strict=True):
-        label = frame.names[index]
+        label = table.names[index]
         if not is_numeric(cells):
             raise ValueError(f"column {label!r} of {name} must hold numbers")
         if np.isnan(cells).any():
@@ -208,17 +205,17 @@ def _numbers(frame: Frame, indices: list[int], name: str) -> Floats:
     return np.stack(columns, axis=1)
 
 
-def _labels(y: Any, count: int) -> np.ndarray:
+def _labels(y: TableLike, count: int) -> np.ndarray:
     labels = column_or_1d(y)
     if len(labels) != count:
         raise ValueError(f"y must have {count} labels, found {len(labels)}")
-    if gaps_in(Frame(labels[:, None], "y").columns[0]).any():
+    if frames.gaps_in(InputTable(labels[:, None], "y").columns[0]).any():
         raise ValueError("y has gaps (NaN): every source row needs a label")
     return labels
 
 
-def _classes(y: Any, count: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """The classes and each row's index among them, unless `y` is a measurement."""
+def _classes(y: TableLike, count: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Returns the classes and each row's index among them, unless `y` is a measurement."""
     if y is None or (np.ndim(np.asarray(y)) > 1 and np.shape(y)[1] > 1):
         return None, None
     classes, labels = np.unique(_labels(y, count), return_inverse=True)

@@ -1,22 +1,23 @@
 """Notices a scikit-learn pipeline that transforms the source, but hands over the target as it is.
 
 No test of the numbers can: a target in other units is just what an adapter is there to match.
-Nor does scikit-learn tell a step where it stands, so the pipeline is found among the callers.
+Without metadata routing, a pipeline calls a step just as a user does, and no public interface of
+scikit-learn tells the step what came before it. So the pipeline is found among the callers.
 """
 
 import traceback
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from driftwell.estimators.tables.frames import Frame
+from driftwell.estimators.tables.frames import InputTable, TableLike
 
-Steps = list[tuple[str, Any]]
+Steps = list[tuple[str, BaseEstimator]]
 
 
-def require_target_transformed(adapter: Any, target: Any) -> None:
+def require_target_transformed(adapter: BaseEstimator, target: TableLike) -> None:
     """Refuses a fit by a pipeline whose earlier steps would change `target`, but never saw it."""
     for pipeline, earlier in _enclosing_pipelines(adapter):
         is_routed = "X_target" in (pipeline.transform_input or ())
@@ -29,20 +30,20 @@ def require_target_transformed(adapter: Any, target: Any) -> None:
             )
 
 
-def _would_change(steps: Steps, target: Any) -> bool:
-    """The steps are fitted by now. An imputer, for one, leaves a target with no gaps as it is."""
+def _would_change(steps: Steps, target: TableLike) -> bool:
+    """Whether the fitted steps alter the target. An imputer, for one, may leave it as it is."""
     changed = target
     try:
         for _, step in steps:
             changed = step.transform(changed)
-        before, after = Frame(target).columns, Frame(changed).columns
+        before, after = InputTable(target).columns, InputTable(changed).columns
     except (ValueError, TypeError, LookupError):
         return True
     return len(before) != len(after) or not all(map(np.array_equal, before, after))
 
 
-def _enclosing_pipelines(adapter: Any) -> Iterator[tuple[Pipeline, Steps]]:
-    """Each calling pipeline, and its transformers before the step that holds the adapter."""
+def _enclosing_pipelines(adapter: BaseEstimator) -> Iterator[tuple[Pipeline, Steps]]:
+    """Yields each calling pipeline, with its transformers that come before the adapter."""
     for frame, _ in traceback.walk_stack(None):
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         if is_method and isinstance(pipeline := frame.f_locals.get("self"), Pipeline):

@@ -6,11 +6,12 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 
+# The tail is matched at so many quantiles.
 MOST_KNOTS = 64
 
 
 class KeptSign(NamedTuple):
-    """For one column times its `sign`, a rising map that takes `knots` to `images`.
+    """A rising map from `knots` to `images`, for one column times its `sign`.
 
     It leaves what lies above the last knot, and so all of a column that never crossed zero in fit.
     """
@@ -26,7 +27,7 @@ class KeptSign(NamedTuple):
 
 
 def kept_signs(source: Floats, moved: Floats, target: Floats) -> dict[int, KeptSign]:
-    """For the index of each column with one sign, the map that returns moved cells to that sign."""
+    """Fits, for each column with one sign, the map that returns moved cells to that sign."""
     return {
         int(index): _kept_sign(sign, sign * moved[:, index], sign * target[:, index])
         for sign, end in ((-1.0, np.max), (1.0, np.min))
@@ -35,7 +36,7 @@ def kept_signs(source: Floats, moved: Floats, target: Floats) -> dict[int, KeptS
 
 
 def _kept_sign(sign: float, moved: Floats, target: Floats) -> KeptSign:
-    """The tail that crossed zero takes the shape of the target's, which a cut at zero would not."""
+    """Gives the tail that crossed zero the shape of the target's, which clipping would not."""
     if moved.min() >= 0:
         return KeptSign(sign, np.zeros(1), np.array([min(moved.min(), target.min())]))
     # Twice the share that crossed, so that those cells have room among their neighbours.

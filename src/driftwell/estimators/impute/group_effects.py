@@ -11,12 +11,13 @@ import numpy as np
 from scipy import linalg, sparse
 
 from driftwell.core.arrays import Floats
-from driftwell.estimators.impute.ensemble import Ensemble
+from driftwell.estimators.impute.ensemble import MixtureEnsemble
 from driftwell.estimators.impute.mixture import Mixture
 from driftwell.particles.kernels import ranked_rows
 
 # Sweeps of the Gibbs sampler: while the covariances are learnt, and then with them held.
 LEARNING_SWEEPS, AVERAGED_SWEEPS = 10, 20
+# These bound the columns that are added to the model, and the time of a sweep.
 MOST_DIRECTIONS, MOST_ROWS_A_GROUP = 32, 500
 
 
@@ -27,11 +28,11 @@ class GroupEffects(NamedTuple):
     spreads: Floats
 
     def drawn(self, groups: np.ndarray, rng: np.random.Generator) -> Floats:
-        """One draw for each group, which all its rows share."""
+        """Draws each group's effect once, and returns it for each of the rows in `groups`."""
         return rng.normal(self.means, self.spreads)[groups]
 
 
-class _Model(NamedTuple):
+class _RandomIntercept(NamedTuple):
     """Along the `axes`, the noise has unit variance and the effects have the `variances`."""
 
     centre: Floats
@@ -43,7 +44,7 @@ class _Model(NamedTuple):
 def group_effects(
     x: Floats, groups: np.ndarray, floors: Floats, rng: np.random.Generator
 ) -> GroupEffects:
-    """`x` has NaN for gaps. `groups` run from 0 without a hole, and are -1 where unknown."""
+    """Fits the effects to rows x with gaps. `groups` count from 0, and are -1 where unknown."""
     rows = rng.permutation(ranked_rows(np.c_[np.nan_to_num(x, nan=-9.0), groups]))
     rows = rows[np.argsort(groups[rows], kind="stable")]
     ranks = np.arange(len(rows)) - np.searchsorted(groups[rows], groups[rows])
@@ -56,14 +57,14 @@ def group_effects(
     for sweep in range(-LEARNING_SWEEPS, AVERAGED_SWEEPS):
         averages = members @ filled / sizes
         if sweep <= 0:
-            model = _fitted_model(filled - averages[groups], averages, sizes, floors)
+            model = _random_intercept(filled - averages[groups], averages, sizes, floors)
         variances = model.variances / (1 + sizes * model.variances)
         means = sizes * variances * ((averages - model.centre) @ model.axes)
         if sweep >= 0:
             total, squares = total + means, squares + means**2 + variances
         effects = model.centre + rng.normal(means, np.sqrt(variances)) @ model.axes.T @ model.noise
         noise = Mixture(np.ones(1), np.zeros((1, len(floors))), model.noise[None], floors)
-        law = Ensemble([noise], np.ones(1), [], x)
+        law = MixtureEnsemble([noise], np.ones(1), [], x)
         filled = effects[groups] + law.drawn(x - effects[groups], model.axes[:, :0], rng)[0]
     means = total / AVERAGED_SWEEPS
     spreads = np.sqrt(np.maximum(squares / AVERAGED_SWEEPS - means**2, 0))
@@ -71,8 +72,10 @@ def group_effects(
     return GroupEffects(np.r_[means / units, unknown], np.r_[spreads / units, unknown])
 
 
-def _fitted_model(offsets: Floats, averages: Floats, sizes: np.ndarray, floors: Floats) -> _Model:
-    """By a one-way analysis of variance, less the directions that chance would give."""
+def _random_intercept(
+    offsets: Floats, averages: Floats, sizes: np.ndarray, floors: Floats
+) -> _RandomIntercept:
+    """Fits by a one-way analysis of variance, and keeps the directions that exceed chance."""
     (rows, dim), count = offsets.shape, len(sizes)
     centre, scatter = (sizes * averages).sum(0) / rows, offsets.T @ offsets
     # As many further rows as columns, with no correlation, keep a wide table's noise invertible.
@@ -85,4 +88,4 @@ def _fitted_model(offsets: Floats, averages: Floats, sizes: np.ndarray, floors: 
     chance = (1 + np.sqrt(dim / (count - 1) + dim / freedom)) ** 2
     kept = np.flatnonzero(ratios > chance)[-MOST_DIRECTIONS:]
     usual_size = (rows - (sizes**2).sum() / rows) / (count - 1)
-    return _Model(centre, noise, axes[:, kept], (ratios[kept] - 1) / usual_size)
+    return _RandomIntercept(centre, noise, axes[:, kept], (ratios[kept] - 1) / usual_size)

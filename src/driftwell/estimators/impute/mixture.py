@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, transposed
-from driftwell.particles.kernels import LEAST_EXPONENT as FAINTEST
+from driftwell.core.arrays import Floats, transposed
+from driftwell.particles.kernels import LEAST_EXPONENT
 
 # A component's covariance is drawn towards the pooled one by this many rows, and so many a column.
 PRIOR_ROWS, PRIOR_ROWS_A_COLUMN = 2.0, 0.5
@@ -18,16 +18,16 @@ RIDGE, MOST_RIDGE = 4.0, 0.4
 LARGEST_SWEPT = 12
 
 
-class Group(NamedTuple):
-    """The rows that lack m cells. `lacks` (m, patterns) holds each pattern's columns."""
+class GapPatterns(NamedTuple):
+    """The `rows` with m gaps. Row i lacks the columns `lacks[:, patterns[i]]`."""
 
     rows: np.ndarray
     patterns: np.ndarray
     lacks: np.ndarray
 
 
-class Gapped:
-    """Rows (n, d) with NaN for gaps, sorted so that equal patterns share their algebra."""
+class IncompleteRows:
+    """Rows (n, d) with NaN for gaps, grouped so that each pattern of gaps is factored once."""
 
     def __init__(self, x: Floats) -> None:
         self.gaps, self.groups = np.isnan(x), []
@@ -36,51 +36,56 @@ class Gapped:
             rows = np.flatnonzero(counts == count)
             columns = np.nonzero(self.gaps[rows])[1].reshape(len(rows), count)
             lacks, patterns = np.unique(columns, axis=0, return_inverse=True)
-            self.groups.append(Group(rows, patterns.ravel(), lacks.T))
+            self.groups.append(GapPatterns(rows, patterns.ravel(), lacks.T))
 
 
 class Conditional(NamedTuple):
-    """Each component's share of each row, and the row's law under it given what was seen."""
+    """For each row, the Gaussian mixture that its gaps follow, given its observed cells."""
 
     shares: Floats  # (n, k)
     means: Floats  # (n, d, k)
     covs: list[Floats]  # for each group, (m, m, patterns, k)
-    groups: list[Group]
+    groups: list[GapPatterns]
     log_density: Floats  # (n,), up to a constant for each pattern
 
     def moments(self) -> Floats:
-        """Each cell's mean and mean square, stacked."""
+        """Returns each cell's mean and mean square, with shape (2, n, d)."""
         squares = self.means**2
         for (rows, patterns, lacks), cov in zip(self.groups, self.covs, strict=True):
             squares[rows, lacks[:, patterns]] += np.einsum("aapk->apk", cov)[:, patterns]
         return np.array([np.einsum("ndk,nk->nd", v, self.shares) for v in (self.means, squares)])
 
     def chosen(self, rng: np.random.Generator) -> np.ndarray:
-        """A component for each row."""
+        """Draws a component for each row."""
         return (self.shares.cumsum(1)[:, :-1] < rng.random((len(self.shares), 1))).sum(1)
 
     def drawn(self, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Completed rows, and the covariance of the Gaussian that each came from, times `axes`."""
+        """Draws the gaps. Returns the rows, and each one's covariance times `axes` (d, a)."""
         chosen = self.chosen(rng)
-        x, reach = (
-            self.means[np.arange(len(chosen)), :, chosen],
-            np.zeros((len(chosen), *axes.shape)),
-        )
+        x = self.means[np.arange(len(chosen)), :, chosen]
+        covs_along = np.zeros((len(chosen), *axes.shape))
         for (rows, patterns, lacks), covs in zip(self.groups, self.covs, strict=True):
             cov, columns = covs[:, :, patterns, chosen[rows]].transpose(2, 0, 1), lacks.T[patterns]
             noise = rng.standard_normal((*columns.shape, 1))
             x[rows[:, None], columns] += (np.linalg.cholesky(cov) @ noise)[:, :, 0]
-            reach[rows[:, None], columns] = cov @ axes[columns]
-        return x, reach
+            covs_along[rows[:, None], columns] = cov @ axes[columns]
+        return x, covs_along
 
 
 class Mixture(NamedTuple):
+    """A mixture of k Gaussians in d dimensions."""
+
     weights: Floats  # (k,)
     means: Floats  # (k, d)
     covs: Floats  # (k, d, d)
     floors: Floats  # (d,): added to every variance
 
-    def given(self, data: Gapped) -> Conditional:
+    def given(self, data: IncompleteRows) -> Conditional:
+        """Conditions each component on each row's observed cells o.
+
+        With the precision P, the gaps g have the covariance C = inv(P_gg), and the mean
+        m_g - C P_go (x_o - m_o).
+        """
         precisions = np.linalg.inv(self.covs)
         offsets = (data.values - self.means[:, None]) * ~data.gaps
         pulls = offsets @ precisions
@@ -97,12 +102,12 @@ class Mixture(NamedTuple):
             means[rows, columns] = self.means.T[columns] - shift
             covs.append(cov)
         top = logs.max(1, keepdims=True)
-        shares = np.exp(np.maximum(logs - top, FAINTEST))
+        shares = np.exp(np.maximum(logs - top, LEAST_EXPONENT))
         total = shares.sum(1, keepdims=True)
         return Conditional(shares / total, means, covs, data.groups, (top + np.log(total))[:, 0])
 
-    def improved(self, data: Gapped, weights: Floats | float = 1.0) -> "Mixture":
-        """One step of expectation maximisation. `weights` has shape (n, 1)."""
+    def em_step(self, data: IncompleteRows, weights: Floats | float = 1.0) -> "Mixture":
+        """Takes a step of expectation maximisation. The rows' `weights` have shape (n, 1)."""
         found, (count, dim) = self.given(data), self.means.shape
         shares, unseen = found.shares * weights, np.zeros(dim * dim * count)
         for (rows, patterns, lacks), cov in zip(data.groups, found.covs, strict=True):
@@ -112,13 +117,11 @@ class Mixture(NamedTuple):
             unseen += np.bincount(entries.ravel(), (cov * masses).ravel(), len(unseen))
         rows = np.ascontiguousarray(found.means.transpose(2, 0, 1))
         scatters = unseen.reshape(dim, dim, count).transpose(2, 0, 1)
-        return estimated(rows, shares, self.floors, scatters)
+        return m_step(rows, shares, self.floors, scatters)
 
 
-def estimated(
-    rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float = 0.0
-) -> Mixture:
-    """From completed rows (k or 1, n, d), their shares (n, k) and the gaps' own scatter."""
+def m_step(rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float = 0.0) -> Mixture:
+    """Fits a mixture to completed rows (k or 1, n, d), shares (n, k) and the gaps' scatter."""
     masses, dim = shares.sum(0) + 1e-9, rows.shape[2]
     means = (shares.T[:, None] @ rows)[:, 0] / masses[:, None]
     offsets = (rows - means[:, None]) * np.sqrt(shares.T)[:, :, None]
@@ -133,11 +136,12 @@ def estimated(
     return Mixture(masses / masses.sum(), means, covs + np.diag(floors), floors)
 
 
-def _inverted(matrices: Array) -> tuple[Array, Array]:
-    """The inverses and log determinants of definite matrices (m, m, ...), which it overwrites."""
+def _inverted(matrices: Floats) -> tuple[Floats, Floats]:
+    """Inverts matrices (m, m, ...) by the sweep operator, and gives their log determinants."""
     if len(matrices) > LARGEST_SWEPT:
         stacked = np.moveaxis(matrices, (0, 1), (-2, -1))
-        return np.moveaxis(np.linalg.inv(stacked), (-2, -1), (0, 1)), np.linalg.slogdet(stacked)[1]
+        inverses = np.linalg.inv(stacked).astype(float, copy=False)
+        return np.moveaxis(inverses, (-2, -1), (0, 1)), np.linalg.slogdet(stacked)[1]
     log_determinant = np.zeros(matrices.shape[2:])
     for index in range(len(matrices)):
         pivot, row = matrices[index, index].copy(), matrices[index].copy()

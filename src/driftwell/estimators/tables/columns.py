@@ -1,9 +1,8 @@
-"""How each column of a table is read, and its form as numbers of unit spread."""
+"""Chooses the kind of each column, and encodes its cells as numbers for the imputer's model."""
 
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from driftwell.estimators.tables.frames import Cells, are_whole, as_numbers, gap
 from driftwell.estimators.tables.identifiers import Role
 
 KINDS = ("number", "whole", "category", "group", "other")
+# Each level costs a column in the model. Text with more levels forms groups instead.
 MOST_LEVELS, MOST_DECLARED_LEVELS = 32, 200
 # With more different values than this share of its cells, a column is free text.
 MOST_DISTINCT = 0.7
@@ -27,47 +27,49 @@ PILED_UP = 0.03
 # Unless this share of the gaps is predicted beyond it.
 CONTRADICTED = 0.1
 
+Bounds = tuple[float | None, float | None] | None
+
+# Gauss-Hermite quadrature gives the mean of a decoded Gaussian.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _WEIGHTS /= _WEIGHTS.sum()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
-    """One that passes through untouched. `remark` says why, or how another kind is read."""
+    """A column that passes through, and the base of the other kinds. `remark` is for the summary.
+
+    `encoded` turns n cells into numbers of shape (n, width), with NaN for a gap. The other methods
+    take the model's `means` and `variances` of those numbers, in the same shape.
+    """
 
     remark: str
     width = 0
     kind = "other"
 
+    def encoded(self, cells: Cells) -> Floats:
+        return np.empty((len(cells), 0))
+
+    def best_guess(self, means: Floats, variances: Floats) -> np.ndarray:
+        raise NotImplementedError
+
+    def decoded_draw(self, draw: Floats, means: Floats, variances: Floats) -> np.ndarray:
+        return self.best_guess(draw, variances)
+
+    def expected_error(self, means: Floats, variances: Floats) -> str:
+        raise NotImplementedError
+
     @property
     def is_filled(self) -> bool:
         return self.kind not in ("group", "other")
 
-    def encoded(self, cells: Cells) -> Floats:
-        return np.empty((len(cells), 0))
-
     @property
     def floors(self) -> list[float]:
+        """The least variance that the model may give each encoded number."""
         return [INDICATOR_VARIANCE if self.kind == "category" else LEAST_VARIANCE] * self.width
 
-    def guessed(self, means: Floats, variances: Floats) -> np.ndarray:
-        """The best guesses from the encoded cells' moments."""
-        raise NotImplementedError
 
-    def drawn(self, values: Floats, means: Floats, variances: Floats) -> np.ndarray:
-        """The cells for encoded draws from laws with those moments."""
-        return self.guessed(values, variances)
-
-    def checked(self, means: Floats, variances: Floats) -> "Column":
-        """As it reads in the light of what the model predicts for its gaps."""
-        return self
-
-    def error(self, means: Floats, variances: Floats) -> str:
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class Running(Column):
+@dataclass
+class RunningNumber(Column):
     """A running number. It is never filled, but other columns may have a trend along it."""
 
     centre: float
@@ -78,40 +80,43 @@ class Running(Column):
         return ((cells - self.centre) / self.spread)[:, None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Group(Column):
-    """Says which rows belong together, as a clinic or a patient does. It is never filled."""
+    """A column that says which rows belong together, such as a clinic. It is never filled."""
 
     levels: np.ndarray
     kind = "group"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Category(Column):
+    """A column of a few levels, each of which is encoded as an indicator of 0 or 1."""
+
     levels: np.ndarray
     kind = "category"
 
-    @property
-    def width(self) -> int:  # type: ignore[override]
-        return len(self.levels) if len(self.levels) > 1 else 0
+    def __post_init__(self) -> None:
+        self.width = len(self.levels) if len(self.levels) > 1 else 0
 
     def encoded(self, cells: Cells) -> Floats:
-        """A level that was never seen says nothing, like a gap."""
+        # A level that was never seen says nothing, like a gap.
         indicators = np.r_[np.eye(len(self.levels), self.width), np.full((1, self.width), np.nan)]
         return indicators[level_indices(self.levels, cells)]
 
-    def guessed(self, means: Floats, variances: Floats) -> np.ndarray:
+    def best_guess(self, means: Floats, variances: Floats) -> np.ndarray:
         return self.levels[means.argmax(1) if self.width else np.zeros(len(means), int)]
 
-    def error(self, means: Floats, variances: Floats) -> str:
-        return f"about {chances(means).max(1).mean() if self.width else 1:.0%} right"
+    def expected_error(self, means: Floats, variances: Floats) -> str:
+        return f"about {level_probabilities(means).max(1).mean() if self.width else 1:.0%} right"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Number(Column):
-    """x = centre + spread z, or with a `knee`, x = knee sinh(centre + spread z).
+    """A measurement x, encoded as z = (x - centre) / spread.
 
-    `bounds` always hold. `ends` are guesses, and give way to a cell that is predicted beyond them.
+    With a `knee`, arcsinh(x / knee) stands for x, which is a logarithm for large values. `bounds`
+    always hold. `ends` are guessed bounds, which give way to a cell that is predicted beyond them.
+    `piles` says for each end whether many cells lie exactly on it.
     """
 
     centre: float
@@ -120,68 +125,64 @@ class Number(Column):
     bounds: tuple[float, float]
     ends: tuple[float, float]
     piles: tuple[bool, bool]
-    is_whole: bool
+    kind: str = "number"
     width = 1
-
-    @property
-    def kind(self) -> str:  # type: ignore[override]
-        return "whole" if self.is_whole else "number"
 
     def encoded(self, cells: Cells) -> Floats:
         values = np.arcsinh(cells / self.knee) if self.knee else cells
         return ((values - self.centre) / self.spread)[:, None]
 
-    def checked(self, means: Floats, variances: Floats) -> "Number":
-        """Without an end that many gaps are predicted beyond: they are why it was never passed."""
+    def drop_contradicted_ends(self, means: Floats, variances: Floats) -> None:
+        """Drops a guessed end that many gaps lie beyond, since the gaps are why none was seen."""
         passed = self._beyond(means, variances / 16).mean(0) > CONTRADICTED
         passed &= np.not_equal(self.ends, self.bounds)
-        ends, piles = np.where(passed, self.bounds, self.ends), ~passed & self.piles
-        return replace(self, remark=_span(ends), ends=tuple(ends), piles=tuple(piles))
+        self.ends = tuple(np.where(passed, self.bounds, self.ends))
+        self.remark, self.piles = _span(self.ends), tuple(~passed & self.piles)
 
-    def guessed(self, means: Floats, variances: Floats) -> Floats:
-        values = self._spread_out(means, variances * bool(self.knee)) @ _WEIGHTS
-        return self._settled(values, means, variances)
+    def best_guess(self, means: Floats, variances: Floats) -> Floats:
+        values = self._at_nodes(means, variances * bool(self.knee)) @ _WEIGHTS
+        return self._clipped(values, means, variances)
 
-    def drawn(self, values: Floats, means: Floats, variances: Floats) -> Floats:
-        return self._settled(self._decoded(values)[:, 0], means, variances)
+    def decoded_draw(self, draw: Floats, means: Floats, variances: Floats) -> Floats:
+        return self._clipped(self._decoded(draw)[:, 0], means, variances)
 
-    def error(self, means: Floats, variances: Floats) -> str:
-        misses = self._spread_out(means, variances) - self.guessed(means, variances)[:, None]
+    def expected_error(self, means: Floats, variances: Floats) -> str:
+        misses = self._at_nodes(means, variances) - self.best_guess(means, variances)[:, None]
         return f"off by about {float(f'{np.median(misses**2 @ _WEIGHTS) ** 0.5:.2g}'):g}"
 
     def _decoded(self, z: Floats) -> Floats:
         values = self.centre + self.spread * z
         return self.knee * np.sinh(values) if self.knee else values
 
-    def _spread_out(self, means: Floats, variances: Floats) -> Floats:
+    def _at_nodes(self, means: Floats, variances: Floats) -> Floats:
         return self._decoded(means + np.sqrt(variances) * _NODES).clip(*self.bounds)
 
     def _beyond(self, means: Floats, variances: Floats) -> np.ndarray:
-        """For each cell and each end, whether the mean is a standard deviation past it."""
+        """Tells for each cell and each end whether the mean is a standard deviation past it."""
         past = (means - self.encoded(np.array(self.ends)).T) * [-1, 1]
         return past > np.sqrt(variances) + 0.02
 
-    def _settled(self, values: Floats, means: Floats, variances: Floats) -> Floats:
+    def _clipped(self, values: Floats, means: Floats, variances: Floats) -> Floats:
         values = values.clip(*np.where(self._beyond(means, variances), self.bounds, self.ends).T)
-        return values.round() + 0.0 if self.is_whole else values
+        return values.round() + 0.0 if self.kind == "whole" else values
 
 
 def level_indices(levels: np.ndarray, cells: Cells) -> np.ndarray:
-    """Each cell's place among the levels, or -1."""
+    """Returns each cell's index among the levels, or -1."""
     places = {_composed(level): place for place, level in enumerate(levels.tolist())}
     return np.array([places.get(_composed(cell), -1) for cell in cells.tolist()], int)
 
 
-def chances(indicators: Floats) -> Floats:
-    """Each level's probability, from its indicator's mean."""
+def level_probabilities(indicators: Floats) -> Floats:
+    """Turns the means of a category's indicators into probabilities."""
     odds = np.maximum(indicators, 1e-9)
     return odds / odds.sum(1, keepdims=True)
 
 
-def column_of(
-    name: Any, cells: Cells, is_declared: bool, role: Role | None, kind: str | None, bounds: Any
+def read_column(
+    name: object, cells: Cells, is_typed: bool, role: Role | None, kind: str | None, bounds: Bounds
 ) -> Column:
-    """`is_declared` says that its type is categorical. `kind` and `bounds` are the user's."""
+    """Chooses how to read a column. `is_typed` says that its data type is categorical."""
     seen = cells[~gaps_in(cells)]
     if kind is not None:
         checks.choice(f"the kind of column {name!r}", kind, KINDS)
@@ -194,10 +195,10 @@ def column_of(
     if kind is None and role == Role.DATES:
         return Column(role)
     if kind is None and role == Role.RUNNING and len(np.unique(seen)) > len(seen) / 2:
-        return Running(role, seen.mean(), seen.std())
+        return RunningNumber(role, seen.mean(), seen.std())
     if kind is None and role in (None, Role.CALENDAR) and is_numeric(seen):
         return _numeric(name, seen, kind, bounds)
-    if not is_declared and not all(
+    if not is_typed and not all(
         isinstance(cell, str | bool | np.bool_ | int | float) for cell in seen
     ):
         return Column("neither numbers nor text")
@@ -212,7 +213,7 @@ def column_of(
     repeats = len(levels) <= MOST_DISTINCT * len(seen)
     if role not in (None, Role.CODES):
         return Group(f"{role}, {count}", levels) if repeats else Column(role)
-    if is_declared or isinstance(levels[0], bool | np.bool_):
+    if is_typed or isinstance(levels[0], bool | np.bool_):
         if len(levels) <= MOST_DECLARED_LEVELS:
             return Category(count, levels)
     elif repeats and 2 * len(seen) < len(cells):
@@ -223,17 +224,17 @@ def column_of(
 
 
 def _levels(seen: Cells) -> np.ndarray:
-    """Each in its commonest spelling."""
+    """Returns the sorted levels, each in its commonest spelling."""
     spellings = {_composed(cell): cell for cell, _ in Counter(seen.tolist()).most_common()[::-1]}
     return np.array([spellings[key] for key in sorted(spellings, key=str)], seen.dtype)
 
 
-def _composed(cell: Any) -> Any:
-    """An accent may be stored within its letter or after it."""
+def _composed(cell: object) -> object:
+    # An accent may be stored within its letter or after it.
     return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
 
 
-def _numeric(name: Any, seen: Floats, kind: str | None, bounds: Any) -> Column:
+def _numeric(name: object, seen: Floats, kind: str | None, bounds: Bounds) -> Column:
     levels, counts = np.unique(seen, return_counts=True)
     # Past 2^53 every float is whole.
     is_whole = are_whole(levels) and bool(np.abs(levels).max() < 2**53)
@@ -253,17 +254,17 @@ def _numeric(name: Any, seen: Floats, kind: str | None, bounds: Any) -> Column:
     sizes = np.abs(seen[seen != 0])
     knee = np.quantile(sizes, 0.1) if sizes.mean() > SKEWED * np.median(sizes) else 0.0
     values = np.arcsinh(seen / knee) if knee else seen
-    is_whole = is_whole if kind is None else kind == "whole"
+    kind = kind or ("whole" if is_whole else "number")
     scale, ends = (values.mean(), values.std(), knee), (low, high)
-    return Number(_span(ends), *scale, firm, ends, tuple(piles), is_whole)
+    return Number(_span(ends), *scale, firm, ends, tuple(piles), kind)
 
 
-def _span(ends: Any) -> str:
+def _span(ends: tuple[float, float]) -> str:
     named = zip(("from", "up to"), ends, strict=True)
     return " ".join(f"{word} {end:g}" for word, end in named if np.isfinite(end)) or "unbounded"
 
 
-def _bounds(name: Any, given: Any) -> tuple[float, float]:
+def _bounds(name: object, given: Bounds) -> tuple[float, float]:
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise ValueError(f"the bounds of {name!r} must be (low, high), found {given!r:.60}")
     ends = (far if end is None else end for end, far in zip(given, (-np.inf, np.inf), strict=True))

@@ -1,33 +1,38 @@
-"""Between users' tables, of any library, and plain columns."""
+"""Converts users' arrays and data frames to plain NumPy columns, and back."""
 
 import re
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from driftwell.estimators.tables.scatter import described_like, scattered
+from driftwell.estimators.tables.scatter import with_cells, with_metadata_of
 
+# An array, a list of rows, or a data frame of any library that Narwhals knows.
+TableLike = Any
 # Numbers are float64 with NaN for a gap. All else is objects, with None for a gap, and so are
 # integers that a float would round.
 Cells = np.ndarray
 # For a column's index: the rows to write, and their new values.
 Changes = Mapping[int, tuple[np.ndarray, np.ndarray]]
+Value = TypeVar("Value")
 
+_CATEGORICAL = (nw.Categorical, nw.Enum)
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class Frame:
-    """An array, or a data frame that Narwhals knows. Its cells are never written to.
+class InputTable:
+    """A user's array or data frame, as `names` and NumPy `columns`. It is never written to.
 
-    `index_names` are the columns in which an Arrow table holds the index of a pandas frame.
+    `is_categorical` tells the columns of a categorical type. `index_names` are the columns in
+    which an Arrow table holds the index of a pandas frame.
     """
 
-    def __init__(self, table: Any, name: str = "X", fewest_rows: int = 1) -> None:
+    def __init__(self, table: TableLike, name: str = "X", fewest_rows: int = 1) -> None:
         self.has_names = nw.dependencies.is_into_dataframe(table)
         notes = table.schema.pandas_metadata if nw.dependencies.is_pyarrow_table(table) else None
         self.index_names = (notes or {}).get("index_columns", [])
@@ -39,7 +44,7 @@ class Frame:
                 places = [str(place) for place in range(len(self.names))]
                 self._frame = nw.from_native(_polars_renamed(table, places), eager_only=True)
             self.columns = [_series_cells(series) for series in self._frame.iter_columns()]
-            self.declared = [d in (nw.Categorical, nw.Enum) for d in self._frame.schema.dtypes()]
+            self.is_categorical = [d in _CATEGORICAL for d in self._frame.schema.dtypes()]
             if len(self._frame) < fewest_rows or not self.names:
                 raise ValueError(
                     f"{name} needs a column and {fewest_rows} row(s), found {self._frame.shape}"
@@ -60,7 +65,7 @@ class Frame:
             )
             self.names = list(range(self._array.shape[1]))
             self.columns = [_array_cells(column) for column in self._array.T]
-            self.declared = [False] * len(self.names)
+            self.is_categorical = [False] * len(self.names)
         for label, cells in zip(self.names, self.columns, strict=True):
             if is_numeric(cells) and np.isinf(cells).any():
                 raise ValueError(f"column {label!r} of {name} contains infinity")
@@ -68,8 +73,8 @@ class Frame:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def by_index(self, option: str, given: Any) -> dict[int, Any]:
-        """An option that the user keyed by columns' names or indices."""
+    def by_index(self, option: str, given: Mapping[Any, Value] | None) -> dict[int, Value]:
+        """Returns an option that the user keyed by names or indices, keyed by indices."""
         if not isinstance(given, Mapping | None):
             raise ValueError(f"{option} must map columns to values, found {given!r:.80}")
         places = {i: i for i in range(len(self.names))} | {n: i for i, n in enumerate(self.names)}
@@ -79,13 +84,13 @@ class Frame:
             )
         return {places[key]: value for key, value in (given or {}).items()}
 
-    def changed(self, changes: Changes) -> Any:
-        """A table of the same kind. A column keeps its type if that can hold the new values."""
+    def changed(self, changes: Changes) -> TableLike:
+        """Returns a copy with the changes. A column keeps its type if that can hold them."""
         if self.has_names:
-            new = [scattered(self._frame[:, index], *change) for index, change in changes.items()]
+            new = [with_cells(self._frame[:, index], *change) for index, change in changes.items()]
             table = (self._frame.with_columns(new) if new else self._frame.clone()).to_native()
             if self._frame.implementation.is_pyarrow():
-                return described_like(self._frame.to_native(), table)
+                return with_metadata_of(self._frame.to_native(), table)
             is_polars = self._frame.implementation.is_polars()
             return _polars_renamed(table, self.names) if is_polars else table
         kinds = {values.dtype.kind for _, values in changes.values()}
@@ -110,23 +115,23 @@ def are_whole(numbers: np.ndarray) -> bool:
 
 
 def as_numbers(cells: Cells) -> Cells:
-    """With long integers rounded to floats, for a column that is known to be a measurement."""
+    """Rounds long integers to floats, for a column that is known to be a measurement."""
     is_long = not is_numeric(cells) and all(map(_is_number, cells))
     return cells.astype(float) if is_long else cells
 
 
-def printable(text: Any) -> str:
-    """With the characters that a terminal would obey spelled out, as \\x1b."""
+def printable(text: object) -> str:
+    """Spells out the characters that a terminal would obey, as in \\x1b."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
-def _polars_renamed(table: Any, names: list[str]) -> Any:
+def _polars_renamed(table: TableLike, names: list[str]) -> Any:
     table = table.clone()
     table.columns = names
     return table
 
 
-def _series_cells(series: Any) -> Cells:
+def _series_cells(series: nw.Series) -> Cells:
     if str(getattr(series.to_native(), "dtype", "")).startswith("Sparse"):
         raise ValueError(f"column {series.name!r} is sparse: make it dense first")
     if series.dtype in (nw.Int64, nw.UInt64):
@@ -137,7 +142,7 @@ def _series_cells(series: Any) -> Cells:
         return np.asarray(series.cast(nw.Float64).fill_null(np.nan).to_numpy(), float)
     cells = np.fromiter(series.to_list(), object, len(series))
     cells[series.is_null().to_numpy()] = None
-    return cells if series.dtype in (nw.Categorical, nw.Enum) else _array_cells(cells)
+    return cells if series.dtype in _CATEGORICAL else _array_cells(cells)
 
 
 def _array_cells(values: np.ndarray) -> Cells:
@@ -152,5 +157,5 @@ def _array_cells(values: np.ndarray) -> Cells:
     return as_numbers(cells)
 
 
-def _is_number(cell: Any) -> bool:
+def _is_number(cell: object) -> bool:
     return cell is None or (isinstance(cell, Real | Decimal) and not isinstance(cell, bool))

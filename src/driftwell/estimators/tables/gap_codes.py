@@ -1,12 +1,13 @@
 """Finds numbers such as -999 that stand for a gap, so that they are not taken as measurements."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.estimators.tables.frames import Cells, is_numeric
 
 # The most codes at one end of a column, and the number of values from which its tail is judged.
 MOST_CODES, TAIL = 4, 10
@@ -32,8 +33,8 @@ class SuspectedCodes(UserWarning, ValueError):
     codes: dict[Any, list[str]]
 
     @classmethod
-    def of(cls, codes: Mapping[Any, Floats], table: str) -> "SuspectedCodes":
-        texts = {name: [_written(code) for code in found] for name, found in codes.items()}
+    def of(cls, codes: Mapping[int, Floats], names: Sequence[Any], table: str) -> "SuspectedCodes":
+        texts = {names[index]: list(map(_written, found)) for index, found in codes.items()}
         name, found = next(iter(texts.items()))
         others = f" (so do {list(texts)[1:]!s:.200})" * (len(texts) > 1)
         suspicion = cls(
@@ -45,29 +46,37 @@ class SuspectedCodes(UserWarning, ValueError):
         return suspicion
 
 
-class CodeScreen(NamedTuple):
-    """The `codes` of a column, and its outermost other values, by which new cells are judged."""
+class GapCodes:
+    """The suspected codes in some columns. `found` has them by index, for the columns with any."""
 
-    codes: Floats
-    tails: Floats
+    def __init__(self, columns: Mapping[int, Cells]) -> None:
+        self.found: dict[int, Floats] = {}
+        # A column's outermost other values are all that is needed to judge a new cell.
+        self._tails: dict[int, Floats] = {}
+        for index, cells in columns.items():
+            if is_numeric(cells):
+                if len(codes := _codes_in(cells)):
+                    self.found[index] = codes
+                levels = np.setdiff1d(cells[~np.isnan(cells)], codes)
+                self._tails[index] = np.union1d(levels[: TAIL + 1], levels[-TAIL - 1 :])
 
-    def new_codes(self, cells: Floats) -> Floats:
-        """Each value is judged by itself, so that a row's verdict depends on no other new row."""
-        past = np.setdiff1d(cells[(cells < self.tails[0]) | (cells > self.tails[-1])], self.codes)
-        # Most measurements fail this test, which is far quicker than writing them out.
-        past = past[np.isclose(1_000 * past, (1_000 * past).round(), rtol=1e-7)]
-        customary = (value for value in past if _CUSTOMARY.fullmatch(_written(value)))
-        return np.array([v for v in customary if v in codes_in(np.r_[self.tails, v])])
+    def new_in(self, columns: Sequence[Cells]) -> dict[int, Floats]:
+        """Finds further codes in new rows. No row's verdict depends on another new row."""
+        new = {}
+        for index, tails in self._tails.items():
+            if is_numeric(cells := columns[index]):
+                past = cells[(cells < tails[0]) | (cells > tails[-1])]
+                past = np.setdiff1d(past, self.found.get(index, []))
+                # Most measurements fail this test, which is far quicker than writing them out.
+                past = past[np.isclose(1_000 * past, (1_000 * past).round(), rtol=1e-7)]
+                customary = (value for value in past if _CUSTOMARY.fullmatch(_written(value)))
+                if codes := [v for v in customary if v in _codes_in(np.r_[tails, v])]:
+                    new[index] = np.array(codes)
+        return new
 
 
-def code_screen(cells: Floats) -> CodeScreen:
-    codes = codes_in(cells)
-    levels = np.setdiff1d(cells[~np.isnan(cells)], codes)
-    return CodeScreen(codes, np.union1d(levels[: TAIL + 1], levels[-TAIL - 1 :]))
-
-
-def codes_in(cells: Floats) -> Floats:
-    """The values at either end of a column that look like codes."""
+def _codes_in(cells: Floats) -> Floats:
+    """Returns the values at either end of a column that look like codes."""
     levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     found: list[float] = []
     for side in (-1, 1):
@@ -78,7 +87,8 @@ def codes_in(cells: Floats) -> Floats:
             count = int(repeats[:cut].sum())
             distance = _distance(values[cut - 1], values[cut:], repeats[cut:])
             if _are_customary(texts[:cut], values[cut - 1], texts[cut]):
-                are_codes = _is_unlikely(texts[cut - 1], count, distance) or (
+                digits = sum(map(str.isdigit, texts[cut - 1]))
+                are_codes = (distance > APART and distance * count * digits > UNLIKELY) or (
                     side < 0 and _are_sole_negatives(count, distance, values[cut - 1 :])
                 )
             else:
@@ -91,19 +101,15 @@ def codes_in(cells: Floats) -> Floats:
 
 
 def _are_customary(texts: list[str], innermost: float, neighbour: str) -> bool:
-    """Not so are a 9 below the other values, an 8 with no 9, and 99.99 next to a price of 24.99."""
+    """Whether these are usual codes, unlike a low 9, an 8 with no 9, or 99.99 beside 24.99."""
     fraction, next_fraction = (text.partition(".")[2] for text in (texts[-1], neighbour))
     is_price = fraction == next_fraction == "99"
     is_plausible = innermost > 0 and texts[0] not in ("7", "8") and not is_price
     return is_plausible and all(map(_CUSTOMARY.fullmatch, texts))
 
 
-def _is_unlikely(text: str, count: int, distance: float) -> bool:
-    return distance > APART and distance * count * sum(map(str.isdigit, text)) > UNLIKELY
-
-
 def _are_sole_negatives(count: int, distance: float, mirrored: Floats) -> bool:
-    """Less is asked of the only negative values of a column, unless they just continue it."""
+    """Whether these are a column's only negative values, and do not just continue it."""
     if mirrored[1] > 0 or len(mirrored) <= TAIL:
         return False
     steps = -np.diff(mirrored[: TAIL + 1])
@@ -112,7 +118,7 @@ def _are_sole_negatives(count: int, distance: float, mirrored: Floats) -> bool:
 
 
 def _distance(value: float, below: Floats, counts: np.ndarray) -> float:
-    """From `value` to the falling levels `below` it, over their mean excess (Hill's estimate)."""
+    """Returns how far `value` is above the falling levels `below`, over their mean excess."""
     tail = below[: 1 + min(TAIL, len(below) // 2)]
     if (np.diff(tail) == -1).all():
         # On a scale of points, cells count and not levels: a well-used end point has no tail.

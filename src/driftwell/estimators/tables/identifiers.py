@@ -7,13 +7,13 @@ A bare array is a matrix of features, as all through scikit-learn, so no mere pa
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.estimators.tables.frames import Cells, Frame, are_whole, gaps_in, is_numeric
+from driftwell.estimators.tables.frames import Cells, InputTable, are_whole, gaps_in, is_numeric
 
 
 class Role(StrEnum):
@@ -30,6 +30,7 @@ class Role(StrEnum):
 
 # A few slips, or a code for "unknown", do not stop a column from holding dates.
 NEARLY_ALL = 0.9
+# A pattern in fewer values is chance, and more values than these only cost time.
 FEWEST_TO_JUDGE, MOST_COMPARED = 8, 2_000
 # Chance leaves no pair of equal values once in a thousand, where it should give this many.
 TELLING_PAIRS = 7
@@ -99,24 +100,24 @@ _WRITTEN_DATE = re.compile(
 )
 
 
-def roles_among(frame: Frame) -> dict[int, Role]:
-    """For the index of each column that measures nothing, what it holds."""
-    names, columns, found, suspects = frame.names, frame.columns, {}, {}
+def roles_among(table: InputTable) -> dict[int, Role]:
+    """Returns the role of each column that is no measurement, by its index."""
+    names, columns, found, suspects = table.names, table.columns, {}, {}
     for index, (name, cells) in enumerate(zip(names, columns, strict=True)):
         words, seen = _words(name), cells[~gaps_in(cells)]
         if not len(seen):
             continue
-        if name in frame.index_names:
+        if name in table.index_names:
             found[index] = Role.INDEX
-        elif role := (_evident_numbers if is_numeric(cells) else _evident_text)(words, seen):
+        elif role := (_role_of_numbers if is_numeric(cells) else _role_of_text)(words, seen):
             found[index] = role
-        elif frame.has_names and is_numeric(cells) and (role := _suspected(words, seen)):
+        elif table.has_names and is_numeric(cells) and (role := _suspected_role(words, seen)):
             suspects[index] = role
     numeric = [i for i, cells in enumerate(columns) if is_numeric(cells) and i not in found]
     for index, role in suspects.items():
         # A row number that keeps step with the date is still a row number.
         others = (columns[i] for i in numeric if i != index and suspects.get(i) != Role.DATES)
-        if not any(_measures(columns[index], role, other) for other in others):
+        if not any(_is_predictive(columns[index], role, other) for other in others):
             found[index] = role
     for index in numeric:
         if index not in found and _is_calendar(_words(names[index]), columns[index]):
@@ -124,19 +125,19 @@ def roles_among(frame: Frame) -> dict[int, Role]:
     return found
 
 
-def names_an_id_or_date(name: Any) -> bool:
+def names_an_id_or_date(name: object) -> bool:
     """Whether the name alone suggests an identifier or a date."""
     words = _words(name)
     return any(p.search(words) for p in (_ID, _REGISTERED, _WHEN)) or bool(_HOLDER.fullmatch(words))
 
 
-def _words(name: Any) -> str:
+def _words(name: object) -> str:
     text = re.sub(r"[#№]|\b[Nn][°º]", " no ", str(name))
     text = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", text)).lower()
 
 
-def _evident_text(words: str, seen: Cells) -> Role | None:
+def _role_of_text(words: str, seen: Cells) -> Role | None:
     texts = {str(cell) for cell in seen[:MOST_COMPARED]}
     if _nearly_all(_WRITTEN_DATE.match(text) for text in texts):
         return Role.DATES
@@ -150,7 +151,7 @@ def _evident_text(words: str, seen: Cells) -> Role | None:
     return Role.IDENTIFIER if is_digits else None
 
 
-def _evident_numbers(words: str, seen: Floats) -> Role | None:
+def _role_of_numbers(words: str, seen: Floats) -> Role | None:
     middle = np.median(seen[:MOST_COMPARED])
     if (_WHEN.search(words) and middle >= 10_000) or (
         _CLOCK.search(words) and any(low <= middle <= high for low, high in UNIX_TIMES)
@@ -171,7 +172,8 @@ def _evident_numbers(words: str, seen: Floats) -> Role | None:
     return Role.CODES if _CODES.search(words) else None
 
 
-def _suspected(words: str, seen: Floats) -> Role | None:
+def _suspected_role(words: str, seen: Floats) -> Role | None:
+    """Returns the role that a mere pattern suggests, which another column may refute."""
     if len(seen) < FEWEST_TO_JUDGE or _QUANTITY.search(words) or not are_whole(seen):
         return None
     levels, counts = np.unique(seen, return_counts=True)
@@ -201,7 +203,7 @@ def _is_calendar(words: str, cells: Floats) -> bool:
 
 
 def _is_running(seen: Floats, levels: Floats, counts: np.ndarray) -> bool:
-    """Whether the values were dealt out: in order, or with too few repeats for chance."""
+    """Whether a counter gave the values: in order, or with too few repeats for chance."""
     steps = np.diff(levels).astype(np.int64)
     # Each number has equally many rows, apart from some that gaps have taken.
     is_even = (counts == counts.max()).mean() > 0.5
@@ -213,7 +215,7 @@ def _is_running(seen: Floats, levels: Floats, counts: np.ndarray) -> bool:
     return bool(expected >= TELLING_PAIRS + 10 * pairs)
 
 
-def _measures(cells: Floats, role: Role, other: Floats) -> bool:
+def _is_predictive(cells: Floats, role: Role, other: Floats) -> bool:
     """Whether another column follows this one, as it would not follow an arbitrary label."""
     pairs = np.c_[cells[:MOST_COMPARED], other[:MOST_COMPARED]]
     pairs = pairs[~np.isnan(pairs).any(1)]
@@ -233,5 +235,5 @@ def _digits(levels: Floats) -> list[str]:
     return [f"{level:.0f}" for level in levels[:: -(-len(levels) // MOST_COMPARED)]]
 
 
-def _nearly_all(matches: Any) -> bool:
+def _nearly_all(matches: Iterable[object]) -> bool:
     return bool(np.mean([bool(match) for match in matches]) >= NEARLY_ALL)

@@ -6,11 +6,12 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
 
 _WORDS = (nw.Categorical, nw.Enum, nw.Boolean, nw.String)
 
 
-def scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
+def with_cells(series: nw.Series, rows: np.ndarray, values: np.ndarray) -> nw.Series:
     dtype, backend, native = series.dtype, series.implementation, series.to_native()
     is_bare = series.is_null().all() and dtype not in _WORDS
     if is_bare and (values.dtype.kind != "f" or not dtype.is_numeric()):
@@ -34,10 +35,8 @@ def scattered(series: Any, rows: np.ndarray, values: np.ndarray) -> Any:
     return series.scatter(rows, cells)
 
 
-def described_like(old: Any, new: Any) -> Any:
-    """An Arrow table with the metadata of the one that it was made from."""
-    import pyarrow as pa
-
+def with_metadata_of(old: pa.Table, new: pa.Table) -> pa.Table:
+    """Returns the Arrow table `new` with the metadata of `old`, from which it was made."""
     fields = [f.with_type(kind) for f, kind in zip(old.schema, new.schema.types, strict=True)]
     metadata = dict(old.schema.metadata or {})
     if notes := old.schema.pandas_metadata:
@@ -51,7 +50,7 @@ def described_like(old: Any, new: Any) -> Any:
     return pa.table(new.columns, schema=pa.schema(fields, metadata or None))
 
 
-def _widened(series: Any, values: np.ndarray) -> Any:
+def _widened(series: nw.Series, values: np.ndarray) -> nw.Series:
     if not series.dtype.is_integer():
         return series
     room = np.iinfo(str(series.dtype).lower().replace("128", "64"))
@@ -60,8 +59,8 @@ def _widened(series: Any, values: np.ndarray) -> Any:
     return series if fits else series.cast(nw.Int64 if is_whole else nw.Float64)
 
 
-def _with_levels(series: Any, cells: list[Any]) -> Any:
-    """A pandas categorical that lists every level among the cells."""
+def _with_levels(series: nw.Series, cells: list[Any]) -> nw.Series:
+    """Adds to a pandas categorical the levels among the cells that it lacks."""
     levels = series.to_native().cat
     new = [cell for cell in dict.fromkeys(cells) if cell not in levels.categories]
     if new and levels.ordered:
@@ -69,10 +68,8 @@ def _with_levels(series: Any, cells: list[Any]) -> Any:
     return nw.from_native(levels.add_categories(new), series_only=True) if new else series
 
 
-def _rebuilt(series: Any, rows: np.ndarray, cells: list[Any]) -> Any:
-    """Arrow cannot write into a dictionary or a view."""
-    import pyarrow as pa
-
+def _rebuilt(series: nw.Series, rows: np.ndarray, cells: list[Any]) -> nw.Series:
+    """Builds the column anew, since Arrow cannot write into a dictionary or a view."""
     old = pa.chunked_array([series.to_arrow()]).combine_chunks()
     whole = np.array(old.to_pylist(), object)
     whole[rows] = cells
@@ -86,6 +83,5 @@ def _rebuilt(series: Any, rows: np.ndarray, cells: list[Any]) -> Any:
     if series.implementation.is_pyarrow():
         return nw.from_native(pa.chunked_array([new]), series_only=True).alias(series.name)
     native = series.to_native()
-    return nw.from_native(
-        type(native)(new, native.index, native.dtype, native.name), series_only=True
-    )
+    rebuilt = type(native)(new, native.index, native.dtype, native.name)
+    return nw.from_native(rebuilt, series_only=True)
