@@ -20,7 +20,7 @@ def double_wells(a):
     return -50 * ((a**2 - 4) ** 2).sum()
 
 
-@pytest.mark.parametrize("validate_args", [None, False])
+@pytest.mark.parametrize("validate_args", [pytest.param(None, marks=pytest.mark.slow), False])
 def test_a_bound_holds_without_numpyros_validation(validate_args):
     def model(y):
         top = sample("top", dist.HalfNormal(5))
@@ -35,7 +35,7 @@ def test_a_bound_holds_without_numpyros_validation(validate_args):
     assert draws["top"].mean() == pytest.approx(mean, rel=0.01)
 
 
-@pytest.mark.parametrize("dim", [1, 3])
+@pytest.mark.parametrize("dim", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_mirrored_modes_are_found(dim):
     signs = dw.sample(double_wells, np.ones(dim)).draws > 0
     np.testing.assert_allclose(signs.mean(0), 0.5, atol=0.04)
@@ -91,12 +91,14 @@ def test_rounding_errors_far_out_are_no_modes():
     assert 2 < np.median(draws["freedom"]) < 4
 
 
-@pytest.mark.parametrize("width", [1.5, pytest.param(3.0, marks=pytest.mark.slow)])
-def test_neals_funnel_is_followed_into_its_neck(width):
+@pytest.mark.parametrize(
+    ("dim", "width"), [(4, 1.5), *(pytest.param(10, w, marks=pytest.mark.slow) for w in (1.5, 3.0))]
+)
+def test_neals_funnel_is_followed_into_its_neck(dim, width):
     def funnel(x):
-        return -((x[0] / width) ** 2) / 2 - 4.5 * x[0] - x[1:] @ x[1:] * jnp.exp(-x[0]) / 2
+        return -((x[0] / width) ** 2 + (dim - 1) * x[0] + x[1:] @ x[1:] * jnp.exp(-x[0])) / 2
 
-    depths = dw.sample(funnel, np.full(10, 0.1)).draws[:, 0] / width
+    depths = dw.sample(funnel, np.full(dim, 0.1)).draws[:, 0] / width
     np.testing.assert_allclose(np.quantile(depths, [0.05, 0.95]), [-1.645, 1.645], atol=0.2)
 
 

@@ -11,6 +11,9 @@ LEVELS = np.r_[_LOWER_LEVELS, 1 - _LOWER_LEVELS[::-1]]
 ROUNDS, SWAPS_IN_ROUND, CANDIDATES = 40, 12, 256
 # A few hundred draws can match the quantiles of only so many columns, and so many cross moments.
 MOST_RAMPED, MOST_PRODUCTS = 40, 16
+# Squares that vary more than this count for less. No few draws hold the variance of a heavy tail,
+# and chasing it would bend the quantiles. A Gaussian's vary by 1.4, and an exponential's by 2.8.
+MOST_SQUARES_SPREAD = 4.0
 
 
 def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -40,7 +43,8 @@ def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
     """Returns centred moments and ramps of the values, scaled by how much their means matter."""
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
     projected = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)
-    groups = [2.5 * z, 1.5 * (z**2 - 1), _standard(projected**2) / 2]
+    squares = (z**2 - 1) / np.maximum((z**2).std(0) / MOST_SQUARES_SPREAD, 1)
+    groups = [2.5 * z, 1.5 * squares, _standard(projected**2) / 2]
     # With few quantities, swaps would pile the draws up at the ends of long ramps.
     pieces = np.clip(MOST_RAMPED // (2 * z.shape[1] + 1), 1, 5)
     places = np.linspace(0, len(LEVELS) - 1, (len(LEVELS) - 1) * pieces + 1)
