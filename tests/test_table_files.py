@@ -97,6 +97,7 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
         (text("").replace("large", "large,7", 1), "line 22 has 5 cells"),
         (text("").encode("utf-16").decode("utf-8", "surrogateescape"), "save it as CSV"),
         ("a b c\n1 2 3\n4 5 6\n", "name its --separator"),
+        ("w\n3,6216\n4,5459\n3,8660\n", "one column with decimal commas"),
         ("a,b\n", "needs a header and a row"),
     ],
 )
@@ -155,6 +156,8 @@ def test_adapt_moves_the_measurements_alone(tmp_path):
         ("k,x\na,1\nb,2\nc,3\nTotal,6\nMean,2\n", 3, "5, 6"),
         ("sex,age,pay\nF,-,-\nM,3,4\nF,5,6\n", 3, ""),
         ("x,y\n1,2\n3,4\n5,6\n18\n19\n", 5, ""),
+        (",2019,2020\na,1,2\nb,3,4\n", 2, ""),
+        ("1.5,3750\n2.5,3800\n", 2, ""),
         (",0,1\n0,1.5,2\n1,2.5,\n", 2, ""),
         ('a,b\n1,"x\n2,y\n,y\n', 3, ""),  # a quote that never closes is text
     ],

@@ -5,10 +5,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftwell.core.arrays import generator
+from driftwell.core.arrays import Seed, generator
 from driftwell.estimators.tables.frames import InputTable, TableLike
 
-RandomState = int | np.random.Generator | np.random.RandomState | None
+RandomState = Seed | np.random.Generator | np.random.RandomState | None
 
 
 class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):

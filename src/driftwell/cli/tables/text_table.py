@@ -166,7 +166,8 @@ def _is_data(first: list[str]) -> bool:
     if first == counted or first == ["", *counted[:-1]]:
         return False
     is_numeric = all(_NUMBER.fullmatch(cell) or cell.lower() in GAPS for cell in first)
-    return is_numeric and not all(re.fullmatch(r"\d{4}", cell) for cell in first[1:])
+    labels = first if first[0] else first[1:]
+    return is_numeric and not all(re.fullmatch(r"\d{4}", cell) for cell in labels)
 
 
 def _sniffed_separator(text: str, path: Path) -> str:
