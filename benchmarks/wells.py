@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 
 T1, START_SD, REACH = 1.0, 0.6, 4.0
 
@@ -26,7 +26,7 @@ class Wells:
         """The total variation distance from the true law at the last time."""
         start, rng = stats.norm(0, START_SD).pdf, np.random.default_rng(1)
         grids = [
-            Grid(
+            FiniteVolumeLaw(
                 -5, 5, start, lambda t, y, p, a=a, b=b: a * y - y**3 + b, lambda y, p: p, T1, 1_500
             )
             for a, b in zip(self.depths, self.tilts, strict=True)

@@ -5,11 +5,12 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
-from driftwell.gallery.references import kl_from_draws
+from driftwell.gallery.references import FiniteVolumeLaw, kl_from_draws
 from driftwell.matching.networks.coupling import CouplingNetwork
 
-GRID = Grid(-4, 4, stats.norm(0.2, 0.5).pdf, lambda t, x, p: 2 * x - x**3, lambda x, p: p, 0.6)
+GRID = FiniteVolumeLaw(
+    -4, 4, stats.norm(0.2, 0.5).pdf, lambda t, x, p: 2 * x - x**3, lambda x, p: p, 0.6
+)
 
 
 def wells(dim):

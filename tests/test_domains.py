@@ -5,7 +5,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching.error.reversal import reversal_bounds
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)
@@ -16,7 +16,7 @@ def test_between_two_walls(tmp_path):
     dw.solve(problem, progress=False).save(tmp_path / "walls")
     solution = dw.load(tmp_path / "walls", problem)
     assert solution.expectation(lambda x: x[0], 2) == pytest.approx(0.41802, rel=2e-3)
-    grid = Grid(0, 1, np.ones_like, lambda t, x, p: -1.0, lambda x, p: p, 2.0)
+    grid = FiniteVolumeLaw(0, 1, np.ones_like, lambda t, x, p: -1.0, lambda x, p: p, 2.0)
     assert max(grid.kl(solution, t) for t in (0.002, 0.03, 2)) <= solution.error.kl_bound
     draws = solution.sample(2, 20_000)
     assert 0 <= draws.min() < draws.max() <= 1
@@ -32,7 +32,7 @@ def test_on_a_circle_across_the_seam(tmp_path):
     dw.solve(problem, progress=False).save(tmp_path / "circle")
     solution = dw.load(tmp_path / "circle")
     assert solution.expectation(lambda x: jnp.cos(x[0]), 8) == pytest.approx(0.44639, rel=0.01)
-    grid = Grid(
+    grid = FiniteVolumeLaw(
         -np.pi, np.pi, lambda x: stats.norm(3, 0.5).pdf([x, x + 2 * np.pi]).sum(0),
         lambda t, x, p: -np.sin(x), lambda x, p: p, 8.0, periodic=True,
     )  # fmt: skip

@@ -12,7 +12,7 @@ from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 times = st.floats(0, 20)
@@ -30,7 +30,9 @@ def solution():
 
 @pytest.fixture(scope="module")
 def grid():
-    return Grid(-6, 6, stats.norm.pdf, lambda t, x, p: x - x**3, lambda x, p: p / 4, 20, 3000)
+    return FiniteVolumeLaw(
+        -6, 6, stats.norm.pdf, lambda t, x, p: x - x**3, lambda x, p: p / 4, 20, 3000
+    )
 
 
 def test_relaxes_to_equilibrium(solution):

@@ -8,7 +8,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 
 slow = pytest.mark.slow
 START = stats.norm(0.3, 0.5)
@@ -160,7 +160,7 @@ ON_A_GRID = {
 def test_against_a_fine_grid(name):
     equation, drift, pressure = ON_A_GRID[name]
     solution = solve(equation(dw.Gaussian(0.3, 0.25)))
-    grid = Grid(-4, 4, START.pdf, drift, pressure, 0.5, 800)
+    grid = FiniteVolumeLaw(-4, 4, START.pdf, drift, pressure, 0.5, 800)
     distance = max(grid.total_variation(solution, t) for t in (0.05, 0.2, 0.5))
     print(name, solution, f"{solution.seconds:.0f} s, total variation {distance:.1e}")
     # The second limit is Pinsker's inequality, for the error that the solution reports.

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")]
 
@@ -47,7 +47,7 @@ def test_agrees_with_simulation(name):
 def test_mass_crosses_a_barrier():
     problem = dw.FokkerPlanck(lambda t, x: x - x**3, 0.15, dw.Gaussian(-1, 0.04), 50.0)
     solution = dw.solve(problem, progress=False)
-    grid = Grid(
+    grid = FiniteVolumeLaw(
         -3, 3, stats.norm(-1, 0.2).pdf, lambda t, x, p: x - x**3, lambda x, p: 0.15 * p, 50, 1500
     )
     worst = max(grid.kl(solution, t) for t in (1, 5, 15, 50))

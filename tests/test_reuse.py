@@ -9,7 +9,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching import checkpoint
 from driftwell.matching.training.budget import Budget
 from driftwell.tracing.traced import Traced
@@ -21,7 +21,9 @@ def well(depth=1.0, noise=1.0, mean=0.3, t1=0.5):
 
 def grid(depth=1.0, noise=1.0, mean=0.3, t1=0.5):
     start = stats.norm(mean, 0.5).pdf
-    return Grid(-4, 4, start, lambda t, x, p: depth * x - x**3, lambda x, p: noise * p, t1)
+    return FiniteVolumeLaw(
+        -4, 4, start, lambda t, x, p: depth * x - x**3, lambda x, p: noise * p, t1
+    )
 
 
 def test_other_parameter_values_compile_nothing(caplog):

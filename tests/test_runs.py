@@ -10,13 +10,15 @@ from scipy import stats
 import driftwell as dw
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching import sweeps
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
 
 PROBLEM = cubic(dw.Gaussian(0.3, 0.25), 0.5)
-GRID = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5)
+GRID = FiniteVolumeLaw(
+    -4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5
+)
 
 
 @pytest.fixture(autouse=True)

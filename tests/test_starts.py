@@ -9,8 +9,7 @@ import driftwell as dw
 from driftwell.distributions.domains import whole_space
 from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.first_step import start_of
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
-from driftwell.gallery.references import kl_from_draws, linear_law
+from driftwell.gallery.references import FiniteVolumeLaw, kl_from_draws, linear_law
 
 slow = pytest.mark.slow
 
@@ -84,7 +83,7 @@ def test_from_samples(n, tmp_path):
 )
 def test_edges_spread(initial, law, tmp_path):
     solution = reloaded(relax(initial, 0.3), tmp_path, initial=initial)
-    grid = Grid(-6, 6, law.pdf, lambda t, x, p: -x, lambda x, p: p, 0.3, 1200)
+    grid = FiniteVolumeLaw(-6, 6, law.pdf, lambda t, x, p: -x, lambda x, p: p, 0.3, 1200)
     print(solution, solution.seconds, grid.kl(solution, 0.04), grid.kl(solution, 0.3))
     assert max(grid.kl(solution, 0.04), grid.kl(solution, 0.3)) < min(solution.error.estimate, 1e-3)
 

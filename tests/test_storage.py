@@ -6,7 +6,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core import storage
-from driftwell.gallery.references import FiniteVolumeLaw as Grid
+from driftwell.gallery.references import FiniteVolumeLaw
 
 STORED = Path(__file__).parent / "stored"
 SOLUTION = STORED / "solution-1.safetensors"
@@ -17,7 +17,9 @@ each_version = pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_solution_opens_whole(version):
     """It solves b = x - x^3, D = 1, from N(0.3, 0.25) to t = 0.3."""
     solution = dw.load(STORED / f"solution-{version}.safetensors")
-    grid = Grid(-4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.3)
+    grid = FiniteVolumeLaw(
+        -4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.3
+    )
     assert (solution.status, solution.names, solution.t1) == ("converged", ("x0",), 0.3)
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
