@@ -1,11 +1,12 @@
 import jax
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw, kl_from_draws
+from driftwell.gallery.references import kl_from_draws
 from driftwell.matching.networks.coupling import CouplingNetwork
 
 GRID = FiniteVolumeLaw(

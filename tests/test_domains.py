@@ -1,11 +1,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching.error.reversal import reversal_bounds
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)

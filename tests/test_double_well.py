@@ -5,14 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from finite_volumes import FiniteVolumeLaw
+from hypothesis import given, settings, strategies as st
 from PIL import Image
 from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw
 
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 times = st.floats(0, 20)
@@ -37,6 +36,8 @@ def grid():
 
 def test_relaxes_to_equilibrium(solution):
     assert solution.status == "converged"
+    # Windows that begin too long, for the steep tails, take several times as many.
+    assert solution.steps < 12_000
     assert solution.expectation(lambda x: x[0] ** 2, 20) == pytest.approx(0.83275, rel=2e-3)
     assert solution.entropy_production(20) < 1e-3
 

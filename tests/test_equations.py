@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw
 
 slow = pytest.mark.slow
 START = stats.norm(0.3, 0.5)

@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")]
 

@@ -5,13 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from matplotlib import pyplot
 from polynomial import cubic
 from scipy import stats
 from test_docs import ROOT, blocks
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.solution.method import Method
 
 RELAXING = cubic(dw.Gaussian(2.0, 0.25), 1.0, linear=-1.0, cube=0.0)

@@ -25,7 +25,7 @@ def random_network(rng, dim):
 
 
 def test_jax_sums_large_batches_correctly():
-    """JAX 0.10.2 is off by 17% here, which is why the requirements exclude it."""
+    """One release of JAX was off by 17% here."""
     rng = np.random.default_rng(0)
     matrix, x = rng.normal(size=(3, 3)).astype("f"), rng.normal(size=(32_769, 3)).astype("f")
     with jax.default_matmul_precision("highest"):

@@ -196,19 +196,19 @@ def test_many_writes_may_be_pending_at_once(tmp_path):
 def test_the_compile_cache_stays_within_its_limit(tmp_path):
     script = """
 from driftwell.cli import compile_cache
-compile_cache.LARGEST_CACHE = 100_000
+compile_cache.LARGEST_CACHE = 20_000
 compile_cache.use_compile_cache()
 import jax, numpy as np
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-for data in np.random.default_rng(0).random((8, 5_000)):
-    jax.jit(lambda x: x * data)(1.0)
+for size in range(1, 30):
+    jax.jit(jax.numpy.sin)(np.zeros(size))
 """
     (cache := tmp_path / "driftwell").mkdir()
     (cache / "from-before-the-limit-cache").write_bytes(bytes(200_000))
     environment = {name: value for name, value in os.environ.items() if "JAX_COMP" not in name}
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-    assert 50_000 < sum(path.stat().st_size for path in cache.glob("*-cache")) <= 100_000
+    assert 10_000 < sum(path.stat().st_size for path in cache.glob("*-cache")) <= 20_000
 
 
 def test_a_replaced_file_keeps_its_permissions(tmp_path):

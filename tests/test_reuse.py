@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching import checkpoint
 from driftwell.matching.training.budget import Budget
 from driftwell.tracing.traced import Traced

@@ -4,13 +4,13 @@ import signal
 
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from polynomial import cubic
 from scipy import stats
 
 import driftwell as dw
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
-from driftwell.gallery.references import FiniteVolumeLaw
 from driftwell.matching import sweeps
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
@@ -117,10 +117,10 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
     fit_windows, finished = sweeps.fit_windows, []
 
-    def unlucky(context, planner, field, steps, state, begun):
-        finished.append(len(state.sweeps))
+    def unlucky(task, field, steps, begun):
+        finished.append(len(task.finished.sweeps))
         fails = len(finished) == 2
-        reached = fit_windows(context, planner, field, 25 if fails else steps, state, begun)
+        reached = fit_windows(task, field, 25 if fails else steps, begun)
         return reached._replace(failure="diverged") if fails else reached
 
     monkeypatch.setattr(sweeps, "fit_windows", unlucky)

@@ -2,6 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from polynomial import cubic
 from scipy import special, stats
 
@@ -9,7 +10,7 @@ import driftwell as dw
 from driftwell.distributions.domains import whole_space
 from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.first_step import start_of
-from driftwell.gallery.references import FiniteVolumeLaw, kl_from_draws, linear_law
+from driftwell.gallery.references import kl_from_draws, linear_law
 
 slow = pytest.mark.slow
 
@@ -184,6 +185,7 @@ CIRCLE = dw.Periodic(-np.pi, np.pi)
         (lambda: mixed([0.5, 0.5], *map(unvalidated_uniform, (0, 2))), None, True),
         (lambda: dist.Exponential(), dw.Periodic(0, 3), True),
         (lambda: dist.VonMises(1.0, 0.002), None, True),
+        (lambda: dist.Gamma(2.0), None, True),
         (lambda: dist.VonMises(1.0, 0.002), CIRCLE, False),
         (lambda: dist.VonMises(3.0, 2.0), dw.Periodic(0, 2 * np.pi), False),
         (lambda: dist.Exponential(), dw.Box(0, np.inf), False),

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
 from driftwell.core import storage
-from driftwell.gallery.references import FiniteVolumeLaw
 
 STORED = Path(__file__).parent / "stored"
 SOLUTION = STORED / "solution-1.safetensors"

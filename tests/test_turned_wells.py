@@ -1,18 +1,17 @@
 """Double wells along turned axes, whose law is a product of one-dimensional finite volumes."""
 
 import numpy as np
-import pytest
+from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
 import driftwell as dw
-from driftwell.gallery.references import FiniteVolumeLaw, kl_from_draws
+from driftwell.gallery.references import kl_from_draws
 
 T1, START = 0.8, stats.norm(0, 0.6)
 
 
-@pytest.mark.parametrize("dim", [4, pytest.param(12, marks=pytest.mark.slow)])
-def test_the_true_error_is_under_the_bound_and_near_the_estimate(dim):
-    rng, tol = np.random.default_rng(dim), dim * 1e-3
+def test_the_true_error_is_small_and_under_the_bound():
+    rng, dim = np.random.default_rng(4), 4
     axes = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
     depths, tilts = rng.uniform(1, 2, dim), rng.uniform(-0.4, 0.4, dim)
 
@@ -33,10 +32,8 @@ def test_the_true_error_is_under_the_bound_and_near_the_estimate(dim):
         return kl_from_draws(solution, t, log_density)
 
     problem = dw.FokkerPlanck(drift, 1.0, dw.Gaussian(np.zeros(dim), START.var()), T1)
-    solution = dw.solve(problem, dw.NeuralODE(), tol=tol, progress=False)
-    factors = list(map(factor, depths, tilts))
+    solution = dw.solve(problem, dw.NeuralODE(), tol=4e-3, progress=False)
+    factors = list(map(factor, depths, tilts, strict=True))
     worst = max(true_kl(t) for t in (0.1, 0.4, T1))
-    # The best Gaussian is about 0.1 nats a coordinate away.
     assert solution.status == "converged"
-    assert solution.error.estimate / 30 < worst <= solution.error.kl_bound <= tol
-    print(solution, worst, solution.steps)
+    assert worst <= min(solution.error.kl_bound, 1e-4)

@@ -18,6 +18,7 @@ def held_against(solution, problem):
     return dataclasses.replace(solution, problem=problem).verify()
 
 
+@pytest.mark.slow
 def test_an_underdamped_well_with_too_little_escape():
     def well(edge):
         """Harmonic up to the edge. Beyond it, a particle runs off."""
@@ -50,6 +51,7 @@ def test_a_pulse_that_the_solution_lacks():
     assert not held_against(dw.solve(kicked(0.0), progress=False), kicked(1e5)).agrees
 
 
+@pytest.mark.slow
 def test_a_mean_field_that_amplifies_noise():
     def runaway(start):
         return dw.FokkerPlanck(lambda t, x: -x, 0.5, start, 6.0, interaction=lambda t, x, y: 2 * y)

@@ -1,22 +1,23 @@
 from . import metrics as metrics
-from .core.errors import AccuracyWarning as AccuracyWarning
-from .core.errors import SolveError as SolveError
-from .distributions.base import Gaussian as Gaussian
-from .distributions.base import GaussianMixture as GaussianMixture
-from .distributions.domains import Box as Box
-from .distributions.domains import Periodic as Periodic
-from .distributions.rough_laws import Barenblatt as Barenblatt
-from .distributions.rough_laws import Empirical as Empirical
-from .distributions.rough_laws import PointMass as PointMass
-from .distributions.rough_laws import Uniform as Uniform
+from .core.errors import AccuracyWarning as AccuracyWarning, SolveError as SolveError
+from .distributions.base import Gaussian as Gaussian, GaussianMixture as GaussianMixture
+from .distributions.domains import Box as Box, Periodic as Periodic
+from .distributions.rough_laws import (
+    Barenblatt as Barenblatt,
+    Empirical as Empirical,
+    PointMass as PointMass,
+    Uniform as Uniform,
+)
 from .equations.continuity import Continuity as Continuity
 from .equations.fokker_planck import FokkerPlanck as FokkerPlanck
-from .equations.gradient_flow import Divergence as Divergence
-from .equations.gradient_flow import Entropy as Entropy
-from .equations.gradient_flow import GradientFlow as GradientFlow
-from .equations.gradient_flow import Interaction as Interaction
-from .equations.gradient_flow import InternalEnergy as InternalEnergy
-from .equations.gradient_flow import Potential as Potential
+from .equations.gradient_flow import (
+    Divergence as Divergence,
+    Entropy as Entropy,
+    GradientFlow as GradientFlow,
+    Interaction as Interaction,
+    InternalEnergy as InternalEnergy,
+    Potential as Potential,
+)
 from .equations.porous_medium import PorousMedium as PorousMedium
 from .estimators.adapt.adapter import FlowAdapter as FlowAdapter
 from .estimators.impute.imputer import FlowImputer as FlowImputer
@@ -26,10 +27,8 @@ from .particles.divergences import FDivergence as FDivergence
 from .particles.fields import velocity_field as velocity_field
 from .particles.local_linear import LocalLinear as LocalLinear
 from .particles.particle_flow import ParticleFlow as ParticleFlow
-from .particles.stein import SVGD as SVGD
-from .particles.stein import NadarayaWatson as NadarayaWatson
-from .particles.transport import Transport as Transport
-from .particles.transport import transport as transport
+from .particles.stein import SVGD as SVGD, NadarayaWatson as NadarayaWatson
+from .particles.transport import Transport as Transport, transport as transport
 from .sampling.numpyro_model import sample_numpyro as sample_numpyro
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sample import sample as sample

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import numpy as np
@@ -13,8 +13,8 @@ Floats = NDArray[np.float64]
 # This type serves code that runs both on the host, in NumPy, and inside compiled JAX code.
 Array = jax.Array | NDArray[Any]
 Scalar = float | Array
+Rng = np.random.Generator
 Seed = int | jax.Array | np.ndarray
-Tree = TypeVar("Tree")
 
 
 class JaxConfig(NamedTuple):
@@ -57,7 +57,7 @@ def is_key(value: object) -> TypeGuard[jax.Array]:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def generator(seed: Seed) -> np.random.Generator:
+def generator(seed: Seed) -> Rng:
     """Makes a NumPy generator from an integer or a JAX key."""
     words = np.asarray(jax.random.key_data(seed) if is_key(seed) else seed)
     if words.dtype.kind not in "iu" or words.ndim > 1 or (words < 0).any():
@@ -70,11 +70,11 @@ def namespace(array: Scalar) -> Any:
     return jax.numpy if isinstance(array, jax.Array) else np
 
 
-def to_host(tree: Tree) -> Tree:
+def to_host[Tree](tree: Tree) -> Tree:
     return jax.tree.map(np.asarray, tree)
 
 
-def take(tree: Tree, index: Any) -> Tree:
+def take[Tree](tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
@@ -83,13 +83,9 @@ def slices(n: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, n, size)]
 
 
-def stack(trees: list[Tree]) -> Tree:
+def stack[Tree](trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def concatenate(trees: list[Tree], axis: int = 0) -> Tree:
+def concatenate[Tree](trees: list[Tree], axis: int = 0) -> Tree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
-
-
-def transposed(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)

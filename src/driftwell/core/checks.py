@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from driftwell.core.arrays import Floats, transposed
+from driftwell.core.arrays import Floats
 
 MAX_DIMENSION = 100
 # Matrices built in float32 are symmetric and semi-definite only up to this rounding.
@@ -121,6 +121,6 @@ def least_eigenvalue(name: str, matrices: Floats) -> float:
     scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
     scale = np.where(scale > 0, scale, np.finfo(np.float32).tiny)
     scaled = matrices / scale[..., :, None] / scale[..., None, :]
-    if np.abs(scaled - transposed(scaled)).max() > ROUNDING:
+    if np.abs(scaled - scaled.mT).max() > ROUNDING:
         raise ValueError(f"{name} must be symmetric, found one that differs from its transpose")
     return float(np.linalg.eigvalsh(scaled).min())

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from driftwell.core.arrays import Array, Tree, concatenate, precise, slices, take, to_host
+from driftwell.core.arrays import Array, concatenate, precise, slices, take, to_host
 from driftwell.core.threads import side_by_side
 
 # A block of this many pairs of points fits a CPU's cache, or fills an accelerator.
@@ -58,7 +58,7 @@ def agreed_seconds() -> float:
         return float(multihost_utils.broadcast_one_to_all(np.float64(now)))
 
 
-def placed(tree: Tree, axis: int | None = None) -> Tree:
+def placed[Tree](tree: Tree, axis: int | None = None) -> Tree:
     """Puts arrays that every host holds on the mesh, split along `axis` or else replicated."""
     mesh = current_mesh()
     if mesh is None:
@@ -72,14 +72,14 @@ def placed(tree: Tree, axis: int | None = None) -> Tree:
     return jax.tree.map(place, tree)
 
 
-def whole(tree: Tree, mesh: Mesh | None) -> Tree:
+def whole[Tree](tree: Tree, mesh: Mesh | None) -> Tree:
     """Gathers a result onto every device inside compiled code, so that every host can read it."""
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
 
 
-def in_blocks(function: Callable[[Any], Tree], rows: Any, size: int) -> Tree:
+def in_blocks[Tree](function: Callable[[Any], Tree], rows: Any, size: int) -> Tree:
     """Applies a row-wise function to blocks of one size, so that it is compiled once."""
     n = len(jax.tree.leaves(rows)[0])
     blocks = [take(rows, block) for block in slices(n, size)]
@@ -110,13 +110,10 @@ class OnDevices:
 _on_devices = cache(OnDevices)
 
 
-def pairwise(
-    function: Callable[..., Tree], rows: Any, *shared: Any, partners: int, tile: int | None = None
-) -> Tree:
+def pairwise[Tree](function: Callable[..., Tree], rows: Any, *shared: Any, partners: int) -> Tree:
     """Computes `function(rows, *shared)` in bounded memory, where a row meets `partners` points.
 
-    The function must run on NumPy and JAX arrays alike. On the host it may take the partners
-    `tile` at a time, and then gets more rows at once.
+    The function must run on NumPy and JAX arrays alike.
     """
     leaves = jax.tree.leaves((rows, shared))
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
@@ -125,6 +122,5 @@ def pairwise(
     accelerated = n * partners >= LEAST_PAIRS_FOR_DEVICE and jax.default_backend() != "cpu"
     if accelerated or current_mesh() is not None:
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
-    size = max(HOST_PAIRS // min(partners, tile or partners), 64)
-    blocks = [take(rows, block) for block in slices(n, size)]
+    blocks = [take(rows, block) for block in slices(n, max(HOST_PAIRS // partners, 64))]
     return concatenate(side_by_side(lambda block: function(block, *shared), blocks))

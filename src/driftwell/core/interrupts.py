@@ -91,7 +91,7 @@ class _Listener:
             if self._is_repeat:
                 _thread.interrupt_main()
 
-    def _report_dropped(self, dropped: "sys.UnraisableHookArgs") -> None:
+    def _report_dropped(self, dropped: sys.UnraisableHookArgs) -> None:
         if not isinstance(dropped.exc_value, KeyboardInterrupt):
             self._outer_hook(dropped)
 

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 
 # Thinning takes up to this many draws for each point that it keeps, and this many numbers in all.
 MOST_DRAWS_PER_POINT, MOST_NUMBERS = 64, 2**18
 
 
-def uniform_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
+def uniform_points(rng: Rng, n: int, dim: int) -> Floats:
     """Returns scrambled Sobol points (n, dim) in the open unit cube."""
     from scipy.stats import qmc  # slow to import
 
     return qmc.Sobol(dim, rng=rng).random_base2((n - 1).bit_length())[:n] + 2.0**-31
 
 
-def normal_points(rng: np.random.Generator, n: int, dim: int) -> Floats:
+def normal_points(rng: Rng, n: int, dim: int) -> Floats:
     """Returns standard normal points, with exact mean and covariance if n is even and large."""
     from scipy import special
 
@@ -31,7 +31,7 @@ def balanced(half: Floats) -> Floats:
     return np.r_[half, -half]
 
 
-def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim: int) -> Floats:
+def thinned(draw: Callable[[int], Floats], rng: Rng, n: int, dim: int) -> Floats:
     """Stratifies any law: cuts many draws into n equal cells by medians, and keeps one of each."""
     if n & (n - 1):
         return draw(n)
@@ -42,7 +42,7 @@ def thinned(draw: Callable[[int], Floats], rng: np.random.Generator, n: int, dim
     return rng.permutation(cells[np.arange(n), rng.integers(cells.shape[1], size=n)])
 
 
-def evenly_chosen(x: Floats, most: int, rng: np.random.Generator) -> Floats:
+def evenly_chosen(x: Floats, most: int, rng: Rng) -> Floats:
     """Returns all rows of x, or a stratified choice of `most`, which is a power of two."""
     if len(x) <= most:
         return x

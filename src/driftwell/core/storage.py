@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,14 +18,39 @@ FIRST_VERSION_WITH_CHECKSUM = 2
 # An array of a type that NumPy lacks gives TypeError or AttributeError.
 UNREADABLE = (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError)
 
+Arrays = dict[str, np.ndarray]
+
 
 class Archive(NamedTuple):
     header: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    arrays: Arrays
+
+
+def packed(prefix: str, owner: object, names: Iterable[str]) -> Arrays:
+    """Returns attributes as arrays prefix/name. A list goes under prefix/name/0, /1 and so on."""
+    arrays: Arrays = {}
+    for name in names:
+        value = getattr(owner, name)
+        if isinstance(value, list):
+            arrays |= {f"{prefix}/{name}/{index}": item for index, item in enumerate(value)}
+        elif value is not None:
+            arrays[f"{prefix}/{name}"] = np.asarray(value)
+    return arrays
+
+
+def unpacked(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    """Undoes `packed`."""
+    values: dict[str, Any] = {}
+    # Shorter keys come first, so that name/10 follows name/9.
+    for key in sorted(arrays, key=lambda key: (len(key), key)):
+        if key.startswith(f"{prefix}/"):
+            name, _, index = key.removeprefix(f"{prefix}/").partition("/")
+            values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
+    return values
 
 
 def write_archive(
-    path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]
+    path: PathLike, kind: str, version: int, header: dict[str, Any], arrays: Arrays
 ) -> None:
     """Writes an archive. It replaces a driftwell file or an empty one, and no other."""
     header = {"kind": kind, "version": version, **header}
@@ -88,7 +113,7 @@ def _header(file: safetensors.safe_open) -> dict[str, Any]:
     return header
 
 
-def _checksum(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
+def _checksum(header: dict[str, Any], arrays: Arrays) -> str:
     """Returns the SHA-256 of the metadata, and of each array's name, type, shape and bytes."""
     names = sorted(arrays)
     layout = [[name, arrays[name].dtype.name, arrays[name].shape] for name in names]

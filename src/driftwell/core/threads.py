@@ -6,15 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache, partial
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 # Each thread holds a block in memory.
 MOST_THREADS = 8
-
-Block = TypeVar("Block")
-Result = TypeVar("Result")
 
 
 def serial_blas() -> AbstractContextManager[object]:
@@ -22,7 +18,9 @@ def serial_blas() -> AbstractContextManager[object]:
     return ThreadpoolController().limit(limits=1, user_api="blas")
 
 
-def side_by_side(function: Callable[[Block], Result], blocks: Sequence[Block]) -> list[Result]:
+def side_by_side[Block, Result](
+    function: Callable[[Block], Result], blocks: Sequence[Block]
+) -> list[Result]:
     """Maps `function` over the blocks, on as many threads as BLAS is allowed."""
     allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
     if (threads := min(allowed, len(blocks), MOST_THREADS)) < 2:

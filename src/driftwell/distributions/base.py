@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, special
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.quadrature import normal_points, thinned, uniform_points
 from driftwell.distributions.domains import Domain
 
@@ -22,14 +22,14 @@ class Distribution(ABC):
     stored: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         """Returns independent draws, with shape (n, dim)."""
 
     @abstractmethod
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         """Returns log p, of shape (n,), and its gradient, at x of shape (n, dim)."""
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         """Returns equally weighted points for averages, which lie more evenly than draws."""
         return thinned(lambda count: self.draw(rng, count), rng, n, self.dim)
 
@@ -37,7 +37,7 @@ class Distribution(ABC):
         """Tells whether the density jumps or ends abruptly, other than at a wall."""
         return False
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         """Returns points that favour the tails, where the law allows, and importance weights.
 
         Any run of 2^k points that begins at a multiple of 2^k is itself evenly spread.
@@ -68,13 +68,13 @@ class Gaussian(Distribution):
     def _from_standard(self, z: Floats) -> Floats:
         return self.mean + z @ self._factor.T
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self._from_standard(rng.standard_normal((n, self.dim)))
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         return self._from_standard(normal_points(rng, n, self.dim))
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         widening = widening_in(self.dim)
         z = widening * special.ndtri(uniform_points(rng, n, self.dim))
         log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
@@ -109,7 +109,7 @@ class GaussianMixture(Distribution):
         self.parts = [Gaussian(*pair) for pair in zip(self.means, covs[kept], strict=True)]
         self.covs, self.dim = np.stack([part.cov for part in self.parts]), means.shape[1]
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         sizes = zip(self.parts, rng.multinomial(n, self.weights), strict=True)
         return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
 

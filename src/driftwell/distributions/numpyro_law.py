@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, precise
+from driftwell.core.arrays import Array, Floats, Rng, precise
 from driftwell.core.devices import in_blocks
 from driftwell.core.jumps import find_jump
 from driftwell.distributions.base import Distribution
@@ -105,11 +105,11 @@ class NumPyroLaw(Distribution):
         return jnp.sum(_log_prob(self._law, x)).astype(x.dtype)
 
     @precise()
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         blocks = [self._sample(seed) for seed in rng.integers(2**31, size=n // BLOCK + 1)]
         return np.array(blocks, float).reshape(-1, self.dim)[:n]
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         table = self._quantiles
         return table.points(rng, n) if table else super().quadrature(rng, n)
 
@@ -125,7 +125,7 @@ class NumPyroLaw(Distribution):
         each = jax.jit(jax.vmap(lambda x: _log_prob(law, x).reshape(-1)))
         return quantile_table(lambda x: np.asarray(each(x)), self._draws, self.low, self.high)
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         """Half of the points are draws, and half are draws pushed outwards into the tails."""
         x = self.draw(rng, max(n, BLOCK))
         centre, widening = np.median(x, axis=0), 1 + 1 / np.sqrt(self.dim)
@@ -139,7 +139,7 @@ class NumPyroLaw(Distribution):
         ratio = np.exp(np.minimum(source - self.dim * np.log(widening) - log_density, 500))
         return x, 2 / (1 + stays + ratio)
 
-    def _supports(self, x: Floats) -> Array:
+    def _supports(self, x: Floats) -> np.ndarray:
         return np.isfinite(self.log_density_and_score(x)[0])
 
     @precise()

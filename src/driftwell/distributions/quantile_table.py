@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.quadrature import uniform_points
 
 # Cells lie between quantiles of some draws, then double in width into each tail.
@@ -21,7 +21,7 @@ class QuantileTable(NamedTuple):
     nodes: Floats
     below: Floats
 
-    def points(self, rng: np.random.Generator, n: int) -> Floats:
+    def points(self, rng: Rng, n: int) -> Floats:
         """Returns evenly spaced quantiles in antithetic pairs, with shape (n, d)."""
         half, dim = -(-n // 2), len(self.nodes)
         levels = (np.floor(half * uniform_points(rng, half, dim)) + rng.random(dim)) / half

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.quadrature import uniform_points
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
@@ -24,7 +24,7 @@ class Empirical(Distribution):
             "the samples' dimension", self.samples.shape[1], most=checks.MAX_DIMENSION
         )
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self.samples[rng.integers(len(self.samples), size=n)]
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
@@ -53,13 +53,13 @@ class Uniform(Distribution):
         self.low, self.high = checks.interval(low, high)
         self.dim = len(self.low)
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return rng.uniform(self.low, self.high, (n, self.dim))
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         return self.low + (self.high - self.low) * uniform_points(rng, n, self.dim)
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         return self.quadrature(rng, n), np.ones(n)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
@@ -94,10 +94,10 @@ class Barenblatt(Distribution):
         self.radius = float(np.exp(log_reach / growth))
         self._log_peak = -log_volume - self.dim * np.log(self.radius)
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self._from_uniform(rng.random((n, self.dim + 1)))
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         return self._from_uniform(uniform_points(rng, n, self.dim + 1))
 
     def _from_uniform(self, u: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Floats, slices
+from driftwell.core.arrays import Floats, Rng, slices
 from driftwell.core.devices import HOST_PAIRS
 from driftwell.core.quadrature import uniform_points
 from driftwell.distributions.base import Distribution, Gaussian, mix_with_scores, widening_in
@@ -22,7 +22,7 @@ class Blurred(Distribution):
     def widened(self, factor: float) -> Self:
         """Returns the same law with the noise multiplied by `factor`."""
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         wider = self.widened(widening_in(self.dim))
         x = wider.draw(rng, n)
         return x, np.exp(self.log_density_and_score(x)[0] - wider.log_density_and_score(x)[0])
@@ -40,7 +40,7 @@ class BlurredPoints(Blurred):
     def widened(self, factor: float) -> Self:
         return type(self)(self.centres, factor**2 * self.cov)
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self.centres[rng.integers(len(self.centres), size=n)] + self._kernel.draw(rng, n)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
@@ -70,10 +70,10 @@ class BlurredBox(Blurred):
     def widened(self, factor: float) -> Self:
         return type(self)(self.low, self.high, factor * self.blur)
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self._from_uniform(rng.random((n, 2 * self.dim)))
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         return self._from_uniform(uniform_points(rng, n, 2 * self.dim))
 
     def _from_uniform(self, u: Floats) -> Floats:
@@ -106,13 +106,13 @@ class Folded(Distribution):
                 "initial crosses the domain's boundary in too many coordinates at once"
             )
 
-    def draw(self, rng: np.random.Generator, n: int) -> Floats:
+    def draw(self, rng: Rng, n: int) -> Floats:
         return self.domain.reflect(self.base.draw(rng, n))
 
-    def quadrature(self, rng: np.random.Generator, n: int) -> Floats:
+    def quadrature(self, rng: Rng, n: int) -> Floats:
         return self.domain.reflect(self.base.quadrature(rng, n))
 
-    def wide_quadrature(self, rng: np.random.Generator, n: int) -> tuple[Floats, Floats]:
+    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         x, weights = self.base.wide_quadrature(rng, n)
         return self.domain.reflect(x), weights
 

@@ -74,10 +74,8 @@ class Continuity(Equation):
             score=point,
             samples=(SAMPLES_OF_LAW, self.dim),
         ).expect(point)
-        self.interacts, self.depends_on_time = (
-            self._velocity.reads("samples"),
-            self._velocity.reads("t"),
-        )
+        self.interacts = self._velocity.reads("samples")
+        self.depends_on_time = self._velocity.reads("t")
 
     def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         return self._each(self._velocity.__call__, t, x, law)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, Scalar, transposed
+from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.jumps import require_no_jump
 from driftwell.core.pytrees import Compilable
 from driftwell.distributions.domains import Domain
@@ -90,7 +90,7 @@ def inverse(values: Array, ridge: Scalar) -> Array:
     values = values + ridge * jnp.eye(values.shape[1])
     # A unit diagonal makes the inverse as exact in any units.
     scale = jnp.sqrt(diagonals(values))[:, :, None]
-    return jnp.linalg.inv(values / scale / transposed(scale)) / scale / transposed(scale)
+    return jnp.linalg.inv(values / scale / scale.mT) / scale / scale.mT
 
 
 def square_root(values: Array) -> Array:
@@ -99,5 +99,5 @@ def square_root(values: Array) -> Array:
         return jnp.sqrt(jnp.maximum(values, 0))
     scale = jnp.sqrt(jnp.einsum("nii->ni", values))[:, :, None]
     safe = jnp.where(scale > 0, scale, 1)
-    eigenvalues, vectors = jnp.linalg.eigh(values / safe / transposed(safe))
+    eigenvalues, vectors = jnp.linalg.eigh(values / safe / safe.mT)
     return scale * vectors * jnp.sqrt(jnp.maximum(eigenvalues, 0))[:, None, :]

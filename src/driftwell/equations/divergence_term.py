@@ -13,8 +13,7 @@ from driftwell.core.quadrature import evenly_chosen
 from driftwell.equations.base import LawOnPoints
 from driftwell.particles.divergences import FDivergence, as_divergence
 from driftwell.particles.kernels import spreads
-from driftwell.particles.local_linear import FitSettings as Solver
-from driftwell.particles.local_linear import fit_at
+from driftwell.particles.local_linear import FitSettings as Solver, fit_at
 from driftwell.tracing.traced import Traced
 
 # The law stands as 512 points, so more of the target would add cost and little accuracy.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, Scalar, stack, to_host, transposed
+from driftwell.core.arrays import Array, Floats, Rng, Scalar, stack, to_host
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.domains import Domain, whole_space
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
@@ -73,7 +73,7 @@ def _first_step(equation: Equation, limits: _Limits) -> Start:
     if not (start.time and equation.depends_on_time):
         return start
     changes = event_times(equation, start.components[0].draw(rng, 2), start.time, 1)
-    longest = changes[changes > 0].min(initial=start.time)
+    longest = float(changes[changes > 0].min(initial=start.time))
     for _ in range(MOST_SHORTENINGS):
         start = _smooth_start(equation, limits._replace(time=longest))
         if (error := _forcing_error(equation, start, rng)) <= limits.error / 10:
@@ -82,7 +82,7 @@ def _first_step(equation: Equation, limits: _Limits) -> Start:
     return replace(start, error=start.error + error)
 
 
-def _forcing_error(equation: Equation, start: Start, rng: np.random.Generator) -> float:
+def _forcing_error(equation: Equation, start: Start, rng: Rng) -> float:
     """Estimates the KL divergence that comes from the equation's change during the step."""
     errors = []
     for part in start.components:
@@ -145,7 +145,7 @@ def _from_points(equation: Equation, points: Floats, weights: Floats, longest: f
         orders = np.arange(len(powers))
         terms = ((nodes[:, None] + 1) / 2) ** orders / special.factorial(orders)
         flows = np.tensordot(terms, np.array(powers), 1)
-        cov = time * np.tensordot(sizes, flows @ diffusion @ transposed(flows), 1)
+        cov = time * np.tensordot(sizes, flows @ diffusion @ flows.mT, 1)
         mean = x + time / 2 * sizes @ (flows @ drift)
         parts.append(_gaussian(mean, cov))
     error = dim * ((time * rate) ** 2 + time * curvature.max())

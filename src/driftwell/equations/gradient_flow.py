@@ -32,14 +32,14 @@ class Energy:
     divergences: Weighted = ()
     temperature: float = 0.0
 
-    def __add__(self, other: "Energy") -> "Energy":
+    def __add__(self, other: Energy) -> Energy:
         if not isinstance(other, Energy):
             return NotImplemented
         return Energy(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
-    def __mul__(self, factor: float) -> "Energy":
+    def __mul__(self, factor: float) -> Energy:
         factor = checks.positive("an energy's factor", factor)
         groups = self.potentials, self.interactions, self.pressures, self.divergences
         a, b, c, d = (tuple((factor * c, term) for c, term in group) for group in groups)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar
+from driftwell.core.arrays import Array, Floats, Rng, Scalar
 from driftwell.equations.drift_diffusion import DriftDiffusion
 
 # A mean field ties paths together, so only separate replicas show how noisy they are.
@@ -29,7 +29,7 @@ class IndependentPaths:
         return int(np.clip(2e5 // dim, 10**4, 10**5))
 
     @staticmethod
-    def start(equation: DriftDiffusion, n: int, rng: np.random.Generator) -> Floats:
+    def start(equation: DriftDiffusion, n: int, rng: Rng) -> Floats:
         """Returns about n points of the initial law, with shape (replicas, paths, d)."""
         return equation.initial.draw(rng, n)[None]
 
@@ -66,7 +66,7 @@ class InteractingPaths:
         return 2**14
 
     @staticmethod
-    def start(equation: DriftDiffusion, n: int, rng: np.random.Generator) -> Floats:
+    def start(equation: DriftDiffusion, n: int, rng: Rng) -> Floats:
         paths = NEIGHBOURS * -(-n // (NEIGHBOURS * REPLICAS))
         return np.array([equation.initial.quadrature(rng, paths) for _ in range(REPLICAS)])
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar, generator
+from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator
 from driftwell.core.errors import SolveError
 from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
@@ -55,7 +55,7 @@ class SimulationState(NamedTuple):
         seed: Array,
         courant: Scalar = COURANT,
         noise: Coefficient = IndependentPaths.noise,
-    ) -> "SimulationState":
+    ) -> SimulationState:
         """Takes one Heun step of dX = drift dt + sqrt(2 spread) dW, and plans the next."""
         t, x, planned, count = self
         dt = jnp.minimum(planned, end - t)
@@ -84,7 +84,7 @@ def simulate(
     equation: DriftDiffusion,
     times: Floats,
     n: int,
-    rng: np.random.Generator,
+    rng: Rng,
     most_steps: int,
     stops: Floats | tuple[()] = (),
     fineness: int = 1,
@@ -146,7 +146,5 @@ def _advance(
         return walk.advanced(paths.drift, equation.diffusion, equation.domain, *limits, paths.noise)
 
     return jax.lax.while_loop(
-        lambda walk: walk.is_going(end, most_steps, COLLAPSED_STEP * equation.t1),
-        advance,
-        state,
+        lambda walk: walk.is_going(end, most_steps, COLLAPSED_STEP * equation.t1), advance, state
     )

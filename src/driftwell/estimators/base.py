@@ -5,7 +5,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from driftwell.core.arrays import Seed, generator
+from driftwell.core.arrays import Rng, Seed, generator
 from driftwell.estimators.tables.frames import InputTable, TableLike
 
 RandomState = Seed | np.random.Generator | np.random.RandomState | None
@@ -37,7 +37,7 @@ class TableTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"X must have the columns of fit, in order: {self._names!s:.300}")
         return table
 
-    def _generator(self) -> np.random.Generator:
+    def _generator(self) -> Rng:
         state = self.random_state
         if state is None or isinstance(state, np.random.Generator):
             return np.random.default_rng(state)

@@ -88,21 +88,10 @@ class FiniteVolumeLaw:
     def log_density(self, t: float, x: Floats) -> Floats:
         return np.log(np.maximum(CubicSpline(self.x, self.density(t))(x[:, 0]), LEAST_DENSITY))
 
-    def score(self, t: float, x: Floats) -> Floats:
-        return CubicSpline(self.x, np.log(np.maximum(self.density(t), 1e-300)))(x, 1)
-
     def sample(self, t: float, n: int) -> Floats:
         below = np.cumsum(np.maximum(self.density(t), 0)) * self.width
         levels = np.random.default_rng(0).random((n, 1))
         return np.interp(levels, below, self.x + self.width / 2)
-
-    def total_variation(self, solution: Any, t: float) -> float:
-        gap = solution.density(t, self.x[:, None]) - self.density(t)
-        return np.abs(gap).sum() * self.width / 2
-
-    def kl(self, solution: Any, t: float) -> float:
-        q, p = solution.density(t, self.x[:, None]), np.maximum(self.density(t), LEAST_DENSITY)
-        return (q * np.log(np.maximum(q, 1e-300) / p) - q + p).sum() * self.width
 
 
 Reference = ClosedForm | FiniteVolumeLaw

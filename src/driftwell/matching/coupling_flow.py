@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Rng
 from driftwell.equations.base import Equation
 from driftwell.matching.driver import drive
 from driftwell.matching.frame import PathPoints
@@ -58,7 +58,7 @@ class CouplingFlow(VelocityMatching):
         if not problem.domain.is_whole_space:
             raise ValueError("CouplingFlow needs all of R^d, found a domain: use dw.NeuralODE()")
 
-    def network(self, rng: np.random.Generator, inputs: int) -> Field:
+    def network(self, rng: Rng, inputs: int) -> Field:
         layers = self.layers or 2 * max(1, (inputs - 1).bit_length())
         width = self.width or min(8 + 4 * inputs, 128)
         return CouplingNetwork.untrained(rng, inputs, layers, width, self.bends)
@@ -85,6 +85,6 @@ class CouplingFlow(VelocityMatching):
 class PublishedCouplingFlow(PublishedMethod, CouplingFlow):
     """The published 2d affine couplings of one coordinate each, or in 1-D a monotone map."""
 
-    def network(self, rng: np.random.Generator, inputs: int) -> Field:
+    def network(self, rng: Rng, inputs: int) -> Field:
         bends = self.bends if inputs == 1 else 0
         return OneByOneCouplingNetwork.untrained(rng, inputs, 2 * inputs, 128, bends)

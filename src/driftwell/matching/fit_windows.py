@@ -19,7 +19,6 @@ from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.gauss_newton import GaussNewtonState
 from driftwell.matching.training.steps import CHUNK, OptimiserState, Training, train, training_pool
-from driftwell.matching.training.warm_start import warm_start
 from driftwell.matching.windows.planning import WindowPlanner
 from driftwell.matching.windows.timeline import MOST_WINDOWS
 from driftwell.solution.error import SUSPECT_ESTIMATE
@@ -64,22 +63,27 @@ class SweepState(NamedTuple):
         return self.sweep.flow.t1
 
 
-def fit_windows(
-    context: Context,
-    planner: WindowPlanner,
-    field: Field,
-    steps: int,
-    finished: SolverState,
-    begun: Sweep | None,
-) -> SweepState:
+class SweepTask(NamedTuple):
+    """What one sweep is given. `finished` holds the sweeps before it."""
+
+    context: Context
+    planner: WindowPlanner
+    finished: SolverState
+
+    def report(self, state: SweepState, t: float, seconds_left: float | None = None) -> None:
+        (_, _, settings, budget, *_), planner, finished = self
+        stage = HURRYING if budget.interrupted else f"sweep {len(finished.sweeps) + 1}"
+        figure = min(error.figure for error in finished.errors or [state.integral.error])
+        settings.report(stage, planner.timeline.progress(t), figure, seconds_left)
+
+
+def fit_windows(task: SweepTask, field: Field, steps: int, begun: Sweep | None) -> SweepState:
     """Trains one velocity field for each time window, in order from the start to t1.
 
-    Args:
-        field: the network that the first window starts from.
-        steps: the training steps for each window.
-        finished: the sweeps before this one.
-        begun: a checkpoint's part of this sweep, whose windows are taken as they are.
+    The first starts from `field`, and each takes so many `steps`. The windows in `begun`, a
+    checkpoint's part of this sweep, are taken as they are.
     """
+    context, planner, finished = task
     context.budget.begin_sweep(steps)
     start = planner.start
     if begun:
@@ -92,10 +96,10 @@ def fit_windows(
         state = _appended(context, state, window, _suitable_length(context, state, window))
     while state.time < context.equation.t1:
         state = _checked(context, state, planner.timeline.progress(state.time), finished)
-        state = state if state.failure else _advanced(context, planner, state, finished)
+        state = state if state.failure else _advanced(task, state)
         if state.failure:
             break
-        _report(context, planner, state, finished, state.time, None)
+        task.report(state, state.time)
         if state.sweep.flow.windows and not context.budget.exhausted:
             context.checkpoint.note(finished.best if finished.sweeps else None, state.sweep)
     return state
@@ -128,11 +132,9 @@ def _checked(context: Context, state: SweepState, done: float, finished: SolverS
     return state._replace(failure=failure)
 
 
-def _advanced(
-    context: Context, planner: WindowPlanner, state: SweepState, finished: SolverState
-) -> SweepState:
+def _advanced(task: SweepTask, state: SweepState) -> SweepState:
     """Plans and trains the next window. If it proves far too long, only `next_length` changes."""
-    t, windows = state.time, state.sweep.flow.windows
+    (context, planner, finished), t, windows = task, state.time, state.sweep.flow.windows
     wanted = finished.sweeps[-1].length_at(t) if finished.sweeps else state.next_length
     tails, last = state.pool.chosen(slice(BLOCK)), windows[-1] if windows else None
     if (planned := planner.next_window(t, wanted, state.bulk, tails, last)) is None:
@@ -140,7 +142,7 @@ def _advanced(
     window, needs_training = planned
     state = _entered(state, window)
     if needs_training:
-        state, window = _trained(context, planner, state, finished, window)
+        state, window = _trained(task, state, window)
     length = _suitable_length(context, state, window)
     if length < (window.span.end - t) / 2 and not (finished.sweeps or context.budget.exhausted):
         return state._replace(next_length=length)
@@ -150,11 +152,8 @@ def _advanced(
         state = state._replace(gauss_newton=newton)
     state = _appended(context, state, window, length)
     # A window that a jump cut short says nothing of how long the next can be.
-    return (
-        state._replace(next_length=max(length, wanted))
-        if state.time in planner.timeline.jumps
-        else state
-    )
+    at_jump = state.time in planner.timeline.jumps
+    return state._replace(next_length=max(length, wanted) if at_jump else length)
 
 
 def _entered(state: SweepState, window: Window) -> SweepState:
@@ -171,17 +170,11 @@ def _entered(state: SweepState, window: Window) -> SweepState:
     )
 
 
-def _trained(
-    context: Context,
-    planner: WindowPlanner,
-    state: SweepState,
-    finished: SolverState,
-    window: Window,
-) -> tuple[SweepState, Window]:
+def _trained(task: SweepTask, state: SweepState, window: Window) -> tuple[SweepState, Window]:
     """Takes the window's share of the training steps that the budget can still afford."""
-    equation, method, settings, budget, *_ = context
+    (equation, method, settings, budget, *_), planner, finished = task
     last = next((w for w in reversed(state.sweep.flow.windows) if w.field is not None), None)
-    field = warm_start(last, window) if last else state.first_field
+    window = window.continuing(last) if last else window._replace(field=state.first_field)
     before, after = map(planner.timeline.progress, window.span[:2])
     left = (1 - before) / (after - before)
     left = max(1.0, finished.sweeps[-1].windows_after(state.time) if finished.sweeps else left)
@@ -191,16 +184,16 @@ def _trained(
     affordable = min(planned, budget.steps_left / (left + shares - 1))
     steps = 0 if budget.exhausted else shares * min(affordable, in_time)
     steps = int(min(max(steps // CHUNK, 1) * CHUNK, budget.steps_left))
-    data = window._replace(field=field), state.pool, MeanField.of(equation, state.bulk)
-    task, optimiser = Training(equation, method, *data, steps), state.optimiser
-    for reached in train(task, optimiser, settings.rng, budget):
+    data = window, state.pool, MeanField.of(equation, state.bulk)
+    training, optimiser = Training(equation, method, *data, steps), state.optimiser
+    for reached in train(training, optimiser, settings.rng, budget):
         done, field, optimiser = reached
-        t = window.span.time_and_rate(done / steps)[0]
-        seconds = budget.seconds_for(steps - done + (left - 1) * min(planned, steps), left)
-        _report(context, planner, state, finished, t, seconds)
+        window, t = window._replace(field=field), window.span.time_and_rate(done / steps)[0]
+        to_come = steps - done + (left - 1) * min(planned, steps)
+        task.report(state, t, budget.seconds_for(to_come, left))
     is_short = state.is_short_of_time or in_time < affordable
     state = state._replace(optimiser=optimiser, is_short_of_time=is_short)
-    return state, window._replace(field=to_host(field))
+    return state, window._replace(field=to_host(window.field))
 
 
 def _suitable_length(context: Context, state: SweepState, window: Window) -> float:
@@ -223,10 +216,8 @@ def _appended(context: Context, state: SweepState, window: Window, length: float
     """Adds a finished window to the flow, and carries all points through it."""
     equation, (flow, lengths, steps), end = context.equation, state.sweep, window.span.end
     times, rng = 2 * context.method.times, context.settings.rng
-    integral, bulk = (
-        state.integral.extended(equation, window, times, rng),
-        state.bulk.through(window),
-    )
+    integral = state.integral.extended(equation, window, times, rng)
+    bulk = state.bulk.through(window)
     equation.check_law(end, np.concatenate(bulk.x))
     flow = replace(flow, windows=(*flow.windows, window), error=integral.error)
     sweep = Sweep(flow, (*lengths, min(length, end - state.time)), steps)
@@ -236,16 +227,3 @@ def _appended(context: Context, state: SweepState, window: Window, length: float
     newton = state.gauss_newton
     newton = newton and newton._replace(paths=newton.paths and newton.paths.through(window))
     return state._replace(pool=state.pool.through(window, ROUGH), gauss_newton=newton)
-
-
-def _report(
-    context: Context,
-    planner: WindowPlanner,
-    state: SweepState,
-    finished: SolverState,
-    t: float,
-    seconds_left: float | None,
-) -> None:
-    stage = HURRYING if context.budget.interrupted else f"sweep {len(finished.sweeps) + 1}"
-    figure = min(error.figure for error in finished.errors or [state.integral.error])
-    context.settings.report(stage, planner.timeline.progress(t), figure, seconds_left)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar, namespace, transposed
+from driftwell.core.arrays import Array, Scalar, namespace
 from driftwell.matching import chebyshev
 
 FRAME_TERMS = 9
@@ -22,7 +22,7 @@ class PathPoints(NamedTuple):
     log_density: Any = None  # (n,)
     score: Any = None  # (n, d)
 
-    def with_plain_score(self) -> "PathPoints":
+    def with_plain_score(self) -> PathPoints:
         """Puts a standard normal's score in place of the carried one, which may be rough."""
         return self._replace(score=-self.position)
 
@@ -35,7 +35,7 @@ class TimeSpan(NamedTuple):
     warp: float
 
     @staticmethod
-    def of(start: float, end: float, warp: float = 1e-9) -> "TimeSpan":
+    def of(start: float, end: float, warp: float = 1e-9) -> TimeSpan:
         """Uses NumPy scalars, so that every span has the same type in compiled code."""
         return TimeSpan(*map(np.float64, (start, end, warp)))
 
@@ -65,15 +65,15 @@ class AffineMap(NamedTuple):
     log_determinant: Array
 
     def __call__(self, z: Array) -> Array:
-        return self.mean[..., None, :] + z @ transposed(self.scale)
+        return self.mean[..., None, :] + z @ self.scale.mT
 
     def motion(self, z: Array) -> Array:
         """Returns dx/ds for points that keep their z."""
-        return self.mean_rate[..., None, :] + z @ transposed(self.scale_rate)
+        return self.mean_rate[..., None, :] + z @ self.scale_rate.mT
 
     def velocity(self, z: Array, rate: Array) -> Array:
         """Returns dx/dt for points at z that move with dz/ds = rate."""
-        return (self.motion(z) + rate @ transposed(self.scale)) / self.dt_ds
+        return (self.motion(z) + rate @ self.scale.mT) / self.dt_ds
 
     def to_x(self, points: PathPoints) -> PathPoints:
         z, log_density, score = points
@@ -86,7 +86,7 @@ class AffineMap(NamedTuple):
     def to_z(self, points: PathPoints) -> PathPoints:
         x, log_density, score = points
         return PathPoints(
-            (x - self.mean[..., None, :]) @ transposed(self.inverse),
+            (x - self.mean[..., None, :]) @ self.inverse.mT,
             None if log_density is None else log_density + self.log_determinant[..., None],
             None if score is None else score @ self.scale,
         )
@@ -99,14 +99,14 @@ class MovingFrame(NamedTuple):
     scales: Array  # (..., terms, d, d)
 
     @staticmethod
-    def at_rest(mean: Array, scale: Array) -> "MovingFrame":
+    def at_rest(mean: Array, scale: Array) -> MovingFrame:
         first = np.eye(FRAME_TERMS)[0]
         return MovingFrame(
             first[:, None] * mean[..., None, :], first[:, None, None] * scale[..., None, :, :]
         )
 
     @staticmethod
-    def identity(components: int, dim: int) -> "MovingFrame":
+    def identity(components: int, dim: int) -> MovingFrame:
         origin = np.zeros((components, dim))
         return MovingFrame.at_rest(origin, origin[:, None] + np.eye(dim))
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from driftwell.core import checks
-from driftwell.core.arrays import stack
+from driftwell.core.arrays import Rng, stack
 from driftwell.equations.base import Equation
 from driftwell.matching.driver import drive
 from driftwell.matching.networks.field import Field
@@ -44,12 +42,12 @@ class NeuralODE(VelocityMatching):
     def run(self, problem: Equation, settings: Settings) -> Outcome:
         return drive(train_one_field if self.steps else refine, problem, self, settings)
 
-    def network(self, rng: np.random.Generator, inputs: int, directions: int = 0) -> GatedNetwork:
+    def network(self, rng: Rng, inputs: int, directions: int = 0) -> GatedNetwork:
         first = self.width or min(8 * round((34 + 7 * (directions or inputs)) / 8), WIDEST)
         return GatedNetwork.untrained(rng, inputs, first, min(first, SECOND_WIDTH))
 
     def first_field(
-        self, equation: Equation, window: Window, bulk: WeightedPoints, rng: np.random.Generator
+        self, equation: Equation, window: Window, bulk: WeightedPoints, rng: Rng
     ) -> Field:
         if equation.dim == 1 or equation.domain.is_periodic:
             return super().first_field(equation, window, bulk, rng)

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax.experimental.ode import odeint
 
-from driftwell.core.arrays import Array, Floats, take, to_host
+from driftwell.core.arrays import Array, Floats, Rng, take, to_host
 from driftwell.equations.base import Equation
 from driftwell.equations.first_step import start_of
 from driftwell.matching.driver import drive
@@ -75,7 +75,7 @@ class PublishedMethod(VelocityMatching):
 class PublishedNeuralODE(PublishedMethod):
     """The published network, whose paths are followed with adaptive Dormand-Prince steps."""
 
-    def network(self, rng: np.random.Generator, inputs: int) -> Field:
+    def network(self, rng: Rng, inputs: int) -> Field:
         return PublishedNetwork.untrained(rng, inputs)
 
     def follow_paths(self, window: Window, points: PathPoints, local_times: Array) -> PathPoints:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from driftwell.equations.first_step import start_of
-from driftwell.matching.fit_windows import fit_windows
-from driftwell.matching.paths.points import WeightedPoints
+from driftwell.matching.fit_windows import SweepTask, fit_windows
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.windows.planning import WindowPlanner
@@ -24,23 +22,20 @@ USUAL_MOST_STEPS = 60_000
 def refine(context: Context, state: SolverState, begun: Sweep | None) -> Iterator[SolverState]:
     """Yields the state after each sweep. Each sweep takes its window lengths from the last."""
     equation, method, settings, budget, checkpoint, search = context
-    start = start_of(equation, settings.tol)
-    bulk = WeightedPoints.quasi_random(start, settings.rng)
-    planner = WindowPlanner(equation, start, bulk, search, method.longest_warp, settings.tol)
-    untrained = method.first_field(equation, planner.first_window, bulk, settings.rng)
+    planner = WindowPlanner(equation, search, method.longest_warp, settings.tol, settings.rng)
+    untrained = method.first_field(equation, planner.first_window, planner.bulk, settings.rng)
     # The start's first step depends on the tolerance.
-    begun = begun if begun and begun.flow.t0 == start.time else None
+    begun = begun if begun and begun.flow.t0 == planner.start.time else None
     steps, residual_to_beat = begun.steps if begun else FIRST_STEPS, np.inf
     if state.sweeps and not begun:
         state, planned = _planned(context, state)
         steps = max(planned or 0, state.sweeps[-1].steps, FIRST_STEPS)
     while True:
         field = (begun and begun.first_field) or state.reusable_field(untrained)
-        reached = fit_windows(context, planner, field, steps, state, begun)
+        reached = fit_windows(task := SweepTask(context, planner, state), field, steps, begun)
         if reached.failure and state.sweeps and not budget.exhausted:
             # A sweep that diverges where an earlier one did not was unlucky.
-            steps_again = max(steps // 2, state.sweeps[-1].steps)
-            reached = fit_windows(context, planner, field, steps_again, state, None)
+            reached = fit_windows(task, field, max(steps // 2, state.sweeps[-1].steps), None)
         sweep, begun, is_hurried = reached.sweep, None, budget.exhausted
         state = state._replace(is_short_of_time=state.is_short_of_time or reached.is_short_of_time)
         if reached.failure:

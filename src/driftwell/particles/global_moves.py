@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.moves import AffineMove, SlicedMove
@@ -33,7 +33,7 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
     return AffineMove(q[0] + (q - q[0]).mean(0), matrix / own[:, None] * own * stretch, shift)
 
 
-def differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
+def differ(q: Floats, p: Floats, rng: Rng) -> bool:
     """Tells whether two sets, in random order, differ in means, correlations, slices or cells."""
     units = spreads(q, p)
     q, p = (q - p[0]) / units, (p - p[0]) / units
@@ -47,7 +47,7 @@ def differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
     )
 
 
-def sliced_move(q: Floats, p: Floats, rng: np.random.Generator) -> SlicedMove | None:
+def sliced_move(q: Floats, p: Floats, rng: Rng) -> SlicedMove | None:
     """Matches the quantiles along the directions in which the two sets differ most, if any do."""
     candidates, statistics = _statistics(q, p, rng)
     chosen: list[Floats] = []
@@ -69,7 +69,7 @@ def quantile_move(directions: Floats, q: Floats, p: Floats) -> SlicedMove:
     )
 
 
-def _statistics(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _statistics(q: Floats, p: Floats, rng: Rng) -> tuple[Floats, Floats]:
     """Returns directions (k, d), and the Anderson-Darling statistic of the sets along each."""
     unfitted, fitted = _candidates(q[::2], p[::2], rng)
     # Directions that were fitted to some rows would find chance differences in those.
@@ -78,7 +78,7 @@ def _statistics(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats,
     return np.r_[unfitted, fitted], np.concatenate(found)
 
 
-def _candidates(q: Floats, p: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _candidates(q: Floats, p: Floats, rng: Rng) -> tuple[Floats, Floats]:
     """Returns unit rows: axes and random ones, then those from second and fourth moments."""
     varied = (np.ptp(q, axis=0) > 0) & (np.ptp(p, axis=0) > 0)
     columns = np.eye(len(varied))[varied]

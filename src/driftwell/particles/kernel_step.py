@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.local_linear import FitSettings, fit_at
 from driftwell.particles.moves import KernelMove
 
@@ -42,5 +42,5 @@ def kernel_step(
     return KernelStep(basis, anchors, np.asarray(fit.slope))
 
 
-def random_anchors(q: Floats, most: int, rng: np.random.Generator) -> Floats:
+def random_anchors(q: Floats, most: int, rng: Rng) -> Floats:
     return rng.choice(q, min(most, len(q)), replace=False)

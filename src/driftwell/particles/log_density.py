@@ -19,7 +19,7 @@ class ScoredPoints(NamedTuple):
     log_density: Floats
     score: Floats
 
-    def replaced(self, mask: np.ndarray, other: "ScoredPoints") -> "ScoredPoints":
+    def replaced(self, mask: np.ndarray, other: ScoredPoints) -> ScoredPoints:
         """Takes the rows of `other` where the mask is true."""
         return jax.tree.map(lambda new, old: np.where(mask, new.T, old.T).T, other, self)
 

@@ -49,7 +49,7 @@ class Run:
     history: Floats
     trajectory: Floats | None
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draws the particles, with any paths that were kept, and the divergence at each step."""
         from driftwell.report.particle_plots import run_figure
 

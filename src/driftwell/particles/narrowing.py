@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernel_step import KernelStep, kernel_step, random_anchors
 from driftwell.particles.kernels import median_distance, squared_distances
@@ -28,7 +28,7 @@ def kernel_moves(
     divergence: FDivergence,
     draw: Callable[[], tuple[Floats, Floats]],
     units: Floats,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> Iterator[KernelMove]:
     """Yields moves until no bandwidth shows a difference. The caller applies each one.
 

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import median_distance, ranked_rows, spreads
 from driftwell.particles.local_linear import FitSettings, LocalLinear, fit_at
@@ -46,6 +46,6 @@ def choose_kernel(
     return width * growth ** (-1 / (len(units) + 6)), ridge
 
 
-def _split(x: Floats, size: int, rng: np.random.Generator) -> list[Floats]:
+def _split(x: Floats, size: int, rng: Rng) -> list[Floats]:
     order = rng.permutation(ranked_rows(x))[: size + MOST_FITTED]
     return np.split(x[order], [size])

@@ -8,14 +8,7 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import pairwise
-from driftwell.particles.kernels import (
-    cheapest_dtype,
-    kernel_means,
-    median_distance,
-    spaced_rows,
-    spreads,
-    squared_distances,
-)
+from driftwell.particles import kernels
 
 
 @dataclass(frozen=True)
@@ -39,14 +32,15 @@ class SVGD:
     def widths(self, particles: Floats) -> Floats:
         if self.bandwidth is not None:
             return np.full(particles.shape[1], self.bandwidth, float)
-        units = spreads(particles)
-        return units * median_distance(particles / units) / np.sqrt(2 * np.log(len(particles) + 1))
+        units = kernels.spreads(particles)
+        distance = kernels.median_distance(particles / units)
+        return units * distance / np.sqrt(2 * np.log(len(particles) + 1))
 
     def velocities(self, x: Floats, particles: Floats, scores: Floats, widths: Floats) -> Floats:
         centre = particles.mean(0)
         x, y = (x - centre) / widths, (particles - centre) / widths
-        dtype = cheapest_dtype(x, y)
-        means, mass = kernel_means(*(a.astype(dtype) for a in (x, y, scores * widths - y)))
+        dtype = kernels.cheapest_dtype(x, y)
+        means, mass = kernels.kernel_means(*(a.astype(dtype) for a in (x, y, scores * widths - y)))
         return (means + x) * (1 if self.normalised else mass[:, None] / len(y)) / widths
 
 
@@ -58,9 +52,9 @@ class NadarayaWatson(SVGD):
 
 def stein_discrepancy(x: Floats, scores: Floats, most: int | None = None) -> float:
     """Computes the discrepancy that `metrics.ksd` describes, on at most so many of the points."""
-    few = spaced_rows(x, most or len(x))
+    few = kernels.spaced_rows(x, most or len(x))
     x, scores = x[few], scores[few]
-    units = spreads(x) * np.sqrt(x.shape[1])
+    units = kernels.spreads(x) * np.sqrt(x.shape[1])
     points = (x - x.mean(0)) / units, scores * units
     total = pairwise(_stein_sums, points, points, partners=len(x)).sum()
     return float(np.sqrt(max(total, 0) / x.shape[1]) / len(x))
@@ -68,7 +62,7 @@ def stein_discrepancy(x: Floats, scores: Floats, most: int | None = None) -> flo
 
 def _stein_sums(rows: tuple[Array, Array], columns: tuple[Array, Array]) -> Array:
     (x, s), (y, t) = rows, columns
-    inverse = 1 / (1 + squared_distances(x, y))
+    inverse = 1 / (1 + kernels.squared_distances(x, y))
     cross = (x * s).sum(1)[:, None] + (y * t).sum(1) - s @ y.T - x @ t.T
     terms = s @ t.T + inverse * (cross + x.shape[1] - 3 + 3 * inverse)
     return (terms * inverse**0.5).sum(1)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, generator
+from driftwell.core.arrays import Floats, Rng, Seed, generator
 from driftwell.core.devices import on_devices
 from driftwell.core.errors import Status
 from driftwell.core.files import PathLike
 from driftwell.particles import transport_file
-from driftwell.particles.divergences import FDivergence, as_divergence
+from driftwell.particles.divergences import REVERSE_KL, FDivergence, as_divergence
 from driftwell.particles.fields import at_points, checked_method
 from driftwell.particles.global_moves import affine_move, sliced_move
 from driftwell.particles.kernels import ranked_rows, spreads
@@ -84,26 +84,16 @@ def transport(
     return Transport(**vars(run), moves=last.memory)
 
 
-def fitted_transport(
-    source: Floats,
-    target: Floats,
-    divergence: FDivergence,
-    method: LocalLinear | None,
-    rng: np.random.Generator,
-) -> Transport:
+def fitted_transport(source: Floats, target: Floats, rng: Rng) -> Transport:
     """Fits a transport quietly, as one part of a larger job, which Ctrl-C must end too."""
-    run, last = follow(_states(source, target, divergence, method, rng), progress=False)
+    run, last = follow(_states(source, target, REVERSE_KL, None, rng), progress=False)
     if run.status == "interrupted":
         raise KeyboardInterrupt
     return Transport(**vars(run), moves=last.memory)
 
 
 def _states(
-    source: Floats,
-    target: Floats,
-    divergence: FDivergence,
-    method: LocalLinear | None,
-    rng: np.random.Generator,
+    source: Floats, target: Floats, divergence: FDivergence, method: LocalLinear | None, rng: Rng
 ) -> Iterator[State]:
     """Yields the state after each move, with the whole map so far as its memory."""
     centre, units = target[0] + (target - target[0]).mean(0), spreads(target)
@@ -114,7 +104,7 @@ def _states(
     # Draws go by rank, so that the order of the rows does not matter.
     ranks = ranked_rows(q), ranked_rows(p)
 
-    def draw(size: int, rng: np.random.Generator = rng) -> tuple[Floats, Floats]:
+    def draw(size: int, rng: Rng = rng) -> tuple[Floats, Floats]:
         own, other = (rng.permutation(rank)[:size] for rank in ranks)
         return q[own], p[other]
 

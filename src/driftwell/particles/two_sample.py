@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Rng
 from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import kernel_columns, with_ones
@@ -47,7 +47,7 @@ def _nearest(x: Array, centres: Array) -> Array:
     return (with_ones(x) @ centres).argmax(1)
 
 
-def correlations_differ(q: Floats, p: Floats, rng: np.random.Generator) -> bool:
+def correlations_differ(q: Floats, p: Floats, rng: Rng) -> bool:
     """Tells whether rows are more aligned within each set than after shuffling the sets.
 
     In many dimensions it adds up differences that no single direction shows.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, stack
+from driftwell.core.arrays import Floats, Rng, Scalar, stack
 from driftwell.particles.log_density import LogDensity, ScoredPoints
 from driftwell.sampling.modes import Component
 
@@ -29,7 +29,7 @@ class Chains:
     """
 
     def __init__(
-        self, target: LogDensity, components: list[Component], size: int, rng: np.random.Generator
+        self, target: LogDensity, components: list[Component], size: int, rng: Rng
     ) -> None:
         self._target, self._rng, self.components = target, rng, components
         self._step_size, self._duration = 0.7 * target.dim**-0.25, np.pi / 2
@@ -167,7 +167,7 @@ class Chains:
 
         return apply
 
-    def _chances(self, trial: ScoredPoints, log_proposal_ratio: Floats) -> Floats:
+    def _chances(self, trial: ScoredPoints, log_proposal_ratio: Scalar) -> Floats:
         """Returns the Metropolis-Hastings acceptance probabilities. An undefined one is zero."""
         log_odds = log_proposal_ratio + trial.log_density - self.points.log_density
         return np.exp(np.fmax(np.minimum(log_odds, 0), -np.inf))

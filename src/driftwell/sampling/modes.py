@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.errors import SolveError
 from driftwell.core.quadrature import balanced
 from driftwell.particles.log_density import LogDensity, ScoredPoints
@@ -73,7 +73,7 @@ class ModeFinder:
     whether the last search found nothing new.
     """
 
-    def __init__(self, target: LogDensity, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, target: LogDensity, size: int, rng: Rng) -> None:
         self._target, self._rng = target, rng
         self._z = balanced(rng.standard_normal((size // 2, target.dim)))
         self.is_complete = False

@@ -33,7 +33,7 @@ class Posterior(Run):
         """Gives the kernel Stein discrepancy of the particles, or of at most 256 of them."""
         return float(self.history[-1])
 
-    def to_datatree(self) -> "DataTree":
+    def to_datatree(self) -> DataTree:
         """Returns the draws as one chain in the group "posterior", as ArviZ reads it."""
         import xarray
 

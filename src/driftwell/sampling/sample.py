@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, concatenate, generator, slices
+from driftwell.core.arrays import Floats, Rng, Seed, concatenate, generator, slices
 from driftwell.core.devices import on_devices
 from driftwell.core.errors import SolveError
 from driftwell.core.threads import serial_blas
@@ -84,7 +84,7 @@ def posterior_of(
     start: Floats,
     n: int,
     method: SVGD | None,
-    rng: np.random.Generator,
+    rng: Rng,
     progress: bool,
     trajectory: bool = False,
 ) -> Posterior:
@@ -109,7 +109,7 @@ def posterior_of(
     return Posterior(**vars(run), draws=shaped(run.particles), effective_size=size)
 
 
-def _distinct(target: LogDensity, start: Floats, n: int, rng: np.random.Generator) -> Floats:
+def _distinct(target: LogDensity, start: Floats, n: int, rng: Rng) -> Floats:
     """Returns n distinct particles, since a kernel's field never separates equal ones."""
     if len(np.unique(start, axis=0)) == len(start) == n:
         return start

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.kernels import spreads
 from driftwell.particles.log_density import LogDensity, ScoredPoints
 from driftwell.particles.loop import State
@@ -41,11 +41,7 @@ def chain_count(n: int, dim: int) -> int:
 
 
 def sampler_states(
-    target: LogDensity,
-    start: Floats,
-    n: int,
-    quantities: Callable[[Floats], Floats],
-    rng: np.random.Generator,
+    target: LogDensity, start: Floats, n: int, quantities: Callable[[Floats], Floats], rng: Rng
 ) -> Iterator[State]:
     """Yields the states of one run, each with a `SamplerReport` as its memory.
 

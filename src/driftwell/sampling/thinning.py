@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 
 # Quantile functions are matched on ramps between these levels, which crowd towards the tails.
 _LOWER_LEVELS = np.array([0.002, 0.012, 0.025, 0.042, 0.058, 0.09, 0.18, 0.36])
@@ -16,7 +16,7 @@ MOST_RAMPED, MOST_PRODUCTS = 40, 16
 MOST_SQUARES_SPREAD = 4.0
 
 
-def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndarray:
+def representatives(values: Floats, n: int, rng: Rng) -> np.ndarray:
     """Returns the indices of n rows. It improves a random choice by greedy swaps."""
     order = rng.permutation(len(values))
     features = _features(values, rng)
@@ -39,7 +39,7 @@ def representatives(values: Floats, n: int, rng: np.random.Generator) -> np.ndar
     return order[:n]
 
 
-def _features(values: Floats, rng: np.random.Generator) -> np.ndarray:
+def _features(values: Floats, rng: Rng) -> np.ndarray:
     """Returns centred moments and ramps of the values, scaled by how much their means matter."""
     z = _standard(values[:, np.isfinite(values).all(0)]).astype(np.float32)
     projected = z @ rng.standard_normal((z.shape[1], min(z.shape[1], MOST_PRODUCTS)), np.float32)

@@ -45,7 +45,7 @@ class Error:
         bounds = {} if self.bounds is None else {"kl_bound": self.bounds[reached]}
         return bounds | {"error_estimate": self.estimates[reached]}
 
-    def until(self, t: float) -> "Error":
+    def until(self, t: float) -> Error:
         """Leaves out the times after the first that reaches t."""
         kept = slice(np.searchsorted(self.times, t) + 1)
         bounds = None if self.bounds is None else self.bounds[kept]

@@ -5,11 +5,10 @@ from typing import get_args
 from driftwell.core import checks
 from driftwell.core.errors import Status
 from driftwell.core.files import PathLike
-from driftwell.core.storage import Archive, write_archive
+from driftwell.core.storage import Archive, packed, unpacked, write_archive
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Box, Domain, Periodic, whole_space
 from driftwell.solution.error import Error
-from driftwell.solution.packing import packed, unpacked
 from driftwell.solution.path import ProbabilityPath
 from driftwell.solution.result import Result
 from driftwell.solution.signature import EquationSignature, signature_of

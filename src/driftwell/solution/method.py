@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-import numpy as np
-
+from driftwell.core.arrays import Rng
 from driftwell.core.errors import Status
 from driftwell.core.files import PathLike
 from driftwell.core.progress import Report
@@ -19,7 +18,7 @@ class Settings(NamedTuple):
     tol: float
     max_time: float
     max_steps: float
-    rng: np.random.Generator
+    rng: Rng
     #: Call it with a stage's name, the share that is done, the error and the seconds left.
     report: Report
     names: tuple[str, ...]

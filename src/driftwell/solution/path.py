@@ -9,13 +9,12 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from driftwell.core.arrays import Floats, slices
-from driftwell.core.storage import Archive
+from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.storage import Archive, packed, unpacked
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
 from driftwell.equations.events import just_inside
 from driftwell.solution.error import Error
-from driftwell.solution.packing import packed, unpacked
 
 # Queries work through about this many numbers at a time, which bounds their memory.
 CHUNK_VALUES = 2**19
@@ -33,7 +32,7 @@ class ProbabilityPath(ABC):
     error: Error
     #: The name under which files store this kind of path. Setting it lets `dw.load` find the class.
     kind: ClassVar[str]
-    kinds: ClassVar[dict[str, type["ProbabilityPath"]]] = {}
+    kinds: ClassVar[dict[str, type[ProbabilityPath]]] = {}
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -64,13 +63,11 @@ class ProbabilityPath(ABC):
         """Returns the v in dp/dt = -div(v p), with shape (n, d)."""
 
     @abstractmethod
-    def draw(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+    def draw(self, t: float, n: int, rng: Rng) -> Floats:
         """Returns n independent draws from p_t, with shape (n, d)."""
 
     @abstractmethod
-    def quadrature(
-        self, times: Floats, n: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def quadrature(self, times: Floats, n: int, rng: Rng) -> Iterator[tuple[Floats, Floats]]:
         """Yields points (m, d) and weights (m,) for averages, at each of the rising `times`.
 
         The weights sum to one, and n is a hint for m.
@@ -98,14 +95,14 @@ class ProbabilityPath(ABC):
             x = self._integrated(x, before, after, np.minimum(*widths))
         return x
 
-    def trajectories(self, times: Floats, n: int, rng: np.random.Generator) -> Floats:
+    def trajectories(self, times: Floats, n: int, rng: Rng) -> Floats:
         """Returns n independent paths of dx/dt = v at the rising `times`, as (times, n, d)."""
         stops = [self.draw(times[0], n, rng)]
         for before, after in pairwise(times if n else ()):
             stops.append(self.transport(stops[-1], before, after))
         return np.resize(stops, (len(times), n, self.dim))
 
-    def typical_points(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+    def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
         """Returns n points that show where p_t lies. They need not follow it exactly."""
         return self.draw(t, n, rng)
 

@@ -39,7 +39,7 @@ class Solution(Result):
         solver: the function that `refine` calls, which is `solve`.
     """
 
-    solver: Callable[..., "Solution"] = field(kw_only=True)
+    solver: Callable[..., Solution] = field(kw_only=True)
 
     @property
     def t0(self) -> float:
@@ -89,7 +89,7 @@ class Solution(Result):
     def entropy_production(self, t: float) -> float:
         return self.at(t).entropy_production()
 
-    def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> "Figure":
+    def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> Figure:
         return self.at(t).plot(variables)
 
     @precise()
@@ -135,7 +135,7 @@ class Solution(Result):
         """
         return verify(self, require_sde(self._equation("verify"), "verify"), n, generator(seed))
 
-    def refine(self, tol: float, **settings: Any) -> "Solution":
+    def refine(self, tol: float, **settings: Any) -> Solution:
         """Solves on to a tighter `tol`, and takes the other arguments of `solve`.
 
         The result is a new solution, and is never worse than this one by its own error figure.
@@ -151,13 +151,13 @@ class Solution(Result):
             f"{kind} {self.error.figure:.2g} (tol {self.tol:.2g})"
         )
 
-    def plot_error(self) -> "Figure":
+    def plot_error(self) -> Figure:
         """Draws the bound and the estimate over time."""
         from driftwell.report.plots import error_figure
 
         return error_figure(self, shown=True)
 
-    def plot(self, variables: Sequence[int | str] | None = None) -> "Figure":
+    def plot(self, variables: Sequence[int | str] | None = None) -> Figure:
         """Draws the marginals over time of the first six variables unless others are named."""
         from driftwell.report.plots import marginals_figure
 
@@ -169,11 +169,20 @@ class Solution(Result):
 
         write_animation(self, path, variables)
 
-    def to_xarray(self, times: ArrayLike, n: int = 1_000, seed: Seed = 0) -> "Dataset":
+    def to_xarray(self, times: ArrayLike, n: int = 1_000, seed: Seed = 0) -> Dataset:
         """Returns the means, the covariances, n paths of the flow and the error at these times."""
-        from driftwell.report.dataset import to_dataset
+        import xarray
 
-        return to_dataset(self, self._times(times), n, seed)
+        times, names = self._times(times), list(self.names)
+        means, covs = self.moments(times)
+        variables = {
+            "means": (("time", "coordinate"), means),
+            "covariances": (("time", "coordinate", "other"), covs),
+            "samples": (("time", "draw", "coordinate"), self.trajectories(times, n, seed)),
+            **{name: (("time",), values) for name, values in self.error.at(times).items()},
+        }
+        coordinates = {"time": times, "coordinate": names, "other": names}
+        return xarray.Dataset(variables, coordinates, {"status": self.status})
 
     def save(self, path: PathLike) -> None:
         """Writes numbers and names only. The file replaces `path` whole or not at all."""

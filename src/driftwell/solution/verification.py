@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.errors import warn_of_shortfall
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.simulated_paths import paths_of
@@ -103,9 +103,7 @@ class _Average(NamedTuple):
         return abs(self.own - simulated) / (allowed + noise + 1e-300)
 
 
-def verify(
-    result: Result, sde: DriftDiffusion, n: int | None, rng: np.random.Generator
-) -> Verification:
+def verify(result: Result, sde: DriftDiffusion, n: int | None, rng: Rng) -> Verification:
     """Compares with a simulation, and refines that while a gap shrinks with its time step."""
     n = paths_of(sde).usual_count(sde.dim) if n is None else checks.count("n", n, 100, 10**6)
     gap = np.inf
@@ -127,12 +125,7 @@ def verify(
 
 
 def compare_with_simulation(
-    result: Result,
-    sde: DriftDiffusion,
-    n: int,
-    rng: np.random.Generator,
-    most_steps: int,
-    fineness: int = 1,
+    result: Result, sde: DriftDiffusion, n: int, rng: Rng, most_steps: int, fineness: int = 1
 ) -> Verification:
     """Simulates n paths once, with `fineness` times the usual steps, and compares at five times."""
     path, shares = result.path, np.array([0.03, 0.1, 0.25, 0.5, 1])
@@ -144,12 +137,7 @@ def compare_with_simulation(
 
 
 def compare(
-    times: Floats,
-    own: Floats,
-    simulated: Floats,
-    names: tuple[str, ...],
-    tol: float,
-    rng: np.random.Generator,
+    times: Floats, own: Floats, simulated: Floats, names: tuple[str, ...], tol: float, rng: Rng
 ) -> Verification:
     """Compares draws `own` (times, n, d) with `simulated` (times, replicas, n / replicas, d)."""
     _, n, dim = own.shape

@@ -10,7 +10,7 @@ from jax.sharding import NamedSharding
 
 from driftwell.core.arrays import Array, is_key
 from driftwell.tracing import jaxprs
-from driftwell.tracing.jaxprs import AnyJaxpr, consts_of, is_real
+from driftwell.tracing.jaxprs import is_real
 
 _PLACEMENTS = ("reshard", "sharding_constraint", "device_put")
 
@@ -22,26 +22,26 @@ def detached(jaxpr: ClosedJaxpr) -> ClosedJaxpr:
     """
     if any(map(_has_mesh_or_key, jaxprs.with_nested(jaxpr))):
         jaxpr = _retraced(jaxpr)
-    for consts in map(consts_of, jaxprs.with_nested(jaxpr)):
-        consts[:] = map(_host_copy, consts)
+    for part in jaxprs.with_nested(jaxpr):
+        part.consts[:] = map(_host_copy, part.consts)
     return jaxpr
 
 
-def _has_mesh_or_key(jaxpr: AnyJaxpr) -> bool:
+def _has_mesh_or_key(jaxpr: Jaxpr) -> bool:
     """Tells whether it has types that no NumPy array has: those of a mesh, or of a random key."""
     made = (variable for eqn in jaxpr.eqns for variable in eqn.outvars)
     shardings = (getattr(v.aval, "sharding", None) for v in (*jaxpr.constvars, *made))
     on_mesh = any(sharding is not None and not sharding.mesh.empty for sharding in shardings)
-    return on_mesh or any(map(is_key, consts_of(jaxpr)))
+    return on_mesh or any(map(is_key, jaxpr.consts))
 
 
-def _retraced(jaxpr: AnyJaxpr) -> ClosedJaxpr:
+def _retraced(jaxpr: Jaxpr) -> ClosedJaxpr:
     inputs = map(jaxprs.type_of, jaxpr.invars)
     types = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in inputs]
     return jax.make_jaxpr(partial(_replay, jaxpr))(*types)
 
 
-def _replay(jaxpr: AnyJaxpr, *arguments: Array) -> list[Array]:
+def _replay(jaxpr: Jaxpr, *arguments: Array) -> list[Array]:
     """Evaluates a jaxpr, and ignores all that it says about where its arrays lie."""
     return jaxprs.interpret(jaxpr, arguments, _host_copy, _apply)
 

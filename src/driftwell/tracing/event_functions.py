@@ -12,10 +12,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from driftwell.core.arrays import Array, Scalar
-from driftwell.tracing.jaxprs import AnyJaxpr, bind, interpret, is_real, type_of
+from driftwell.tracing.jaxprs import bind, interpret, is_real, type_of
 
 # An operation that is not listed is watched, which costs only time.
 POLYNOMIAL = {
@@ -79,7 +79,7 @@ def _sign(value: Array, noise: Scalar) -> Array:
     return (value > noise).astype(int) - (value < -noise)
 
 
-def _run(jaxpr: AnyJaxpr, inputs: list[_Tracked], found: EventFunctions) -> list[_Tracked]:
+def _run(jaxpr: Jaxpr, inputs: list[_Tracked], found: EventFunctions) -> list[_Tracked]:
     """Evaluates a jaxpr, and adds the event functions of its operations to `found`."""
     return interpret(jaxpr, inputs, _Tracked, lambda eqn, operands: _apply(eqn, operands, found))
 
@@ -100,7 +100,7 @@ def _apply(eqn: JaxprEqn, operands: list[_Tracked], found: EventFunctions) -> li
     with eqn.ctx.manager:
         try:
             results = bind(eqn, jax.lax.stop_gradient(inputs) if name in OPAQUE else inputs)
-        except (NotImplementedError, ValueError):
+        except NotImplementedError, ValueError:
             # It has no derivative, so only the signs of what follows from it are watched.
             results = bind(eqn, jax.lax.stop_gradient(inputs))
     is_watched = _watch(eqn, operands, results, found)

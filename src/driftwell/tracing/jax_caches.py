@@ -32,9 +32,7 @@ def _key_numpy_copies_by_precision() -> None:
     float32, with the values that they had then, and data that driftwell has used would reach NUTS
     in float64. The only public remedy is to clear all of JAX's caches.
     """
-    # This is the one interface outside JAX's stable ones, so later versions go without it.
-    if jax.__version_info__ >= (0, 13):
-        return
+    # This is the one interface outside JAX's stable ones, and the reason for its upper bound.
     from jax.interpreters.xla import canonicalize_dtype_handlers as handlers
 
     typed_array = type(handlers[np.ndarray](np.zeros(1)))

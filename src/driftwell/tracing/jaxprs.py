@@ -1,7 +1,7 @@
 """Walks over jaxprs. A jaxpr is JAX's record of a function: one equation for each operation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import jax
 import numpy as np
@@ -10,13 +10,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from driftwell.core.arrays import Array
 
-# A closed jaxpr also holds the arrays that its function closes over. From JAX 0.11, all are closed.
-AnyJaxpr = Jaxpr | ClosedJaxpr
-Value = TypeVar("Value")
 
-
-def interpret(
-    jaxpr: AnyJaxpr,
+def interpret[Value](
+    jaxpr: Jaxpr,
     arguments: Sequence[Value],
     constant: Callable[[Array], Value],
     apply: Callable[[JaxprEqn, list[Value]], Sequence[Value]],
@@ -26,7 +22,7 @@ def interpret(
     `constant` makes a value of each number or array that the jaxpr holds, and
     `apply(eqn, operands)` returns the results of one equation.
     """
-    inputs = *map(constant, consts_of(jaxpr)), *arguments
+    inputs = *map(constant, jaxpr.consts), *arguments
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
 
     def read(atom: Var | Literal) -> Value:
@@ -51,11 +47,7 @@ def is_real(value: Array | ShapedArray) -> bool:
     return jax.dtypes.issubdtype(getattr(value, "dtype", type(value)), np.floating)
 
 
-def consts_of(jaxpr: AnyJaxpr) -> list[Array]:
-    return jaxpr.consts if isinstance(jaxpr, ClosedJaxpr) else []
-
-
-def with_nested(*jaxprs: AnyJaxpr) -> Iterator[AnyJaxpr]:
+def with_nested(*jaxprs: Jaxpr) -> Iterator[Jaxpr]:
     """Yields each jaxpr, and then all that it calls, at any depth."""
     for jaxpr in jaxprs:
         yield jaxpr
@@ -63,12 +55,12 @@ def with_nested(*jaxprs: AnyJaxpr) -> Iterator[AnyJaxpr]:
             yield from with_nested(*called_by(eqn))
 
 
-def called_by(eqn: JaxprEqn) -> Iterator[AnyJaxpr]:
+def called_by(eqn: JaxprEqn) -> Iterator[Jaxpr]:
     """Yields the helpers, branches and loop bodies among an equation's parameters."""
-    return (value for value in jax.tree.leaves(eqn.params) if isinstance(value, AnyJaxpr))
+    return (value for value in jax.tree.leaves(eqn.params) if isinstance(value, Jaxpr))
 
 
-def live_eqns(jaxpr: AnyJaxpr) -> Iterator[JaxprEqn]:
+def live_eqns(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     """Yields the equations on which the outputs depend, from last to first."""
     needed = set(map(id, jaxpr.outvars))
     for eqn in reversed(jaxpr.eqns):
@@ -77,12 +69,12 @@ def live_eqns(jaxpr: AnyJaxpr) -> Iterator[JaxprEqn]:
             yield eqn
 
 
-def values_in(*jaxprs: AnyJaxpr) -> Iterator[np.ndarray]:
+def values_in(*jaxprs: Jaxpr) -> Iterator[np.ndarray]:
     """Yields every number and array that the jaxprs hold, at any depth."""
     for part in with_nested(*jaxprs):
         atoms = [*(atom for eqn in part.eqns for atom in eqn.invars), *part.outvars]
         literals = (atom.val for atom in atoms if isinstance(atom, Literal))
-        yield from map(np.asarray, (*consts_of(part), *literals))
+        yield from map(np.asarray, (*part.consts, *literals))
 
 
 def derivative_rule(eqn: JaxprEqn) -> ClosedJaxpr:

@@ -70,7 +70,7 @@ class Traced(Compilable):
         """Tells whether the result depends on the argument of this name."""
         return argument in self._read
 
-    def expect(self, shape: tuple[int, ...]) -> "Traced":
+    def expect(self, shape: tuple[int, ...]) -> Traced:
         """Checks the result's shape. In one dimension, () and (1,) stand for each other."""
         if {self.shape, shape} == {(), (1,)}:
             self.shape = shape

@@ -65,7 +65,7 @@ def parse(where: str, source: object, names: Collection[str]) -> Formula:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(_as_python(text), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         hint = " (write a product as 2*x)" if re.search(r"[\d)] ?[^\W\d]|\w \w", text) else ""
         raise ValueError(f"{where}: cannot read the formula {source!r:.80}{hint}") from None
     formula = partial(_evaluate, tree, 0, {_as_python(name): name for name in names})

@@ -82,7 +82,7 @@ class Scope:
         checks.real_array(where, jax.tree.map(lambda _: 0.0, formulas))
 
         def evaluate(*arrays: Array) -> Array:
-            values = dict(self._parameters)
+            values: dict[str, Any] = dict(self._parameters)
             for group, array in zip(groups, arrays, strict=True):
                 values |= zip(group, jnp.atleast_1d(array), strict=True)
             return jnp.asarray(jax.tree.map(lambda formula: formula(values, jnp), formulas))

@@ -31,7 +31,7 @@ class CellGrid:
         indices = pa.array(places, mask=columns >= self.widths[records])
         return _pieces(self._data, self._offsets).take(indices).fill_null("")
 
-    def line(self, record: int) -> int:
+    def line(self, record: int | np.integer) -> int:
         """Returns the record's line number as an editor shows it."""
         start = self._start(record)
         feeds, returns, both = (self._data.count(end, 0, start) for end in (b"\n", b"\r", b"\r\n"))
@@ -59,7 +59,7 @@ class CellGrid:
         pieces = pc.replace_with_mask(_pieces(self._data, cuts), is_cell, texts)
         return pc.binary_join(pa.ListArray.from_arrays([0, len(pieces)], pieces), "")[0].as_py()
 
-    def _start(self, record: int) -> int:
+    def _start(self, record: int | np.integer) -> int:
         is_past = record == len(self.widths)
         return len(self._data) if is_past else int(self._offsets[2 * self._firsts[record]])
 

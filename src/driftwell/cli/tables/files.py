@@ -10,7 +10,7 @@ from driftwell.cli.tables.dialect import Dialect
 from driftwell.cli.tables.parquet_file import ParquetFile
 from driftwell.cli.tables.text_file import TextFile
 from driftwell.cli.tables.text_table import SEPARATORS, TextTable
-from driftwell.core.files import require_apart, require_free
+from driftwell.core.files import require_apart, require_free, require_input
 from driftwell.estimators.tables.identifiers import names_an_id_or_date
 
 LARGEST_FILE, FIRST_BYTES = 2**28, 2**20
@@ -25,10 +25,7 @@ def open_table(
     path: Path, dialect: Dialect, most_numeric: int | None = None, output: Path | None = None
 ) -> TableFile:
     """Reads a table, unless it has too many numeric columns or `output` would mislabel it."""
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no table {path}")
-    if path.stat().st_size > LARGEST_FILE:
-        raise ValueError(f"{path} is over the limit of {LARGEST_FILE // 2**20} MiB for a table")
+    require_input(path, "table", LARGEST_FILE)
     if most_numeric is not None:
         _require_narrow(path, dialect, most_numeric)
     if is_parquet(path):

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.estimators.adapt import cluster_model
 from driftwell.estimators.adapt.cluster_model import ClusterModel
 from driftwell.estimators.adapt.pseudo_labels import target_clusters
 from driftwell.estimators.adapt.shares import reweighted_rows, shifted_shares, unshifted_shares
-from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.global_moves import differ
 from driftwell.particles.kernels import ranked_rows, spreads
 from driftwell.particles.moves import ColumnMove, Move, applied
@@ -54,7 +53,7 @@ class Adaptation(NamedTuple):
 
 
 def fit_adaptation(
-    source: Floats, labels: np.ndarray | None, target: Floats, rng: np.random.Generator
+    source: Floats, labels: np.ndarray | None, target: Floats, rng: Rng
 ) -> Adaptation:
     """Fits the map, class by class if the columns predict the `labels`, which count from 0."""
     own, other = (rng.permutation(ranked_rows(x))[:MOST_ROWS] for x in (source, target))
@@ -69,15 +68,11 @@ def fit_adaptation(
         model, clusters = cluster_model.fit_cluster_model(source[own], labels[own], units, rng)
         if cluster_model.is_informative(source[own], clusters, labels[own], units):
             return _by_class(model, source[own], clusters, target[other], rng)
-    return Adaptation("flow", [fitted_transport(source, target, REVERSE_KL, None, rng).moves])
+    return Adaptation("flow", [fitted_transport(source, target, rng).moves])
 
 
 def _by_class(
-    model: ClusterModel,
-    source: Floats,
-    clusters: np.ndarray,
-    target: Floats,
-    rng: np.random.Generator,
+    model: ClusterModel, source: Floats, clusters: np.ndarray, target: Floats, rng: Rng
 ) -> Adaptation:
     means = cluster_model.cluster_means(source, clusters)
     unshifted = unshifted_shares(model, source, clusters, target)
@@ -105,7 +100,7 @@ def _by_class(
     for cluster, (mean, end) in enumerate(zip(means, ends, strict=True)):
         own, other = source[clusters == cluster], target[found == cluster]
         if min(len(own), len(other)) >= max(FEWEST_TO_RESHAPE, FEWEST_A_COLUMN * len(mean)):
-            moves.append(fitted_transport(own, other, REVERSE_KL, None, rng).moves)
+            moves.append(fitted_transport(own, other, rng).moves)
         else:
             moves.append((ColumnMove(stretch, end - stretch * mean),))
     return Adaptation("flow", moves, model, np.bincount(model.classes, arrivals.mean(0)))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.cluster.vq import kmeans2
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 
 # A column is weighted by this power of the share of its variance that the classes explain.
 RELEVANCE_POWER = 0.4
@@ -40,7 +40,7 @@ class ClusterModel(NamedTuple):
 
 
 def fit_cluster_model(
-    x: Floats, labels: np.ndarray, units: Floats, rng: np.random.Generator
+    x: Floats, labels: np.ndarray, units: Floats, rng: Rng
 ) -> tuple[ClusterModel, np.ndarray]:
     """Splits the classes into clusters if that pays. Returns the model and each row's cluster."""
     options = [(fit_discriminant(x, labels, labels, units), labels)]
@@ -95,7 +95,7 @@ def _accuracy(model: ClusterModel, x: Floats, labels: np.ndarray) -> float:
     return float((model.classes[model.logits(x).argmax(1)] == labels).mean())
 
 
-def _k_means(x: Floats, labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _k_means(x: Floats, labels: np.ndarray, count: int, rng: Rng) -> np.ndarray:
     clusters = labels * count
     for label in range(labels.max() + 1):
         rows = x[labels == label]

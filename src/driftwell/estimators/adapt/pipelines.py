@@ -37,9 +37,9 @@ def _would_change(steps: Steps, target: TableLike) -> bool:
         for _, step in steps:
             changed = step.transform(changed)
         before, after = InputTable(target).columns, InputTable(changed).columns
-    except (ValueError, TypeError, LookupError):
+    except ValueError, TypeError, LookupError:
         return True
-    return len(before) != len(after) or not all(map(np.array_equal, before, after))
+    return len(before) != len(after) or not all(map(np.array_equal, before, after, strict=True))
 
 
 def _enclosing_pipelines(adapter: BaseEstimator) -> Iterator[tuple[Pipeline, Steps]]:

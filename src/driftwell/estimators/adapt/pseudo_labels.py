@@ -5,11 +5,10 @@ from scipy import sparse, special
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.estimators.adapt import cluster_model
 from driftwell.estimators.adapt.cluster_model import ClusterModel, discriminants
 from driftwell.estimators.adapt.shares import reweighted_rows
-from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import fitted_transport
 
@@ -30,7 +29,7 @@ def target_clusters(
     clusters: np.ndarray,
     target: Floats,
     shares: Floats,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> np.ndarray:
     """Returns a cluster for each target row, by self-training or by neighbours after a transport.
 
@@ -40,7 +39,7 @@ def target_clusters(
     is_dense = min(len(kept), len(target)) >= ROWS_A_COLUMN * source.shape[1]
     if not is_dense or _are_round(classes, source, clusters):
         return _self_trained(source, clusters, target, shares)
-    moved = fitted_transport(source[kept], target, REVERSE_KL, None, rng)(source)
+    moved = fitted_transport(source[kept], target, rng)(source)
     units = spreads(target)
     return KNeighborsClassifier(NEIGHBOURS).fit(moved / units, clusters).predict(target / units)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.estimators.adapt.cluster_model import ClusterModel, cluster_means
 
 # Clusters stand clearly apart if they leave less than this share of the variance unexplained.
@@ -52,6 +52,6 @@ def shifted_shares(model: ClusterModel, target: Floats) -> tuple[Floats, bool]:
     return best[1], bool(unexplained < CLEAR * places.var(0).sum())
 
 
-def reweighted_rows(odds: Floats, rng: np.random.Generator) -> np.ndarray:
+def reweighted_rows(odds: Floats, rng: Rng) -> np.ndarray:
     """Keeps each row with a probability in proportion to its odds, and returns the indices."""
     return np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Floats, slices
+from driftwell.core.arrays import Floats, Rng, slices
 from driftwell.core.threads import side_by_side
 from driftwell.estimators.impute.mixture import IncompleteRows, Mixture, m_step
 from driftwell.estimators.tables.columns import level_probabilities
@@ -45,7 +45,7 @@ class MixtureEnsemble(NamedTuple):
         side_by_side(fill, self._blocks(x))
         return means, np.maximum(squares - means**2, 0)
 
-    def drawn(self, x: Floats, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def drawn(self, x: Floats, axes: Floats, rng: Rng) -> tuple[Floats, Floats]:
         """Draws the gaps as `Conditional.drawn` does, each row from a random member."""
         x, covs_along = x.copy(), np.empty((len(x), *axes.shape))
         picks = rng.choice(len(self.members), len(x), p=self.odds)
@@ -56,7 +56,7 @@ class MixtureEnsemble(NamedTuple):
                 x[rows], covs_along[rows] = member.given(data).drawn(axes, rng)
         return x, covs_along
 
-    def bootstrapped(self, rng: np.random.Generator) -> "MixtureEnsemble":
+    def bootstrapped(self, rng: Rng) -> MixtureEnsemble:
         """Refits the members with random weights on the rows (Rubin's Bayesian bootstrap)."""
         data = IncompleteRows(self.rows)
         weights = len(self.rows) * rng.dirichlet(np.ones(len(self.rows)))[:, None]
@@ -67,7 +67,7 @@ class MixtureEnsemble(NamedTuple):
         size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
         return slices(len(x), size)
 
-    def _with_levels(self, member: Mixture, x: Floats, rng: np.random.Generator) -> Floats:
+    def _with_levels(self, member: Mixture, x: Floats, rng: Rng) -> Floats:
         """Draws the missing categories first, so that the numbers then agree with them."""
         for columns in self.categories:
             if len(rows := np.flatnonzero(np.isnan(x[:, columns.start]))):
@@ -77,9 +77,7 @@ class MixtureEnsemble(NamedTuple):
         return x
 
 
-def fit_ensemble(
-    x: Floats, floors: Floats, categories: list[slice], rng: np.random.Generator
-) -> MixtureEnsemble:
+def fit_ensemble(x: Floats, floors: Floats, categories: list[slice], rng: Rng) -> MixtureEnsemble:
     """Fits one Gaussian, and then a mixture of each size from random rows as its centres."""
     x = _training_rows(x, rng)
     data, (n, dim) = IncompleteRows(x), x.shape
@@ -96,7 +94,7 @@ def fit_ensemble(
             size = max(2, size * 2 // 3)
         centres = rng.choice(filled, size, replace=False)
         nearest = (with_ones(filled) @ kernel_columns(centres)).argmax(1)
-        starts.append(m_step(filled[None], np.equal.outer(nearest, np.unique(nearest)), floors))
+        starts.append(m_step(filled[None], np.eye(size)[nearest][:, np.unique(nearest)], floors))
     unseen = np.arange(n) % HELD_OUT_EVERY == 0
     kept, held = IncompleteRows(x[~unseen]), IncompleteRows(x[unseen])
 
@@ -148,7 +146,7 @@ def _cost(x: Floats) -> int:
     return x.shape[1] + int((np.isnan(x).sum(1) ** 2).mean()) if len(x) else 1
 
 
-def _training_rows(x: Floats, rng: np.random.Generator) -> Floats:
+def _training_rows(x: Floats, rng: Rng) -> Floats:
     """Picks random rows, whatever their order in the table, with enough of every column."""
     order = rng.permutation(ranked_rows(np.nan_to_num(x, nan=-9.0)))
     seen = ~np.isnan(x)[order]

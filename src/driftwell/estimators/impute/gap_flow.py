@@ -8,7 +8,7 @@ A column that piles up at an end, as many zeros do, then flows onto its own obse
 
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.core.threads import side_by_side
 from driftwell.estimators.impute.ensemble import MOST_ROWS, MixtureEnsemble
 from driftwell.particles.divergences import NAMED
@@ -30,9 +30,7 @@ QUANTILE_ROUNDS = 4
 _SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.1)
 
 
-def draw_gaps(
-    fit: MixtureEnsemble, tables: Floats, flows: bool, rng: np.random.Generator
-) -> Floats:
+def draw_gaps(fit: MixtureEnsemble, tables: Floats, flows: bool, rng: Rng) -> Floats:
     """Draws the gaps of `tables` (count, n, d) in place. They all have the same gaps."""
     count, _, dim = tables.shape
     # A lone table has no spread between tables to get right.
@@ -62,11 +60,7 @@ def draw_gaps(
 
 
 def match_piles(
-    fit: MixtureEnsemble,
-    tables: Floats,
-    piles: dict[int, Floats],
-    most: Floats,
-    rng: np.random.Generator,
+    fit: MixtureEnsemble, tables: Floats, piles: dict[int, Floats], most: Floats, rng: Rng
 ) -> Floats:
     """Maps the quantiles of some columns under the model to their quantiles in the data.
 
@@ -84,7 +78,7 @@ def match_piles(
     return np.array([table + (move(table) - table).clip(-most, most) for table in tables])
 
 
-def _flowed(q: Floats, p: Floats, covs: Floats, axes: Floats, rng: np.random.Generator) -> Floats:
+def _flowed(q: Floats, p: Floats, covs: Floats, axes: Floats, rng: Rng) -> Floats:
     """Moves q towards p. A row moves by its covariance times the field, so only in its gaps."""
     width = BANDWIDTH * median_distance(q @ axes)
     axes, covs, target = axes / width, covs / width, p @ axes / width

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, Rng
 from driftwell.estimators.impute.ensemble import MixtureEnsemble
 from driftwell.estimators.impute.mixture import Mixture
 from driftwell.particles.kernels import ranked_rows
@@ -27,7 +27,7 @@ class GroupEffects(NamedTuple):
     means: Floats  # (groups + 1, k)
     spreads: Floats
 
-    def drawn(self, groups: np.ndarray, rng: np.random.Generator) -> Floats:
+    def drawn(self, groups: np.ndarray, rng: Rng) -> Floats:
         """Draws each group's effect once, and returns it for each of the rows in `groups`."""
         return rng.normal(self.means, self.spreads)[groups]
 
@@ -41,9 +41,7 @@ class _RandomIntercept(NamedTuple):
     variances: Floats
 
 
-def group_effects(
-    x: Floats, groups: np.ndarray, floors: Floats, rng: np.random.Generator
-) -> GroupEffects:
+def group_effects(x: Floats, groups: np.ndarray, floors: Floats, rng: Rng) -> GroupEffects:
     """Fits the effects to rows x with gaps. `groups` count from 0, and are -1 where unknown."""
     rows = rng.permutation(ranked_rows(np.c_[np.nan_to_num(x, nan=-9.0), groups]))
     rows = rows[np.argsort(groups[rows], kind="stable")]

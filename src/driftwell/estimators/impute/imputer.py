@@ -10,13 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, slices
+from driftwell.core.arrays import Floats, Rng, slices
 from driftwell.estimators.base import RandomState, TableTransformer
 from driftwell.estimators.impute.ensemble import MixtureEnsemble, fit_ensemble
 from driftwell.estimators.impute.gap_flow import draw_gaps, match_piles
 from driftwell.estimators.impute.group_effects import GroupEffects, group_effects
-from driftwell.estimators.tables import columns as reading
-from driftwell.estimators.tables import frames
+from driftwell.estimators.tables import columns as reading, frames
 from driftwell.estimators.tables.columns import Bounds, Column, Group, Number, RunningNumber
 from driftwell.estimators.tables.frames import Cells, InputTable, TableLike, gaps_in, is_numeric
 from driftwell.estimators.tables.gap_codes import GapCodes, SuspectedCodes
@@ -179,7 +178,7 @@ class FlowImputer(TableTransformer):
         ends = np.cumsum([column.width for column in self._columns])
         return ((c, slice(end - c.width, end)) for c, end in zip(self._columns, ends, strict=True))
 
-    def _encoded(self, columns: list[Cells], rng: np.random.Generator | None = None) -> Floats:
+    def _encoded(self, columns: list[Cells], rng: Rng | None = None) -> Floats:
         """Encodes rows, and appends their groups' effects: the means, or with `rng` a draw."""
         x = np.empty((len(columns[0]), sum(column.width for column in self._columns)))
         for name, (column, place), cells in zip(self._names, self._places(), columns, strict=True):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, transposed
+from driftwell.core.arrays import Floats, Rng
 from driftwell.particles.kernels import LEAST_EXPONENT
 
 # A component's covariance is drawn towards the pooled one by this many rows, and so many a column.
@@ -55,11 +55,11 @@ class Conditional(NamedTuple):
             squares[rows, lacks[:, patterns]] += np.einsum("aapk->apk", cov)[:, patterns]
         return np.array([np.einsum("ndk,nk->nd", v, self.shares) for v in (self.means, squares)])
 
-    def chosen(self, rng: np.random.Generator) -> np.ndarray:
+    def chosen(self, rng: Rng) -> np.ndarray:
         """Draws a component for each row."""
         return (self.shares.cumsum(1)[:, :-1] < rng.random((len(self.shares), 1))).sum(1)
 
-    def drawn(self, axes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def drawn(self, axes: Floats, rng: Rng) -> tuple[Floats, Floats]:
         """Draws the gaps. Returns the rows, and each one's covariance times `axes` (d, a)."""
         chosen = self.chosen(rng)
         x = self.means[np.arange(len(chosen)), :, chosen]
@@ -106,7 +106,7 @@ class Mixture(NamedTuple):
         total = shares.sum(1, keepdims=True)
         return Conditional(shares / total, means, covs, data.groups, (top + np.log(total))[:, 0])
 
-    def em_step(self, data: IncompleteRows, weights: Floats | float = 1.0) -> "Mixture":
+    def em_step(self, data: IncompleteRows, weights: Floats | float = 1.0) -> Mixture:
         """Takes a step of expectation maximisation. The rows' `weights` have shape (n, 1)."""
         found, (count, dim) = self.given(data), self.means.shape
         shares, unseen = found.shares * weights, np.zeros(dim * dim * count)
@@ -125,7 +125,7 @@ def m_step(rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float 
     masses, dim = shares.sum(0) + 1e-9, rows.shape[2]
     means = (shares.T[:, None] @ rows)[:, 0] / masses[:, None]
     offsets = (rows - means[:, None]) * np.sqrt(shares.T)[:, :, None]
-    scatters = transposed(offsets) @ offsets + unseen
+    scatters = offsets.mT @ offsets + unseen
     pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
     apart = (means - masses @ means / masses.sum()) * np.sqrt(masses / masses.sum())[:, None]
     pooled, crowding = pooled + TREND * apart.T @ apart + np.diag(floors), dim / len(shares)

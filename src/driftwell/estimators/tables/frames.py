@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -19,7 +19,6 @@ TableLike = Any
 Cells = np.ndarray
 # For a column's index: the rows to write, and their new values.
 Changes = Mapping[int, tuple[np.ndarray, np.ndarray]]
-Value = TypeVar("Value")
 
 _CATEGORICAL = (nw.Categorical, nw.Enum)
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -73,7 +72,7 @@ class InputTable:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def by_index(self, option: str, given: Mapping[Any, Value] | None) -> dict[int, Value]:
+    def by_index[Value](self, option: str, given: Mapping[Any, Value] | None) -> dict[int, Value]:
         """Returns an option that the user keyed by names or indices, keyed by indices."""
         if not isinstance(given, Mapping | None):
             raise ValueError(f"{option} must map columns to values, found {given!r:.80}")

@@ -33,7 +33,7 @@ class SuspectedCodes(UserWarning, ValueError):
     codes: dict[Any, list[str]]
 
     @classmethod
-    def of(cls, codes: Mapping[int, Floats], names: Sequence[Any], table: str) -> "SuspectedCodes":
+    def of(cls, codes: Mapping[int, Floats], names: Sequence[Any], table: str) -> SuspectedCodes:
         texts = {names[index]: list(map(_written, found)) for index, found in codes.items()}
         name, found = next(iter(texts.items()))
         others = f" (so do {list(texts)[1:]!s:.200})" * (len(texts) > 1)

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, concatenate, slices, take
+from driftwell.core.arrays import Floats, Rng, concatenate, slices, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.error.tail_forces import missed_force_energy
@@ -36,7 +36,7 @@ class ResidualIntegral(NamedTuple):
     error: Error
 
     @classmethod
-    def begin(cls, equation: Equation, start: Start, rng: np.random.Generator, blocks: int) -> Self:
+    def begin(cls, equation: Equation, start: Start, rng: Rng, blocks: int) -> Self:
         paths = WeightedPoints.tail_weighted(start, rng, blocks * BLOCK)
         mean_field = MeanField.of(equation, WeightedPoints.quasi_random(start, rng))
         first = np.array([start.error + ROUNDING])
@@ -44,9 +44,7 @@ class ResidualIntegral(NamedTuple):
         error = Error(np.array([start.time]), bounds, first)
         return cls(paths, mean_field, np.zeros((2, *paths.weights.shape)), error)
 
-    def extended(
-        self, equation: Equation, window: Window, times: int, rng: np.random.Generator
-    ) -> Self:
+    def extended(self, equation: Equation, window: Window, times: int, rng: Rng) -> Self:
         """Integrates through one more window, with so many times on each path."""
         z, integrals, ends = self.paths.entering(window), self.integrals.copy(), []
         blocks = slices(integrals.shape[2], BLOCK)

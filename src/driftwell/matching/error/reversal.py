@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Array, Floats, take
+from driftwell.core.arrays import Array, Floats, Rng, take
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
@@ -38,9 +38,7 @@ FEWEST_STEPS_IN_WINDOW, MOST_STEPS = 6, 20_000
 GAUSS_NODES = 0.5 + np.array([-1, 1]) / 12**0.5
 
 
-def tightened(
-    equation: Equation, flow: Flow, rng: np.random.Generator, give_up: Callable[[], bool]
-) -> Flow:
+def tightened(equation: Equation, flow: Flow, rng: Rng, give_up: Callable[[], bool]) -> Flow:
     """Lowers a flow's error to this bound, wherever that is less and can be had in time."""
     error, sde = flow.error, as_sde(equation)
     if error.bounds is None or not sde or not (found := reversal_bounds(sde, flow, rng, give_up)):
@@ -52,7 +50,7 @@ def tightened(
 
 
 def reversal_bounds(
-    equation: DriftDiffusion, flow: Flow, rng: np.random.Generator, give_up: Callable[[], bool]
+    equation: DriftDiffusion, flow: Flow, rng: Rng, give_up: Callable[[], bool]
 ) -> tuple[Floats, Floats] | None:
     """Returns some window ends and an upper confidence limit at each, or None if it gives up."""
     count = len(flow.windows)
@@ -80,7 +78,7 @@ def _run_back(
     component: int,
     crossed: int,
     points: PathPoints,
-    rng: np.random.Generator,
+    rng: Rng,
     give_up: Callable[[], bool],
 ) -> PathPoints | None:
     """Simulates Q back to the start, and returns the log density that s and v imply there."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar
+from driftwell.core.arrays import Array, Rng, Scalar
 from driftwell.matching import chebyshev
 from driftwell.matching.networks.field import InvertibleField
 
@@ -35,9 +35,7 @@ class CouplingNetwork(InvertibleField):
     offsets: Array  # (layers, terms, (2 + bends) * moved)
 
     @classmethod
-    def untrained(
-        cls, rng: np.random.Generator, dim: int, layers: int, width: int, bends: int
-    ) -> Self:
+    def untrained(cls, rng: Rng, dim: int, layers: int, width: int, bends: int) -> Self:
         constant = np.eye(TIME_TERMS)[:, :1]
         outputs = (2 + bends) * len(cls.moved_by(0, dim))
         weights = (
@@ -81,7 +79,7 @@ class CouplingNetwork(InvertibleField):
             moved, slope = _bend(pick @ points, amounts.reshape(-1, len(pick), len(z)), backwards)
             return (held + pick.T @ moved, log_determinant + jnp.log(slope).sum(0)), None
 
-        start = z.T, jnp.zeros_like(z[:, 0])
+        start: Pair = z.T, jnp.zeros_like(z[:, 0])
         points, log_determinant = jax.lax.scan(apply, start, (self, picks), reverse=backwards)[0]
         return points.T, log_determinant
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar, Tree
+from driftwell.core.arrays import Array, Scalar
 from driftwell.matching.frame import AffineMap, PathPoints
 
 
@@ -82,7 +82,7 @@ def divergence_of(
     return value, jnp.einsum("jni,ij->n", slopes, mix.astype(z.dtype))
 
 
-def with_slopes(function: Callable[[Array], Tree], z: Array) -> tuple[Tree, Tree]:
+def with_slopes[Tree](function: Callable[[Array], Tree], z: Array) -> tuple[Tree, Tree]:
     """Returns a row-wise function's value, and on a new axis its slope along each column of z."""
     value, push = jax.linearize(function, z)
     axes = jnp.eye(z.shape[1], dtype=z.dtype)

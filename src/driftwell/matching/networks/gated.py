@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar, transposed
+from driftwell.core.arrays import Array, Rng, Scalar
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import AffineMap, PathPoints
 from driftwell.matching.networks.field import Field
@@ -39,7 +39,7 @@ class GatedNetwork(Field):
     head: Array | None = None
 
     @classmethod
-    def untrained(cls, rng: np.random.Generator, dim: int, first: int, second: int) -> Self:
+    def untrained(cls, rng: Rng, dim: int, first: int, second: int) -> Self:
         """Returns random features, with a velocity of zero."""
         constant = np.eye(TIME_TERMS)[:, :1]
         sharpness = _first_sharpness(dim, first)
@@ -130,12 +130,12 @@ class GatedNetwork(Field):
         cut, dim = self.middle.shape[-2], self.outer.shape[-1]
         # For rows: old z = shift + new z @ forth, and new dz/ds = old dz/ds @ back + frames' gap.
         shift = old.to_z(PathPoints(new.mean[:, None])).position
-        forth = transposed(old.inverse @ new.scale)
+        forth = (old.inverse @ new.scale).mT
         stretch = new.dt_ds / old.dt_ds
         back = stretch * np.linalg.inv(forth)
         gap = np.concatenate(
             [
-                stretch * forth @ transposed(old.scale_rate) - transposed(new.scale_rate),
+                stretch * forth @ old.scale_rate.mT - new.scale_rate.mT,
                 stretch * old.motion(shift) - new.mean_rate[:, None],
             ],
             axis=1,
@@ -143,7 +143,7 @@ class GatedNetwork(Field):
         bias[..., :cut] += shift @ self.inner * gain[..., :cut]
         linear, offset = np.split(affine.reshape(-1, dim + 1, dim), [dim], axis=1)
         affine = np.concatenate([forth @ linear, offset + shift @ linear], 1) @ back
-        affine += gap @ transposed(new.inverse)
+        affine += gap @ new.inverse.mT
         constant = np.eye(self.gains.shape[-2])[:, :1]
         weights = (
             forth @ self.inner,

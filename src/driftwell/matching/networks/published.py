@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar
+from driftwell.core.arrays import Array, Rng, Scalar
 from driftwell.matching.networks.field import Field
 
 WIDTH, DEPTH, EMBEDDING, SKIP_RANK = 256, 3, 64, 20
@@ -24,7 +24,7 @@ class PublishedNetwork(Field):
     skip: Array  # from the time embedding to the skip's two factors and its offset
 
     @classmethod
-    def untrained(cls, rng: np.random.Generator, dim: int) -> Self:
+    def untrained(cls, rng: Rng, dim: int) -> Self:
         sizes = [dim + EMBEDDING, *[WIDTH] * DEPTH, dim]
         layers = [dense_layer(rng, *pair) for pair in pairwise(sizes)]
         layers[-1] *= 0
@@ -36,7 +36,8 @@ class PublishedNetwork(Field):
         return cls(layers, norms, skip)
 
     def __call__(self, s: Scalar, z: Array) -> Array:
-        time = embed_time(s)
+        angles = s * np.geomspace(10, 0.1, EMBEDDING // 2, dtype=np.float32)
+        time = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)])
         hidden = jnp.concatenate([z, jnp.broadcast_to(time, (len(z), EMBEDDING))], axis=1)
         for layer, (gain, bias) in zip(self.layers[:-1], self.norms, strict=True):
             hidden = jax.nn.silu(jax.nn.standardize(apply_dense(layer, hidden)) * gain + bias)
@@ -45,12 +46,7 @@ class PublishedNetwork(Field):
         return apply_dense(self.layers[-1], hidden) + z @ down.T @ up + offset
 
 
-def embed_time(s: Scalar) -> Array:
-    angles = s * np.geomspace(10, 0.1, EMBEDDING // 2, dtype=np.float32)
-    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)])
-
-
-def dense_layer(rng: np.random.Generator, inputs: int, outputs: int) -> Array:
+def dense_layer(rng: Rng, inputs: int, outputs: int) -> Array:
     weights = rng.standard_normal((inputs, outputs)) / np.sqrt(inputs)
     return np.r_[weights, np.zeros((1, outputs))].astype(np.float32)
 

@@ -8,7 +8,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Rng
 from driftwell.core.storage import Archive
 from driftwell.distributions.base import Distribution, mix
 from driftwell.distributions.domains import Domain
@@ -57,10 +57,10 @@ class Flow(ProbabilityPath):
         shares = np.ones((1, len(x))) if len(velocities) == 1 else self._mixture(t, x)[1]
         return _average(shares, velocities)
 
-    def draw(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+    def draw(self, t: float, n: int, rng: Rng) -> Floats:
         return self.trajectories(np.array([t]), n, rng)[0]
 
-    def trajectories(self, times: Floats, n: int, rng: np.random.Generator) -> Floats:
+    def trajectories(self, times: Floats, n: int, rng: Rng) -> Floats:
         paths, components = np.empty((len(times), n, self.dim)), self.start.components
         for rows in chunks(n, self.dim):
             block = paths[:, rows]
@@ -71,9 +71,7 @@ class Flow(ProbabilityPath):
                 block[:, chosen] = list(self.carried(k, x, times))
         return paths
 
-    def quadrature(
-        self, times: Floats, n: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Floats, Floats]]:
+    def quadrature(self, times: Floats, n: int, rng: Rng) -> Iterator[tuple[Floats, Floats]]:
         components = enumerate(self.start.components)
         paths = [self.carried(k, part.quadrature(rng, n), times) for k, part in components]
         for points in zip(*paths, strict=True):
@@ -85,7 +83,7 @@ class Flow(ProbabilityPath):
         # A point has no component or copy of its own, so it follows their averaged velocity.
         return super().transport(x, t_from, t_to)
 
-    def typical_points(self, t: float, n: int, rng: np.random.Generator) -> Floats:
+    def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
         return np.asarray(self._map_at(0, t)(rng.standard_normal((n, self.dim))))
 
     def stored(self) -> Archive:

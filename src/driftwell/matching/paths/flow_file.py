@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from driftwell.core.arrays import stack, take
-from driftwell.core.storage import Archive
+from driftwell.core.storage import Archive, packed, unpacked
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.rough_laws import Barenblatt, Uniform
@@ -18,7 +18,6 @@ from driftwell.matching.networks.field import Field
 from driftwell.matching.networks.gated import GatedNetwork
 from driftwell.matching.networks.published import PublishedNetwork
 from driftwell.matching.paths.window import Window
-from driftwell.solution.packing import packed, unpacked
 
 # The keys are part of the format, whatever the classes come to be called.
 FIELDS: dict[str, type[Field]] = {

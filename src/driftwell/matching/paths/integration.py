@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, Floats, Tree, stack, take
+from driftwell.core.arrays import Array, Floats, stack, take
 from driftwell.core.errors import warn_of_shortfall
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import InvertibleField
@@ -89,7 +89,7 @@ def carry_in_steps(
     return in_blocks(lambda block: _fixed_steps(resident, block, *ends, steps), points)
 
 
-def in_blocks(function: Callable[..., Tree], points: PathPoints | Array) -> Tree:
+def in_blocks[Tree](function: Callable[..., Tree], points: PathPoints | Array) -> Tree:
     """Applies a compiled row-wise function to any number of points."""
     small = len(jax.tree.leaves(points)[0]) < LARGE_BLOCK or jax.default_backend() == "cpu"
     return devices.in_blocks(function, points, BLOCK if small else LARGE_BLOCK)

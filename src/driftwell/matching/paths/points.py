@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, stack, take
+from driftwell.core.arrays import Array, Floats, Rng, stack, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.frame import PathPoints
@@ -23,12 +23,12 @@ class WeightedPoints(NamedTuple):
     component_weights: Floats  # (k,)
 
     @classmethod
-    def tail_weighted(cls, start: Start, rng: np.random.Generator, n: int) -> Self:
+    def tail_weighted(cls, start: Start, rng: Rng, n: int) -> Self:
         """Returns n points that reach far into the tails, by importance sampling."""
         return cls._at(start, [law.wide_quadrature(rng, n) for law in start.components])
 
     @classmethod
-    def quasi_random(cls, start: Start, rng: np.random.Generator) -> Self:
+    def quasi_random(cls, start: Start, rng: Rng) -> Self:
         """Returns one block of evenly spread points with equal weights."""
         draws = [(law.quadrature(rng, BLOCK), np.ones(BLOCK)) for law in start.components]
         return cls._at(start, draws)

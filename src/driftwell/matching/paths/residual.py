@@ -30,7 +30,7 @@ class LawSamples(NamedTuple):
     weights: Any = None  # (m,)
 
     @staticmethod
-    def of(positions: Array, component_weights: Array) -> "LawSamples":
+    def of(positions: Array, component_weights: Array) -> LawSamples:
         """Pools equally many points of each component, given with shape (k, m, d)."""
         _, m, dim = positions.shape
         return LawSamples(positions.reshape(-1, dim), component_weights.repeat(m) / m)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar, Tree
+from driftwell.core.arrays import Array, Floats, Scalar
 
 
 class Tableau(NamedTuple):
@@ -48,7 +48,7 @@ def radau_nodes(count: int) -> Floats:
     return np.minimum((roots + 1) / 2, 1 - 1e-9)
 
 
-def step(
+def step[Tree](
     rates: Callable[[Array, Tree], Tree], state: Tree, s: Scalar, length: Array, tableau: Tableau
 ) -> tuple[Tree, Tree]:
     """Returns the state at s + length, and an estimate of its error."""

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Scalar, Tree, take
+from driftwell.core.arrays import Array, Scalar, take
 from driftwell.distributions.domains import Domain
 from driftwell.matching.frame import AffineMap, MovingFrame, PathPoints, TimeSpan
 from driftwell.matching.networks.field import Field, InvertibleField, divergence_of
-from driftwell.matching.paths.confinement import network_inputs, wall_factors
 
 
 class Window(NamedTuple):
@@ -32,7 +31,7 @@ class Window(NamedTuple):
     def map_at(self, s: Scalar) -> AffineMap:
         return self.frame.at(self.span, s)
 
-    def component(self, index: int) -> "Window":
+    def component(self, index: int) -> Window:
         return self._replace(frame=take(self.frame, index), field=take(self.field, index))
 
     def rate(self, s: Scalar, z: Array, mix: Array | None = None) -> tuple[Array, Array]:
@@ -77,11 +76,45 @@ class Window(NamedTuple):
         return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, points)
 
     def confinement(self, z: Array) -> tuple[Array, Array]:
-        """Returns what the field reads at z, and a factor for each component that it gives."""
-        centre, width = self.frame.means[0], jnp.diag(self.frame.scales[0])
-        inputs = network_inputs(self.domain, z, width, self.unrolled)
-        return _single(inputs), wall_factors(self.domain, z, centre, width)
+        """Returns what the field reads at z, and a factor for each component that it gives.
+
+        These make it respect the domain whatever its weights are. On a circle of radius r it reads
+        r sin(z / r) and r (1 - cos(z / r)). A factor is 0 on its walls, and nearly 1 further in.
+        """
+        domain, centre, width = self.domain, self.frame.means[0], jnp.diag(self.frame.scales[0])
+        inputs, factors = z, jnp.ones_like(z)
+        if domain.is_periodic:
+            wraps = domain.wraps & ~self.unrolled
+            radius = (domain.period / (2 * np.pi * jnp.where(wraps, width, 1))).astype(z.dtype)
+            sine = jnp.where(wraps, radius * jnp.sin(z / radius), z)
+            inputs = jnp.concatenate([sine, wraps * radius * (1 - jnp.cos(z / radius))], axis=1)
+        for wall, inward in zip(domain.walls, (1, -1), strict=True):
+            if np.isfinite(wall).any():
+                place = (np.nan_to_num(wall, posinf=0, neginf=0) - centre) / width
+                depth = inward * (z - place.astype(z.dtype))
+                factors *= jnp.where(np.isfinite(wall), depth * jax.lax.rsqrt(1 + depth**2), 1)
+        return _single(inputs), factors
+
+    @property
+    def input_size(self) -> int:
+        """The number of values that the field reads at each point."""
+        return self.domain.dim * (2 if self.domain.is_periodic else 1)
+
+    def continuing(self, last: Window) -> Window:
+        """Returns this window with a field whose velocity is that at the end of `last`."""
+        assert last.field is not None
+
+        def map_of_inputs(each: Window, s: float) -> AffineMap:
+            components, _, dim = each.frame.means.shape
+            means, scales = map(np.array, MovingFrame.identity(components, self.input_size))
+            # Periodic features follow no affine map: only the change of dt/ds carries over.
+            if self.unrolled or not self.domain.is_periodic:
+                means[..., :dim], scales[..., :dim, :dim] = each.frame
+            return MovingFrame(means, scales).at(each.span, s)
+
+        ends = map_of_inputs(last, 1.0), map_of_inputs(self, 0.0)
+        return self._replace(field=last.field.continued(*ends))
 
 
-def _single(tree: Tree) -> Tree:
+def _single[Tree](tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), tree)

@@ -5,7 +5,7 @@ In many dimensions gradient steps take long to find them, so a network's first f
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, transposed
+from driftwell.core.arrays import Floats, Rng
 from driftwell.equations.base import Equation
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.paths.integration import in_blocks
@@ -20,9 +20,7 @@ FAINT_CHANGE = 1e-4
 SPARE_ROWS, FEWEST_ROWS = 2, 16
 
 
-def nonlinear_directions(
-    equation: Equation, window: Window, law: LawSamples, rng: np.random.Generator
-) -> Floats:
+def nonlinear_directions(equation: Equation, window: Window, law: LawSamples, rng: Rng) -> Floats:
     """Returns bases in z, with shape (components, PAIRS, rows, d).
 
     Their rows are the singular vectors of the difference between the velocity's Jacobians at two
@@ -38,14 +36,14 @@ def nonlinear_directions(
         )
         rates = np.nan_to_num(rates).reshape(2, PAIRS, dim + 1, dim)
         slopes = rates[:, :, 1:] - rates[:, :, :1]
-        _, changes, rows = np.linalg.svd(transposed(slopes[0] - slopes[1]))
+        _, changes, rows = np.linalg.svd((slopes[0] - slopes[1]).mT)
         bases.append(rows * (changes > FAINT_CHANGE * np.abs(slopes).max())[..., None])
     found = _in_subspace(np.array(bases), rng)
     # A direction that recurs has the same sign each time.
     return np.where(found @ rng.standard_normal((dim, 1)) > 0, 1.0, -1.0) * found
 
 
-def _in_subspace(bases: Floats, rng: np.random.Generator) -> Floats:
+def _in_subspace(bases: Floats, rng: Rng) -> Floats:
     """If all rows span few of many dimensions, it returns fewer rows that all lie in that span."""
     dim = bases.shape[-1]
     _, sizes, span = np.linalg.svd(bases.reshape(-1, dim), full_matrices=False)

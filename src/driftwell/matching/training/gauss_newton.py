@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, stack, take, to_host, transposed
+from driftwell.core.arrays import Array, Floats, Rng, stack, take, to_host
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
@@ -76,7 +76,7 @@ class GaussNewtonState(NamedTuple):
     failures: int = 0
 
     @classmethod
-    def begin(cls, start: Start, rng: np.random.Generator) -> "GaussNewtonState":
+    def begin(cls, start: Start, rng: Rng) -> GaussNewtonState:
         """Keeps one block of many points: each of the outermost, and one for many in the bulk."""
         many = WeightedPoints.tail_weighted(start, rng, 32 * BLOCK)
         many = many.chosen(np.argsort(many.x[..., 0]))
@@ -88,7 +88,7 @@ class GaussNewtonState(NamedTuple):
 
     def improved(
         self, equation: Equation, window: Window, mean_field: MeanField
-    ) -> tuple[Window, "GaussNewtonState"]:
+    ) -> tuple[Window, GaussNewtonState]:
         """Gives a trained window further output weights, which stay zero unless they gain much."""
         if not isinstance(window.field, GatedNetwork):
             return window, self
@@ -184,8 +184,8 @@ def _jacobian(slopes: _Slopes) -> Array:
     nodes, n = slopes.metric.shape
     coupling = np.einsum("ij,jnab->niajb", _INTEGRATE, slopes.rates).reshape(n, 3 * nodes, -1)
     reading = np.einsum("ij,inb->njbi", np.eye(nodes), slopes.residual_rate).reshape(n, -1, nodes)
-    adjoint = np.linalg.solve(np.eye(3 * nodes) - transposed(coupling), reading)
-    response = transposed(adjoint) @ np.kron(_INTEGRATE, np.eye(3)) - np.eye(3 * nodes)[::3]
+    adjoint = np.linalg.solve(np.eye(3 * nodes) - coupling.mT, reading)
+    response = adjoint.mT @ np.kron(_INTEGRATE, np.eye(3)) - np.eye(3 * nodes)[::3]
     in_time = response[:, :, None] * chebyshev.basis(NODES, HEAD_TERMS).T.repeat(3, 1)
     sources = slopes.sources.swapaxes(0, 1).reshape(n, 3 * nodes, -1)
     return (in_time.reshape(n, -1, 3 * nodes) @ sources).reshape(n * nodes, -1)

@@ -1,7 +1,5 @@
 """Losses at one instant. Each is E|v - f|^2 with the law frozen, up to a constant."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 
@@ -13,24 +11,18 @@ from driftwell.matching.networks.field import InvertibleField, divergence_of
 from driftwell.matching.paths.residual import LawSamples, target_at
 from driftwell.matching.paths.window import Window
 
-# The arrays are the points' importance weights, and the local time. The points are in z.
-Objective = Callable[[Equation, Window, Array, Array, PathPoints, LawSamples], Array]
+# A local time, the points of the paths there in z, and the mean field.
+Instant = tuple[Scalar, PathPoints, LawSamples]
 
 
-def carried_score(
-    equation: Equation,
-    window: Window,
-    weights: Array,
-    s: Scalar,
-    points: PathPoints,
-    law: LawSamples,
-) -> Array:
+def carried_score(equation: Equation, window: Window, weights: Array, at: Instant) -> Array:
     """Matches against the score that each path carries, whose noise vanishes at the solution.
 
     Where the flow shears for long, that score grows rough. Stein's identity
     E[u . score + div u] = 0 then serves as a control variate: its share rises from 0 to 1 with
     the roughness, and turns this loss into integration by parts without moving its minimum.
     """
+    s, points, law = at
     z, affine = points.position, window.map_at(s)
     target = target_at(equation, affine, points, law)
     if target.metric.ndim == 2:
@@ -52,15 +44,9 @@ def carried_score(
     return energy - share * (weights * stein).mean() / 2
 
 
-def by_parts(
-    equation: Equation,
-    window: Window,
-    weights: Array,
-    s: Scalar,
-    points: PathPoints,
-    law: LawSamples,
-) -> Array:
+def by_parts(equation: Equation, window: Window, weights: Array, at: Instant) -> Array:
     """Needs no score, since E[v . D score] = -E[div(D v)]. As published, it has no metric."""
+    s, points, law = at
     z, affine = points.position, window.map_at(s)
     scoreless = LawOnPoints(jnp.zeros(len(z)), jnp.zeros_like(z), *law)
 
@@ -75,4 +61,4 @@ def by_parts(
     return (weights * loss).mean() * affine.dt_ds**2 / (affine.scale**2).sum()
 
 
-OBJECTIVES: dict[str, Objective] = {"score": carried_score, "by_parts": by_parts}
+OBJECTIVES = {"score": carried_score, "by_parts": by_parts}

@@ -10,14 +10,13 @@ import numpy as np
 import optax
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, stack
+from driftwell.core.arrays import Array, Floats, Rng, stack
 from driftwell.core.devices import current_mesh
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import Field
 from driftwell.matching.paths import runge_kutta
-from driftwell.matching.paths.confinement import input_size
 from driftwell.matching.paths.integration import carry_in_steps
 from driftwell.matching.paths.points import WeightedPoints
 from driftwell.matching.paths.window import Window
@@ -86,14 +85,14 @@ class VelocityMatching(Method):
             )
 
     @abstractmethod
-    def network(self, rng: np.random.Generator, inputs: int) -> Field:
+    def network(self, rng: Rng, inputs: int) -> Field:
         """Returns an untrained field for one component."""
 
     def first_field(
-        self, equation: Equation, window: Window, bulk: WeightedPoints, rng: np.random.Generator
+        self, equation: Equation, window: Window, bulk: WeightedPoints, rng: Rng
     ) -> Field:
         """Returns an untrained field for all components, for the law that `bulk` stands for."""
-        return stack([self.network(rng, input_size(equation.domain)) for _ in bulk.weights])
+        return stack([self.network(rng, window.input_size) for _ in bulk.weights])
 
     def uses_gauss_newton(self, dim: int) -> bool:
         """Tells whether each window's training ends with Gauss-Newton steps."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from driftwell.core.arrays import Array, transposed
+from driftwell.core.arrays import Array
 
 # Self-consistency makes the gradient field rotate, and more momentum would spin up.
 MOMENTUM = 0.92
@@ -30,12 +30,12 @@ class Moments(NamedTuple):
     columns: AxisStatistics | None
 
     def rotate(self, matrix: Array) -> Array:
-        matrix = matrix if self.rows is None else transposed(self.rows.basis) @ matrix
+        matrix = matrix if self.rows is None else self.rows.basis.mT @ matrix
         return matrix if self.columns is None else matrix @ self.columns.basis
 
     def restore(self, matrix: Array) -> Array:
         matrix = matrix if self.rows is None else self.rows.basis @ matrix
-        return matrix if self.columns is None else matrix @ transposed(self.columns.basis)
+        return matrix if self.columns is None else matrix @ self.columns.basis.mT
 
 
 class SoapState(NamedTuple):
@@ -97,14 +97,14 @@ def _empty(weights: Array) -> Moments:
 
 def _absorb(moments: Moments, gradient: Array) -> Moments:
     def widen(side: AxisStatistics | None, g: Array) -> AxisStatistics | None:
-        return side and AxisStatistics(MEMORY * side.covariance + g @ transposed(g), side.basis)
+        return side and AxisStatistics(MEMORY * side.covariance + g @ g.mT, side.basis)
 
     rotated = moments.rotate(gradient)
     return Moments(
         MOMENTUM * moments.first + (1 - MOMENTUM) * rotated,
         MEMORY * moments.second + (1 - MEMORY) * rotated**2,
         widen(moments.rows, gradient),
-        widen(moments.columns, transposed(gradient)),
+        widen(moments.columns, gradient.mT),
     )
 
 
@@ -113,15 +113,11 @@ def _refresh(moments: Moments) -> Moments:
         side: AxisStatistics | None, first: Array, second: Array
     ) -> tuple[AxisStatistics | None, Array, Array]:
         if side is None:
-            return None, transposed(first), transposed(second)
+            return None, first.mT, second.mT
         size = jnp.einsum("...ii", side.covariance)[..., None, None] + 1e-30
         basis = jnp.linalg.eigh(side.covariance / size)[1]
-        change = transposed(side.basis) @ basis
-        return (
-            AxisStatistics(side.covariance, basis),
-            transposed(first) @ change,
-            transposed(second) @ change**2,
-        )
+        change = side.basis.mT @ basis
+        return (AxisStatistics(side.covariance, basis), first.mT @ change, second.mT @ change**2)
 
     # Each turn transposes, so the second acts on the columns and puts the axes back.
     rows, first, second = turn(moments.rows, moments.first, moments.second)

@@ -11,7 +11,7 @@ import optax
 from jax.sharding import Mesh
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, take, to_host
+from driftwell.core.arrays import Array, Rng, take, to_host
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.frame import PathPoints
@@ -27,7 +27,7 @@ from driftwell.matching.training.soap import refresh_bases
 
 # One compiled call takes this many steps.
 CHUNK = 25
-# SOAP's bases are refreshed after a window's first two chunks, and then this many steps apart.
+# SOAP's bases are refreshed this many steps apart.
 REFRESH_STEPS = 3 * CHUNK
 # A gradient is cut to this multiple of the recent norm, so that one stray path does no harm.
 CLIP = 3.0
@@ -48,7 +48,7 @@ class OptimiserState(NamedTuple):
     usual_norm: Array
 
     @classmethod
-    def begin(cls, method: VelocityMatching, field: Field) -> "OptimiserState":
+    def begin(cls, method: VelocityMatching, field: Field) -> OptimiserState:
         return cls(to_host(method.optimiser().init(field)), np.zeros((), np.float32))
 
 
@@ -65,14 +65,14 @@ class Training(NamedTuple):
     tilt: float = CAUSAL_TILT
 
 
-def training_pool(start: Start, steps: int, paths: int, rng: np.random.Generator) -> WeightedPoints:
+def training_pool(start: Start, steps: int, paths: int, rng: Rng) -> WeightedPoints:
     """Returns enough points of the start for so many steps with so many paths each."""
     size = int(np.clip(steps * paths // VISITS, SMALLEST_POOL, LARGEST_POOL))
     return WeightedPoints.tail_weighted(start, rng, (size // BLOCK + paths // BLOCK) * BLOCK)
 
 
 def train(
-    task: Training, optimiser: OptimiserState, rng: np.random.Generator, budget: Budget
+    task: Training, optimiser: OptimiserState, rng: Rng, budget: Budget
 ) -> Iterator[tuple[int, Field, OptimiserState]]:
     """Yields the steps taken, the field and the optimiser after each chunk, within the budget."""
     equation, method, window, pool, (bulk,), steps, chunk, tilt = task
@@ -97,7 +97,7 @@ def train(
         field, optimiser = _train_chunk(
             mesh, tilt, method, field, optimiser, *shared, batches, local_times, rates
         )
-        if done == CHUNK or done % REFRESH_STEPS == 0:
+        if done % REFRESH_STEPS == 0:
             optimiser = refresh_bases(optimiser)
         budget.record(min(chunk, steps - done), begins_window=not done)
         yield min(done + chunk, steps), field, optimiser
@@ -145,7 +145,7 @@ def _train_chunk(
 
         def component_loss(trial: Window, paths: PathPoints, weights: Array) -> Array:
             objective = partial(OBJECTIVES[method.objective], equation, trial, weights)
-            return (jax.vmap(objective)(s, paths, laws) * jnp.exp(-tilt * times)).mean()
+            return (jax.vmap(objective)((s, paths, laws)) * jnp.exp(-tilt * times)).mean()
 
         losses = jax.vmap(component_loss, (components, 0, 0))
         return jax.grad(lambda f: losses(window._replace(field=f), paths, weights).sum())(field)

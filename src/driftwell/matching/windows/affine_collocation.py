@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, transposed
+from driftwell.core.arrays import Array, Floats
 from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import FRAME_TERMS, MovingFrame
@@ -33,16 +33,12 @@ _RATES, _MODES = np.linalg.eig((chebyshev.slopes(NODES, FRAME_TERMS) @ _TO_SERIE
 
 
 class AffinePart(NamedTuple):
-    """The least-squares fit offset + linear @ z to the residual, by time and then by component.
+    """The least-squares fit offset + linear @ z to the residual, and the energy that it leaves."""
 
-    Attributes:
-        steepness: the fastest relative motion that the remainder gives any point.
-        energy, remaining_energy: those of the fit and of the remainder.
-    """
-
-    offset: Floats
+    offset: Floats  # (times, components, d)
     linear: Floats
     diffusivity: Array
+    #: The fastest relative motion that the remainder gives any point.
     steepness: float = np.inf
     energy: float = np.inf
     remaining_energy: float = np.inf
@@ -54,17 +50,15 @@ def affine_part(
     """Fits the residual of a window with no field, whose frame whitens `bulk` at s = 0."""
     points = bulk.entering(window)
     laws = MeanField.of(equation, bulk).samples(window, local_times)
-    rate, _, _, diffusivity = residuals(equation, window, local_times, points, laws)
+    found = residuals(equation, window, local_times, points, laws)
+    rate, diffusivity = np.asarray(found.rate), np.asarray(found.diffusivity)
     z, n = points.position, points.position.shape[1]
-    offset, linear = np.asarray(rate.mean(2)), np.asarray(transposed(rate) @ z / n)
+    offset, linear = rate.mean(2), rate.mT @ np.asarray(z) / n
     if not np.isfinite(linear).all() or not np.isfinite(diffusivity).all():
         return AffinePart(offset, linear, diffusivity)
     metric = metric_of(diffusivity, 1e-12 if equation.has_bound else DIFFUSION_FLOOR)
-    rest = rate - offset[:, :, None] - z @ transposed(linear)
-    moments = (
-        offset[..., None] * offset[..., None, :] + linear @ transposed(linear),
-        transposed(rest) @ rest / n,
-    )
+    rest = rate - offset[:, :, None] - z @ linear.mT
+    moments = (offset[..., None] * offset[..., None, :] + linear @ linear.mT, rest.mT @ rest / n)
     energies = (float((metric * m).sum((2, 3)).mean(0) @ bulk.component_weights) for m in moments)
     steepness = float((np.abs(rest).max(3) / (1 + np.abs(z).max(2))).max())
     return AffinePart(offset, linear, diffusivity, steepness, *energies)
@@ -126,13 +120,13 @@ def _newton_step(maps: Floats, part: AffinePart) -> tuple[Floats, Floats]:
     and the symmetric part of the scale at 2K. Both are diagonal in K's eigenbasis.
     """
     rates, axes = np.linalg.eigh(part.diffusivity[len(NODES) // 2])
-    into = transposed(axes)
+    into = axes.mT
     to_modes = np.linalg.inv(_MODES)
     offset = np.tensordot(to_modes, into @ part.offset[..., None], 1)
     linear = np.tensordot(to_modes, into @ part.linear @ axes, 1)
     in_time, row, column = _RATES[:, None, None, None], rates[:, :, None], rates[:, None, :]
-    symmetric = (linear + transposed(linear)) / 2 / (in_time + row + column)
-    spin = ((linear - transposed(linear)) / 2 - (row - column) * symmetric) / in_time
+    symmetric = (linear + linear.mT) / 2 / (in_time + row + column)
+    spin = ((linear - linear.mT) / 2 - (row - column) * symmetric) / in_time
     shift = maps @ axes @ np.tensordot(_MODES, offset / (in_time + row), 1).real
     turn = axes @ np.tensordot(_MODES, symmetric + spin, 1).real @ into
     return shift[..., 0], maps @ turn @ np.linalg.inv(maps)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, slices, take, to_host, transposed
+from driftwell.core.arrays import Floats, Scalar, slices, take, to_host
 from driftwell.equations.base import Equation
-from driftwell.equations.events import Path, events, just_inside, space_events, time_events
+from driftwell.equations.events import Path, events, just_inside, watched
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.paths.points import MeanField, WeightedPoints
@@ -52,11 +52,11 @@ class ChangeSearch:
         self._equation = equation
         # A miss of this many widths in a window costs under a thousandth of the tolerance.
         self._harmless = np.sqrt(tol) / 30
-        in_time = time_events(equation)
+        in_time = watched(equation, in_time=True)
         self._has_events = bool(in_time.arguments)
         # These are the events of the last search, and the last span that passed at rest.
         self._event_times, self._passed = np.empty(0), (np.nan, np.nan)
-        self.has_obstacles = bool(space_events(equation).arguments)
+        self.has_obstacles = bool(watched(equation, in_time=False).arguments)
         self._opaque, self._full_searches, self._gave_up = in_time.opaque, 0, False
 
     @property
@@ -76,27 +76,21 @@ class ChangeSearch:
         The points are those of the law at its start. A window whose frame `moves` is taken to
         have passed with a frame at rest.
         """
-        start, end = map(float, window.span[:2])
+        equation, (start, end) = self._equation, map(float, window.span[:2])
         if moves:
             centres = np.stack([window.map_at(s).mean for s in (0.25, 0.5, 0.75, 1.0)], axis=1)
             travel = np.abs(window.map_at(0.0).to_z(PathPoints(centres)).position).max()
             if travel <= SHORT_TRAVEL or not (self.has_obstacles or self._has_events):
                 return None
-        elif (
-            self._passed[0] == start < end <= self._passed[1] or not self._equation.depends_on_time
-        ):
+        elif self._passed[0] == start < end <= self._passed[1] or not equation.depends_on_time:
             return None
-        z, mean_field = (
-            tails.entering(window).with_plain_score(),
-            MeanField.of(self._equation, bulk),
-        )
+        z = tails.entering(window).with_plain_score()
+        mean_field = MeanField.of(equation, bulk)
         cuts = []
         for k, weights in enumerate(tails.weights):
             rates = self._rates(window, k, take(z, k), mean_field)
             searches = (moves or self._has_events) and not self._gave_up
-            found = (
-                events(self._equation, _path(window.component(k)), start, end) if searches else ()
-            )
+            found = events(equation, _path(window.component(k)), start, end) if searches else ()
             cuts.append(self._first_cut(start, end, rates, weights / weights.sum(), found))
         cut = min(filter(None, cuts), default=None)
         if not moves and not (cut and cut.is_jump):
@@ -141,7 +135,7 @@ class ChangeSearch:
             reach = self.shortened(start, reach, SHRINKING)
         return Cut(reach) if reach < end else None
 
-    def _allowed(self, values: Floats, shares: Floats, span: float) -> list[Array]:
+    def _allowed(self, values: Floats, shares: Floats, span: float) -> list[Scalar]:
         """Returns how far rates may be from a polynomial of few terms, and from one of many."""
         harmless = self._harmless / span
         return [np.maximum(harmless, MISFIT * shares @ np.ptp(values, axis=0)), harmless]
@@ -166,7 +160,7 @@ def _path(window: Window) -> Path:
     """Returns the path of two points in the bulk, which no symmetry singles out."""
     (means, scales), span = window.frame, window.span
     z = np.random.default_rng(0).uniform(-1, 1, (2, means.shape[1]))
-    series = means[:, None] + z @ transposed(scales)
+    series = means[:, None] + z @ scales.mT
 
     def path(times: Floats) -> tuple[Floats, Floats]:
         s = span.local_time(times)

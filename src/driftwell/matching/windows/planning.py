@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from driftwell.core.arrays import Rng
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import require_sde
-from driftwell.equations.start import Start
+from driftwell.equations.first_step import start_of
 from driftwell.matching.frame import TimeSpan
 from driftwell.matching.paths.points import MeanField, WeightedPoints
 from driftwell.matching.paths.residual import residuals
@@ -27,19 +28,16 @@ class WindowPlanner:
     """Plans windows from `bulk`, which are always quasi-random points of the current law.
 
     Attributes:
+        start, bulk: the smooth law that all sweeps begin from, and its points.
         first_window: a window over the whole horizon, in the frame that whitens the start.
     """
 
     def __init__(
-        self,
-        equation: Equation,
-        start: Start,
-        bulk: WeightedPoints,
-        search: ChangeSearch,
-        longest_warp: float,
-        tol: float,
+        self, equation: Equation, search: ChangeSearch, longest_warp: float, tol: float, rng: Rng
     ) -> None:
-        self._equation, self._search, self.start = equation, search, start
+        self._equation, self._search = equation, search
+        start = self.start = start_of(equation, tol)
+        bulk = self.bulk = WeightedPoints.quasi_random(start, rng)
         self._untrained_error = UNTRAINED_SHARE * tol
         # A frame that fits a heavy tail's variance would leave the bulk a speck.
         self._trimmed = without_tails if has_heavy_tails(bulk.x) else lambda whole: whole

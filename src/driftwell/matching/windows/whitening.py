@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, transposed
+from driftwell.core.arrays import Floats
 from driftwell.distributions.domains import Domain
 from driftwell.matching.frame import AffineMap, MovingFrame
 from driftwell.matching.paths.points import WeightedPoints
@@ -27,11 +27,9 @@ def whitening_frame(x: Floats, domain: Domain | None, before: AffineMap | None) 
     # Rows carry the units of x, which would mislead the choice of pivots.
     units = widths[:, :, None]
     scale = before.scale if before else units * np.eye(x.shape[2])
-    z = np.linalg.solve(scale / units, transposed(x - mean[:, None]) / units)
-    variances, axes = np.linalg.eigh(z @ transposed(z) / x.shape[1])
-    return MovingFrame.at_rest(
-        mean, scale @ (axes * np.sqrt(variances)[:, None]) @ transposed(axes)
-    )
+    z = np.linalg.solve(scale / units, (x - mean[:, None]).mT / units)
+    variances, axes = np.linalg.eigh(z @ z.mT / x.shape[1])
+    return MovingFrame.at_rest(mean, scale @ (axes * np.sqrt(variances)[:, None]) @ axes.mT)
 
 
 def has_heavy_tails(x: Floats) -> bool:
