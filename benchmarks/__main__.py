@@ -1,4 +1,4 @@
-"""Runs each job beside its peers, one at a time: uv run --group bench python -m benchmarks"""
+"""Runs each job beside its peers, one at a time. docs/performance.md has the command."""
 
 import argparse
 import json

@@ -39,8 +39,9 @@ def test_the_map_is_invertible_with_the_right_volume(dim):
     np.testing.assert_allclose(network.forward(0.0, z)[0], z, atol=1e-6)
 
 
-def test_four_bumps_form_and_are_stored(tmp_path):
-    dw.solve(wells(2), dw.CouplingFlow(), tol=1e-2, progress=False).save(tmp_path / "s")
+@pytest.mark.parametrize("dim", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_bumps_form_and_are_stored(dim, tmp_path):
+    dw.solve(wells(dim), dw.CouplingFlow(), tol=1e-2, progress=False).save(tmp_path / "s")
     solution = dw.load(tmp_path / "s")
     assert worst_kl(solution) < min(solution.error.kl_bound, 4e-3)
     x = solution.sample(0.6, 5)

@@ -71,9 +71,8 @@ def single():
     return figures(None)
 
 
-@pytest.mark.parametrize(
-    ("layout", "processes"), [("devices", 1), pytest.param("hosts", 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("layout", "processes"), [("devices", 1), ("hosts", 2)])
 def test_a_split_run_agrees_with_one_device(single, layout, processes):
     results = run(layout, processes)
     assert all(result == results[0] for result in results)

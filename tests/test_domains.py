@@ -25,6 +25,19 @@ def test_between_two_walls(tmp_path):
     assert solution.verify(4000).agrees
 
 
+def test_a_wide_law_on_a_circle():
+    problem = dw.FokkerPlanck(
+        lambda t, x: -jnp.sin(x), 1.0, dw.Uniform(-np.pi, np.pi), 1.0, domain=CIRCLE
+    )
+    solution = dw.solve(problem, progress=False)
+    grid = FiniteVolumeLaw(
+        -np.pi, np.pi, np.ones_like, lambda t, x, p: -np.sin(x), lambda x, p: p, 1.0, periodic=True
+    )
+    assert grid.kl(solution, 1) <= solution.error.kl_bound <= 1e-3
+    assert solution.density(1, 0.5) == pytest.approx(solution.density(1, 0.5 + 2 * np.pi))
+
+
+@pytest.mark.slow
 def test_on_a_circle_across_the_seam(tmp_path):
     problem = dw.FokkerPlanck(
         lambda t, x: -jnp.sin(x), 1.0, dw.Gaussian(3, 0.25), 8.0, domain=CIRCLE

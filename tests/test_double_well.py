@@ -99,11 +99,15 @@ def test_saved_and_loaded(solution, tmp_path):
     assert loaded.entropy_production(1) == solution.entropy_production(1)
 
 
-def test_plot_and_animation(solution, tmp_path):
+def test_plots(solution):
     assert solution.plot().axes[0].get_ylabel() == "x0"
     density, current = (axes.lines[0].get_xydata() for axes in solution.plot_current(1).axes)
     assert np.trapezoid(*density.T[::-1]) == pytest.approx(1, abs=0.01)
     np.testing.assert_allclose(current[:, 1:], solution.current(1, current[:, :1]))
+
+
+@pytest.mark.slow
+def test_animation(solution, tmp_path):
     solution.animate(tmp_path / "well.gif")
     with Image.open(tmp_path / "well.gif") as animation:
         assert animation.n_frames > 30

@@ -47,27 +47,31 @@ def final_mean(solution):
     return solution.moments(solution.t1)[0][0, 0]
 
 
+PULSES = {
+    "remainder": (lambda t: 1000 * (t % 10 < 0.001), 10),
+    "listed": (lambda t: 1000 * jnp.sum((t > KICKS) & (t < KICKS + 0.001)), 40),
+    "square": (lambda t: 2e4 * ((t - 10 * np.e) ** 2 < 5e-5**2), 2),
+    "floor": (lambda t: 1e4 * (jnp.floor(t / 7) == 3) * (t % 1 > 0.9999), 7),
+    "bell": (lambda t: 1e4 * jnp.exp(-1e8 * (t / 3 - 20) ** 2), 3 * np.pi**0.5),
+    "table": (lambda t: jnp.interp(t, KNOTS, np.array([0, 0, 1e4, 0, 0])), 1),
+    "power": (lambda t: jnp.sin(t / 10) ** 10**8, 30 * special.beta(0.5, 5e7)),
+    "staircase": (lambda t: jnp.floor(20 * t) / 1e5, 0.9995),
+    "beta": (lambda t: (t < 1) * jax.scipy.special.betainc(1 + t, 1, 1.0), 1),
+    "alpha function": (lambda t: since(t) * jnp.exp(-since(t)) * 1e5, 1),
+    "rise": (lambda t: (jnp.exp(-since(t) / 2) - jnp.exp(-since(t))) * 1e5, 1),
+    "rational": (lambda t: 2e5 * since(t) / (1 + since(t) ** 2) ** 2, 1),
+    "at the start": (lambda t: 1e12 * t * jnp.exp(-1e6 * t), 1),
+    "decay": (lambda t: 1e5 * (t > 50) * jnp.exp(-since(t)), 1),
+    "loop": (looped, 7),
+}
+QUICK_PULSES = ("remainder", "bell", "alpha function", "loop")
+
+
 @pytest.mark.parametrize(
-    ("push", "impulse"),
-    [
-        pytest.param(lambda t: 1000 * (t % 10 < 0.001), 10, id="remainder"),
-        pytest.param(lambda t: 1000 * jnp.sum((t > KICKS) & (t < KICKS + 0.001)), 40, id="listed"),
-        pytest.param(lambda t: 2e4 * ((t - 10 * np.e) ** 2 < 5e-5**2), 2, id="square"),
-        pytest.param(lambda t: 1e4 * (jnp.floor(t / 7) == 3) * (t % 1 > 0.9999), 7, id="floor"),
-        pytest.param(lambda t: 1e4 * jnp.exp(-1e8 * (t / 3 - 20) ** 2), 3 * np.pi**0.5, id="bell"),
-        pytest.param(lambda t: jnp.interp(t, KNOTS, np.array([0, 0, 1e4, 0, 0])), 1, id="table"),
-        pytest.param(lambda t: jnp.sin(t / 10) ** 10**8, 30 * special.beta(0.5, 5e7), id="power"),
-        pytest.param(lambda t: jnp.floor(20 * t) / 1e5, 0.9995, id="staircase"),
-        pytest.param(lambda t: (t < 1) * jax.scipy.special.betainc(1 + t, 1, 1.0), 1, id="beta"),
-        pytest.param(lambda t: since(t) * jnp.exp(-since(t)) * 1e5, 1, id="alpha function"),
-        pytest.param(lambda t: (jnp.exp(-since(t) / 2) - jnp.exp(-since(t))) * 1e5, 1, id="rise"),
-        pytest.param(lambda t: 2e5 * since(t) / (1 + since(t) ** 2) ** 2, 1, id="rational"),
-        pytest.param(lambda t: 1e12 * t * jnp.exp(-1e6 * t), 1, id="at the start"),
-        pytest.param(lambda t: 1e5 * (t > 50) * jnp.exp(-since(t)), 1, id="decay"),
-        pytest.param(looped, 7, id="loop"),
-    ],
-)  # fmt: skip
-def test_every_pulse_is_found(push, impulse):
+    "name", [n if n in QUICK_PULSES else pytest.param(n, marks=pytest.mark.slow) for n in PULSES]
+)
+def test_every_pulse_is_found(name):
+    push, impulse = PULSES[name]
     solution = dw.solve(pushed(lambda t, x: push(t), 100.0), progress=False)
     assert final_mean(solution) == pytest.approx(impulse, rel=1e-3)
 
@@ -164,6 +168,7 @@ def test_transport_between_components_steps_over_no_pulse():
     )
 
 
+@pytest.mark.slow
 def test_more_events_than_can_be_searched(monkeypatch):
     monkeypatch.setattr(change_search, "MOST_FULL_SEARCHES", 1)
     problem = pushed(lambda t, x: 1e5 * (jnp.floor(t * 1e5) == 4_321_987), 100.0, dim=1)

@@ -18,6 +18,7 @@ def figure_and_peak_gib(script):
     return float(figure), float(peak) / 2**20
 
 
+@pytest.mark.slow
 def test_transport_of_100_000_rows_of_50():
     error, peak = figure_and_peak_gib("""
 source, target = rng.standard_normal((2, 100_000, 50))

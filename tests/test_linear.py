@@ -137,6 +137,7 @@ def test_a_hundred_dimensions():
     assert kl_from_draws(solution, 0.5, lambda x: law.logpdf(x).sum(1)) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("push", "impulse"),
     [

@@ -45,6 +45,7 @@ def test_a_tiny_mean_that_runs_away(dim):
     np.testing.assert_allclose(solution.moments(14)[0], 1e-6 * np.exp(14), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_a_variance_that_runs_away():
     problem = dw.FokkerPlanck(
         lambda t, x: -x, 1.0, dw.Gaussian(0, 1 - 1e-5), 12.0,

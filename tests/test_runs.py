@@ -136,7 +136,9 @@ def test_an_unusable_result_is_refused_and_attached():
     assert caught.value.partial.error.estimate > 0.05
 
 
-@pytest.mark.parametrize("start", [dw.Gaussian(0, 1), dw.Gaussian(1, 1e-6)])
+@pytest.mark.parametrize(
+    "start", [dw.Gaussian(0, 1), pytest.param(dw.Gaussian(1, 1e-6), marks=pytest.mark.slow)]
+)
 def test_a_drift_that_blows_up_is_named(start):
     with pytest.raises(dw.SolveError, match="drift or the diffusion blows up"):
         problem = cubic(start, 2.0, linear=0.0, square=1.0, cube=0.0, diffusion=1e-4)

@@ -137,6 +137,7 @@ def test_numpyro_laws_whose_support_is_not_the_stated_one():
     assert as_distribution(dist.Delta(1.5).expand([2])).samples.tolist() == [[1.5, 1.5]]
 
 
+@pytest.mark.slow
 def test_heavy_tails_leave_the_bulk_resolved():
     problem = dw.Continuity(lambda t, x, law: -x - law.score(x) / 2, dist.Cauchy(), 1.0)
     x = np.linspace(-6, 6, 25)

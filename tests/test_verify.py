@@ -35,6 +35,7 @@ def test_an_underdamped_well_with_too_little_escape():
     assert "at t = 5" in check.finding
 
 
+@pytest.mark.slow
 def test_the_simulations_own_step_is_not_held_against_a_solution():
     problem = dw.FokkerPlanck(
         lambda t, x: jnp.array([x[1], -x[0]]), [0, 1e-4], dw.Gaussian([10, 0], 1e-4), 50.0
@@ -68,6 +69,7 @@ def test_a_mean_field_that_amplifies_noise():
         assert not coarse.verify(1_000).agrees
 
 
+@pytest.mark.slow
 def test_the_simulation_finds_the_right_well():
     problem = dw.FokkerPlanck(
         lambda t, x: x - x**3,
