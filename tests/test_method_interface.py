@@ -4,6 +4,7 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from finite_volumes import FiniteVolumeLaw
 from matplotlib import pyplot
@@ -120,3 +121,44 @@ def test_a_failure_raises_with_the_partial_result(method):
     assert caught.value.partial.status == "stalled"
     with pytest.raises(dw.SolveError, match="stopped at t = 0 of 1"):
         dw.solve(RELAXING, Changed(method, path=None, failure="the grid ran out"))
+
+
+def test_a_method_cannot_claim_convergence(method):
+    with pytest.raises(ValueError, match="ended_by must be one of"):
+        dw.solve(RELAXING, Changed(method, ended_by="converged"))
+    half = dw.solve(cubic(RELAXING.initial, 0.5, linear=-1.0, cube=0.0), method).path
+    with pytest.raises(dw.SolveError, match=r"stopped at t = 0.5 of 1") as caught:
+        dw.solve(RELAXING, Changed(method, path=half))
+    assert caught.value.partial.status == "stalled"
+
+
+def altered(solution, **members):
+    path = solution.path
+    subclass = type("Altered", (type(path),), members)
+    return dataclasses.replace(solution, path=subclass(path.domain, path.error, path.means_and_sds))
+
+
+def test_verify_checks_the_draws_at_late_times(solution):
+    wrong = altered(solution, draw=lambda _, t, n, rng: solution.path.draw(t, n, rng) + (t > 0.9))
+    assert "at t = 1" in wrong.verify(5_000).finding
+
+
+def test_points_with_no_weight_do_not_count(solution):
+    def quadrature(_, times, n, rng):
+        ((x, weights),) = solution.path.quadrature(times, n, rng)
+        yield np.r_[x, [[1e200]]], np.r_[weights, 0]
+
+    assert altered(solution, quadrature=quadrature).entropy(1) == pytest.approx(exact(1).entropy())
+
+
+def test_a_faulty_path_is_named(solution, tmp_path):
+    with pytest.raises(ValueError, match="needs a `kind` of its own"):
+        altered(solution).save(tmp_path / "solution")
+    with pytest.raises(dw.SolveError, match="velocity cannot be followed"):
+        altered(solution, velocity=lambda _, t, x: x * np.nan).transport(X, 0, 1)
+
+
+def test_names_may_be_an_array(method):
+    assert dw.solve(
+        cubic(RELAXING.initial, 1.0, cube=0.0), method, names=pd.Index(["v"])
+    ).names == ("v",)

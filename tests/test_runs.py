@@ -11,7 +11,7 @@ from scipy import stats
 import driftwell as dw
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import solve_into
-from driftwell.matching import sweeps
+from driftwell.matching import outer_loop
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
 
@@ -115,7 +115,7 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
 
 
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
-    fit_windows, finished = sweeps.fit_windows, []
+    fit_windows, finished = outer_loop.fit_windows, []
 
     def unlucky(task, field, steps, begun):
         finished.append(len(task.finished.sweeps))
@@ -123,7 +123,7 @@ def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
         reached = fit_windows(task, field, 25 if fails else steps, begun)
         return reached._replace(failure="diverged") if fails else reached
 
-    monkeypatch.setattr(sweeps, "fit_windows", unlucky)
+    monkeypatch.setattr(outer_loop, "fit_windows", unlucky)
     with pytest.warns(dw.AccuracyWarning):
         solve(tol=1e-9, max_steps=6_000)
     assert finished[:3] == [0, 1, 1]

@@ -13,10 +13,10 @@ from driftwell.matching.driver import drive
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.coupling import CouplingNetwork, OneByOneCouplingNetwork
 from driftwell.matching.networks.field import Field
+from driftwell.matching.outer_loop import sweep_until_tol
 from driftwell.matching.paths.integration import carry
 from driftwell.matching.paths.window import Window
 from driftwell.matching.published import PublishedMethod, train_one_field
-from driftwell.matching.sweeps import refine
 from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.solution.method import Method, Outcome, Settings
 
@@ -51,7 +51,7 @@ class CouplingFlow(VelocityMatching):
                 checks.count(name, value, 1, 1024)
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:
-        return drive(train_one_field if self.steps else refine, problem, self, settings)
+        return drive(train_one_field if self.steps else sweep_until_tol, problem, self, settings)
 
     def check(self, problem: Equation) -> None:
         super().check(problem)

@@ -54,7 +54,7 @@ def _earlier_sweep(settings: Settings) -> Sweep | None:
     if settings.earlier is None:
         return None
     if not isinstance(flow := settings.earlier.path, Flow):
-        raise ValueError("improve must come from the same kind of method: pass that as method=")
+        raise ValueError("the solution came from another kind of method: pass that as method=")
     trained = sum(window.field is not None for window in flow.windows)
     # The earlier sweeps of its run took about a fifth of the steps.
     steps = int(0.8 * settings.earlier.steps / (trained + 1))

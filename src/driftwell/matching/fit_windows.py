@@ -92,11 +92,11 @@ def fit_windows(task: SweepTask, field: Field, steps: int, begun: Sweep | None) 
         start = replace(start, components=stored.components, unrolled=stored.unrolled)
     state = _begin(context, start, field, steps)
     for window in begun.flow.windows if begun else ():
-        state = _entered(state, window)
-        state = _appended(context, state, window, _suitable_length(context, state, window))
+        state = _wrapped_for(state, window)
+        state = _measure_and_carry(context, state, window, _suitable_length(context, state, window))
     while state.time < context.equation.t1:
-        state = _checked(context, state, planner.timeline.progress(state.time), finished)
-        state = state if state.failure else _advanced(task, state)
+        state = _check_stop(context, state, planner.timeline.progress(state.time), finished)
+        state = state if state.failure else _fit_next(task, state)
         if state.failure:
             break
         task.report(state, state.time)
@@ -117,7 +117,9 @@ def _begin(context: Context, start: Start, field: Field, steps: int) -> SweepSta
     return SweepState(sweep, bulk, pool, newton, integral, field, optimiser, start.unrolled)
 
 
-def _checked(context: Context, state: SweepState, done: float, finished: SolverState) -> SweepState:
+def _check_stop(
+    context: Context, state: SweepState, done: float, finished: SolverState
+) -> SweepState:
     """Looks for a reason not to go on. `done` is the share of the sweep that lies behind."""
     budget, estimate, failure = context.budget, state.integral.error.estimate, None
     is_suspect = estimate > SUSPECT_ESTIMATE or budget.steps > SUSPECT_STEPS * max(done, 0.2)
@@ -132,7 +134,7 @@ def _checked(context: Context, state: SweepState, done: float, finished: SolverS
     return state._replace(failure=failure)
 
 
-def _advanced(task: SweepTask, state: SweepState) -> SweepState:
+def _fit_next(task: SweepTask, state: SweepState) -> SweepState:
     """Plans and trains the next window. If it proves far too long, only `next_length` changes."""
     (context, planner, finished), t, windows = task, state.time, state.sweep.flow.windows
     wanted = finished.sweeps[-1].length_at(t) if finished.sweeps else state.next_length
@@ -140,9 +142,9 @@ def _advanced(task: SweepTask, state: SweepState) -> SweepState:
     if (planned := planner.next_window(t, wanted, state.bulk, tails, last)) is None:
         return state._replace(failure="the solution diverged: its velocity grows without limit")
     window, needs_training = planned
-    state = _entered(state, window)
+    state = _wrapped_for(state, window)
     if needs_training:
-        state, window = _trained(task, state, window)
+        state, window = _train_window(task, state, window)
     length = _suitable_length(context, state, window)
     if length < (window.span.end - t) / 2 and not (finished.sweeps or context.budget.exhausted):
         return state._replace(next_length=length)
@@ -150,13 +152,13 @@ def _advanced(task: SweepTask, state: SweepState) -> SweepState:
         mean_field = MeanField.of(context.equation, state.bulk)
         window, newton = state.gauss_newton.improved(context.equation, window, mean_field)
         state = state._replace(gauss_newton=newton)
-    state = _appended(context, state, window, length)
+    state = _measure_and_carry(context, state, window, length)
     # A window that a jump cut short says nothing of how long the next can be.
     at_jump = state.time in planner.timeline.jumps
     return state._replace(next_length=max(length, wanted) if at_jump else length)
 
 
-def _entered(state: SweepState, window: Window) -> SweepState:
+def _wrapped_for(state: SweepState, window: Window) -> SweepState:
     """Wraps all points around the circles, if this is the first window that is not unrolled."""
     if window.unrolled or not state.unrolled:
         return state
@@ -170,7 +172,7 @@ def _entered(state: SweepState, window: Window) -> SweepState:
     )
 
 
-def _trained(task: SweepTask, state: SweepState, window: Window) -> tuple[SweepState, Window]:
+def _train_window(task: SweepTask, state: SweepState, window: Window) -> tuple[SweepState, Window]:
     """Takes the window's share of the training steps that the budget can still afford."""
     (equation, method, settings, budget, *_), planner, finished = task
     last = next((w for w in reversed(state.sweep.flow.windows) if w.field is not None), None)
@@ -212,7 +214,9 @@ def _suitable_length(context: Context, state: SweepState, window: Window) -> flo
     return length * float(np.clip(np.nan_to_num(factors).min(), 0.25, 2.0))
 
 
-def _appended(context: Context, state: SweepState, window: Window, length: float) -> SweepState:
+def _measure_and_carry(
+    context: Context, state: SweepState, window: Window, length: float
+) -> SweepState:
     """Adds a finished window to the flow, and carries all points through it."""
     equation, (flow, lengths, steps), end = context.equation, state.sweep, window.span.end
     times, rng = 2 * context.method.times, context.settings.rng

@@ -8,10 +8,10 @@ from driftwell.equations.base import Equation
 from driftwell.matching.driver import drive
 from driftwell.matching.networks.field import Field
 from driftwell.matching.networks.gated import GatedNetwork
+from driftwell.matching.outer_loop import sweep_until_tol
 from driftwell.matching.paths.points import MeanField, WeightedPoints
 from driftwell.matching.paths.window import Window
 from driftwell.matching.published import PublishedNeuralODE, train_one_field
-from driftwell.matching.sweeps import refine
 from driftwell.matching.training.feature_directions import nonlinear_directions
 from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.solution.method import Method, Outcome, Settings
@@ -40,7 +40,7 @@ class NeuralODE(VelocityMatching):
             checks.count("width", self.width, 2, 4096)
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:
-        return drive(train_one_field if self.steps else refine, problem, self, settings)
+        return drive(train_one_field if self.steps else sweep_until_tol, problem, self, settings)
 
     def network(self, rng: Rng, inputs: int, directions: int = 0) -> GatedNetwork:
         first = self.width or min(8 * round((34 + 7 * (directions or inputs)) / 8), WIDEST)

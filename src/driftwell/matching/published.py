@@ -49,7 +49,7 @@ def train_one_field(context: Context, state: SolverState, _: Sweep | None) -> It
     integral = ResidualIntegral.begin(equation, start, rng, blocks=8)
     error = integral.extended(equation, window, 2 * method.times, rng).error
     sweep = Sweep(Flow(equation.domain, error, start, (window,)), (equation.t1,), steps)
-    yield (state := state.with_sweep(equation, context.tightened(sweep)))
+    yield (state := state.with_sweep(equation, context.with_reversal_bound(sweep)))
     if not is_hurried:
         checkpoint.note(state.best, None)
 

@@ -7,8 +7,8 @@ import jax
 
 from driftwell.equations.base import Equation
 from driftwell.matching.checkpoint import Checkpoint
-from driftwell.matching.error.growth import amplification, at_least
-from driftwell.matching.error.reversal import tightened
+from driftwell.matching.error.growth import amplification, with_estimate_floor
+from driftwell.matching.error.reversal import with_reversal_bound
 from driftwell.matching.networks.field import Field
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.budget import Budget
@@ -28,12 +28,12 @@ class Context(NamedTuple):
     checkpoint: Checkpoint
     search: ChangeSearch
 
-    def tightened(self, sweep: Sweep) -> Sweep:
-        """Tries the second, dearer bound on a sweep whose first one misses the tolerance."""
+    def with_reversal_bound(self, sweep: Sweep) -> Sweep:
+        """Computes the time-reversal bound too, if the residual's bound misses the tolerance."""
         equation, _, settings, budget, *_ = self
         if sweep.flow.error.figure <= settings.tol or budget.interrupted:
             return sweep
-        flow = tightened(
+        flow = with_reversal_bound(
             equation, sweep.flow, settings.rng, lambda: budget.out_of_time or budget.interrupted
         )
         return sweep._replace(flow=flow)
@@ -44,7 +44,7 @@ class SolverState(NamedTuple):
 
     Attributes:
         errors: each sweep's error, with any growth through a mean field taken in.
-        is_growth_measured: whether enough sweeps have been compared for those to be believed.
+        is_growth_measured: whether enough sweeps were compared to see how errors are amplified.
         is_short_of_time: whether `max_time` has cut some training short, or rules out more.
         failure: why the first sweep did not finish, and the part of it that did.
     """
@@ -81,7 +81,9 @@ class SolverState(NamedTuple):
             other = self.sweeps[index].flow
             factors, is_negligible = amplification(equation, flow, other)
             for k, own in ((index, other), (count, flow)):
-                errors[k] = at_least(errors[k], flow.error.times[1:], own.error.estimate * factors)
+                errors[k] = with_estimate_floor(
+                    errors[k], flow.error.times[1:], own.error.estimate * factors
+                )
             is_measured |= is_negligible or count > 1
         return self._replace(
             sweeps=(*self.sweeps, sweep),

@@ -28,6 +28,8 @@ def write(path: PathLike, kind: str, result: Result, **more: float) -> None:
 def archived(result: Result) -> Archive:
     """Adds the run, the error, the domain and the equation's signature to what the path stores."""
     path, problem = result.path, result.problem
+    if "kind" not in vars(type(path)):
+        raise ValueError(f"{type(path).__name__} needs a `kind` of its own to be stored")
     header, arrays = path.stored()
     header = header | {
         "domain": next((k for k, kind in DOMAINS.items() if type(path.domain) is kind), None),

@@ -100,7 +100,7 @@ class Law(Result):
 
     @precise()
     def _evaluate(self, function: Callable[..., Floats], x: ArrayLike, *shape: int) -> Floats:
-        """Gives a vector of `shape` at each point, or else a log density. Outside there is none."""
+        """Evaluates at x. Outside the domain a vector is 0, and a log density is -inf."""
         x, domain = as_points(x, self.dim), self.path.domain
         rows = x.reshape(-1, self.dim)
         values = in_chunks(lambda y: function(self.t, domain.fold(y)), rows, shape)
@@ -113,6 +113,7 @@ class Law(Result):
     ) -> Floats:
         n = checks.count("n", n, 1, MOST_VALUES // self.dim)
         ((x, weights),) = self.path.quadrature(np.array([self.t]), n, generator(seed))
+        x, weights = x[weights != 0], weights[weights != 0]
         sums = [np.tensordot(weights[rows], function(x[rows]), 1) for rows in chunks(*x.shape)]
         return np.sum(sums, axis=0)
 

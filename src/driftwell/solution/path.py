@@ -10,6 +10,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.errors import SolveError
 from driftwell.core.storage import Archive, packed, unpacked
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
@@ -102,6 +103,10 @@ class ProbabilityPath(ABC):
             stops.append(self.transport(stops[-1], before, after))
         return np.resize(stops, (len(times), n, self.dim))
 
+    def snapshots(self, times: Floats, n: int, rng: Rng) -> Floats:
+        """Returns n draws at each of the rising `times`. Different times may share their noise."""
+        return np.array([self.draw(t, n, rng) for t in times])
+
     def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
         """Returns n points that show where p_t lies. They need not follow it exactly."""
         return self.draw(t, n, rng)
@@ -118,6 +123,8 @@ class ProbabilityPath(ABC):
         # The solver controls the mean error, and a few points may turn abruptly.
         error = 1e-6 / np.sqrt(len(x))
         path = solve_ivp(rate, (0, 1), np.zeros(x.size), t_eval=[1], rtol=error, atol=error)
+        if not path.success:
+            raise SolveError(f"the velocity cannot be followed from t = {before:g}: {path.message}")
         return x + path.y.reshape(x.shape) * width
 
 

@@ -138,7 +138,7 @@ class Solution(Result):
     def refine(self, tol: float, **settings: Any) -> Solution:
         """Solves on to a tighter `tol`, and takes the other arguments of `solve`.
 
-        The result is a new solution, and is never worse than this one by its own error figure.
+        The result is a new solution. The built-in methods return none that is worse than this.
         """
         settings.setdefault("names", self.names)
         return self.solver(self._equation("refine"), tol=tol, improve=self, **settings)

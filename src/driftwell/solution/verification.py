@@ -132,7 +132,7 @@ def compare_with_simulation(
     times = np.minimum(path.t0 + (path.t1 - path.t0) * shares, path.t1)
     simulated = simulate(sde, times, n, rng, fineness * most_steps, path.error.times[1:], fineness)
     own_rng = np.random.default_rng([rng.integers(2**31)])
-    own = path.trajectories(times, simulated[0, ..., 0].size, own_rng)
+    own = path.snapshots(times, simulated[0, ..., 0].size, own_rng)
     return compare(times, own, simulated, result.names, result.tol, rng)
 
 

@@ -64,8 +64,8 @@ def solve(
         _require_solution_of(problem, improve)
     method = _default_method(improve) if method is None else method
     if not isinstance(method, Method):
-        raise ValueError(f"method must be None or such as dw.NeuralODE(), found {method!r:.80}")
-    names = tuple(map(str, names or (f"x{i}" for i in range(problem.dim))))
+        raise ValueError(f"method must be an instance such as dw.NeuralODE(), found {method!r:.80}")
+    names = tuple(map(str, [f"x{i}" for i in range(problem.dim)] if names is None else names))
     if len(set(names)) != problem.dim or len(names) != problem.dim:
         raise ValueError(f"names must be {problem.dim} different names, found {names}")
     tol = checks.positive("tol", tol)
@@ -78,7 +78,7 @@ def solve(
             tol, seconds, steps, generator(seed), report, names, checkpoint, improve
         )
         outcome = method.run(problem, settings)
-        run = status_of(outcome, tol), tol, outcome.steps, agreed_seconds() - began
+        run = status_of(problem, outcome, tol), tol, outcome.steps, agreed_seconds() - began
     solution = Solution(outcome.path, *run, names, problem, solver=solve) if outcome.path else None
     return judge(problem, outcome, solution)
 

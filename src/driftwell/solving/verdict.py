@@ -1,5 +1,8 @@
 """The one place that decides whether a run has converged, fallen short or failed."""
 
+import math
+
+from driftwell.core import checks
 from driftwell.core.arrays import generator
 from driftwell.core.errors import SolveError, Status, warn_of_shortfall
 from driftwell.equations.base import Equation
@@ -15,23 +18,30 @@ UNUSABLE_ESTIMATE, UNUSABLE_DISTANCE = 0.7, 0.2
 ADVICE = {
     "interrupted": "Let the run go on for longer.",
     "time_limit": "Another sweep would not fit. Raise max_time, or tol.",
+    "stalled": "Allow more training with max_time or max_steps, shorten t1, or raise tol.",
 }
-USUAL_ADVICE = "Allow more training with max_time or max_steps, shorten t1, or raise tol."
 
 
-def status_of(outcome: Outcome, tol: float) -> Status:
+def status_of(problem: Equation, outcome: Outcome, tol: float) -> Status:
     """A run has converged if it reached t1 within `tol`, and nothing puts that in doubt."""
-    is_met = outcome.path is not None and outcome.path.error.figure <= tol
-    return "converged" if is_met and not (outcome.failure or outcome.doubts) else outcome.ended_by
+    checks.choice("ended_by", outcome.ended_by, tuple(ADVICE))
+    path = None if _failure(problem, outcome) else outcome.path
+    is_met = path is not None and path.error.figure <= tol and not outcome.doubts
+    return "converged" if is_met else outcome.ended_by
+
+
+def _failure(problem: Equation, outcome: Outcome) -> str | None:
+    is_whole = outcome.path is not None and math.isclose(outcome.path.t1, problem.t1)
+    return outcome.failure or (None if is_whole else "the method gave no reason")
 
 
 def judge(problem: Equation, outcome: Outcome, solution: Solution | None) -> Solution:
     """Returns the solution, with a warning if it falls short, or raises SolveError."""
-    if outcome.failure or solution is None:
+    if (failure := _failure(problem, outcome)) or solution is None:
         stop = f"stopped at t = {solution.t1 if solution else 0:.4g} of {problem.t1:.4g}"
-        raise SolveError(find_blow_up(problem) or f"{stop}: {outcome.failure}", solution)
+        raise SolveError(find_blow_up(problem) or f"{stop}: {failure}", solution)
     error, remarks = solution.error, list(outcome.doubts)
-    advice = ADVICE.get(solution.status, USUAL_ADVICE)
+    advice = ADVICE[outcome.ended_by]
     try:
         fault = _fault(problem, solution)
     except TooStiffError as cause:

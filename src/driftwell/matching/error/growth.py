@@ -38,8 +38,8 @@ def amplification(equation: Equation, flow: Flow, other: Flow) -> tuple[Floats, 
     return SAFETY * gaps / both, bool(gaps[-1] < SMALL_GAP * both)
 
 
-def at_least(error: Error, times: Floats, estimates: Floats) -> Error:
-    """Raises the estimates to others, which never fall and are known at other `times`."""
+def with_estimate_floor(error: Error, times: Floats, estimates: Floats) -> Error:
+    """Takes the pointwise maximum with rising `estimates`, which are given at other `times`."""
     other = estimates[np.searchsorted(times, error.times).clip(max=len(times) - 1)]
     return replace(error, estimates=np.maximum(error.estimates, other))
 

@@ -38,7 +38,9 @@ FEWEST_STEPS_IN_WINDOW, MOST_STEPS = 6, 20_000
 GAUSS_NODES = 0.5 + np.array([-1, 1]) / 12**0.5
 
 
-def tightened(equation: Equation, flow: Flow, rng: Rng, give_up: Callable[[], bool]) -> Flow:
+def with_reversal_bound(
+    equation: Equation, flow: Flow, rng: Rng, give_up: Callable[[], bool]
+) -> Flow:
     """Lowers a flow's error to this bound, wherever that is less and can be had in time."""
     error, sde = flow.error, as_sde(equation)
     if error.bounds is None or not sde or not (found := reversal_bounds(sde, flow, rng, give_up)):

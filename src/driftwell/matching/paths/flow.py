@@ -71,6 +71,8 @@ class Flow(ProbabilityPath):
                 block[:, chosen] = list(self.carried(k, x, times))
         return paths
 
+    snapshots = trajectories
+
     def quadrature(self, times: Floats, n: int, rng: Rng) -> Iterator[tuple[Floats, Floats]]:
         components = enumerate(self.start.components)
         paths = [self.carried(k, part.quadrature(rng, n), times) for k, part in components]

@@ -35,7 +35,7 @@ class Window(NamedTuple):
         return self._replace(frame=take(self.frame, index), field=take(self.field, index))
 
     def rate(self, s: Scalar, z: Array, mix: Array | None = None) -> tuple[Array, Array]:
-        """Returns dz/ds and the divergence of (dz/ds) @ mix. The compiler drops an unused one."""
+        """Returns dz/ds, and the divergence of (dz/ds) @ mix for a (d, d) matrix `mix`."""
         if (field := self.field) is None:
             return jnp.zeros_like(z), jnp.zeros_like(z[:, 0])
         s, points, mix = _single((s, z, mix))

@@ -19,7 +19,9 @@ LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 USUAL_MOST_STEPS = 60_000
 
 
-def refine(context: Context, state: SolverState, begun: Sweep | None) -> Iterator[SolverState]:
+def sweep_until_tol(
+    context: Context, state: SolverState, begun: Sweep | None
+) -> Iterator[SolverState]:
     """Yields the state after each sweep. Each sweep takes its window lengths from the last."""
     equation, method, settings, budget, checkpoint, search = context
     planner = WindowPlanner(equation, search, method.longest_warp, settings.tol, settings.rng)
@@ -41,7 +43,7 @@ def refine(context: Context, state: SolverState, begun: Sweep | None) -> Iterato
         if reached.failure:
             yield state if state.sweeps else state._replace(failure=(reached.failure, sweep))
             return
-        yield (state := state.with_sweep(equation, context.tightened(sweep)))
+        yield (state := state.with_sweep(equation, context.with_reversal_bound(sweep)))
         if not is_hurried:
             checkpoint.note(state.best, None)
         if state.is_short_of_time or budget.out_of_time or budget.interrupted:
