@@ -113,6 +113,15 @@ def test_tables_differ_by_the_uncertainty_of_the_model_too():
     assert means.std(0, ddof=1).mean() == pytest.approx(np.sqrt(1 / 30 + 1 / 200), rel=0.3)
 
 
+def test_a_column_that_is_mostly_gaps_keeps_its_spread_and_its_uncertainty():
+    table = np.random.default_rng(0).standard_normal((600, 2))
+    table[60:, 0] = GAP
+    drawn = np.array(imputer().fit(table).sample(table, 10))[:, 60:, 0]
+    seen = table[:60, 0].std(ddof=1)
+    assert drawn.std(1).mean() == pytest.approx(seen, rel=0.08)
+    assert drawn.mean(1).std(ddof=1) == pytest.approx(seen * np.sqrt(1 / 60 + 1 / 540), rel=0.35)
+
+
 def test_gaps_that_depend_on_another_column():
     truth = correlated(4_000)
     table = hide(truth, np.c_[np.zeros(4_000), 0.9 / (1 + np.exp(-2 * truth[:, 0]))])

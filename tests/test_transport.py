@@ -30,6 +30,14 @@ def test_sets_that_do_not_overlap(method):
     np.testing.assert_allclose(flow.particles.std(0), 1, atol=0.12)
 
 
+def test_two_modes_along_a_slanted_direction():
+    target, axes = normals(4_000, 10, 1), np.linalg.qr(normals(10, 10, 2))[0]
+    target[:, 0] = (3 * np.resize([-1, 1], 4_000) + target[:, 0]) / 10**0.5
+    moved = dw.transport(normals(4_000, 10, 0), target @ axes.T).particles
+    # A normal law is 0.16 away.
+    assert stats.ks_2samp(moved @ axes[:, 0], target[:, 0]).statistic < 0.06
+
+
 # Each is f, and the factor r h'(r) by which its field differs from grad log r, where r = p / q.
 DIVERGENCES = {
     "reverse_kl": (lambda r: -np.log(r), lambda r: 1 + 0 * r),

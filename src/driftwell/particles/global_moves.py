@@ -12,6 +12,8 @@ from driftwell.particles.two_sample import anderson_darling, compare_samples, co
 SIGNIFICANT = 8.0
 # These bound the work of one sliced move, whatever the dimension and the number of rows.
 CANDIDATES_OF_A_KIND, MOST_DIRECTIONS, MOST_KNOTS = 48, 8, 512
+# The iteration converges cubically once it is near.
+POWER_STEPS = 12
 
 
 def affine_move(q: Floats, p: Floats) -> AffineMove:
@@ -88,10 +90,25 @@ def _candidates(q: Floats, p: Floats, rng: Rng) -> tuple[Floats, Floats]:
         fourth = [(x.T * (x * x).sum(1)) @ x / len(x) for x in (q, p)]
         for matrix in (p.T @ p, fourth[0] - fourth[1]):
             sizes, axes = np.linalg.eigh(matrix)
-            fitted.append(axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]] @ columns)
+            found = axes.T[np.argsort(-np.abs(sizes))[:CANDIDATES_OF_A_KIND]]
+            fitted.append(found @ columns)
+        fitted.append(_sharpened(found[:MOST_DIRECTIONS], q, p) @ columns)
         random = rng.standard_normal((CANDIDATES_OF_A_KIND, varied.sum()))
         unfitted.append(random / np.linalg.norm(random, axis=1, keepdims=True) @ columns)
     return np.concatenate(unfitted), np.concatenate(fitted)
+
+
+def _sharpened(directions: Floats, q: Floats, p: Floats) -> Floats:
+    """Turns each direction towards the largest gap in fourth cumulants, by power iteration."""
+
+    def slope(x: Floats) -> Floats:
+        squares = (along := directions @ x.T) ** 2
+        return (squares - 3 * squares.mean(1, keepdims=True)) * along @ x / len(x)
+
+    for _ in range(POWER_STEPS):
+        directions = 1e-12 * directions + slope(q) - slope(p)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return directions
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:

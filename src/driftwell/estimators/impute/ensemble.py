@@ -17,6 +17,8 @@ SIZES, ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = (3, 5, 8, 12, 18, 27, 40, 60
 # Steps of EM without and with the held-out rows, and for a bootstrap refit. Stopping early keeps
 # the members different and their components wide. Only the single Gaussian runs to convergence.
 ROUNDS, LAST_ROUNDS, BOOTSTRAP_ROUNDS, MOST_GAUSSIAN_ROUNDS = 7, 3, 4, 200
+# A bootstrap refit stops this share short of where EM would end.
+WAY_LEFT = 0.02
 HELD_OUT_EVERY, STACKING_ROUNDS = 10, 5
 # With fewer rows a column than this, exact relations arise by chance, and need a plain ridge.
 CROWDED, FEWEST_FOR_RIDGE, RIDGES = 4, 8, (0.0, 0.003, 0.015, 0.06, 0.25)
@@ -60,7 +62,13 @@ class MixtureEnsemble(NamedTuple):
         """Refits the members with random weights on the rows (Rubin's Bayesian bootstrap)."""
         data = IncompleteRows(self.rows)
         weights = len(self.rows) * rng.dirichlet(np.ones(len(self.rows)))[:, None]
-        members = [_trained(member, data, BOOTSTRAP_ROUNDS, weights) for member in self.members]
+        members, gap_share = self.members, max(data.gaps.mean(0).max(), 1e-9)
+        # Each step of EM leaves about this share of the way. If a column is mostly gaps, the cheap
+        # single Gaussian goes most of the way first, and takes the other members along.
+        if (ahead := int(np.log(WAY_LEFT) / np.log(gap_share)) - BOOTSTRAP_ROUNDS) > 0:
+            refit = _trained(members[0], data, min(ahead, MOST_GAUSSIAN_ROUNDS), weights)
+            members = [member.carried(members[0], refit) for member in members]
+        members = [_trained(member, data, BOOTSTRAP_ROUNDS, weights) for member in members]
         return self._replace(members=members)
 
     def _blocks(self, x: Floats) -> list[slice]:
@@ -88,13 +96,16 @@ def fit_ensemble(x: Floats, floors: Floats, categories: list[slice], rng: Rng) -
         if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
             break
     filled, starts = gaussian.given(data).means[:, :, 0], []
+    # Best guesses lack the gaps' own spread, which EM would be slow to bring back.
+    spread = np.diag(np.maximum(np.diag(gaussian.covs[0]) - filled.var(0), 0) * data.gaps.mean(0))
     largest = min(n // ROWS_IN_COMPONENT, max(MOST_COVARIANCE_ENTRIES // dim**2, 300 // dim))
     for size in SIZES if largest > 1 else ():
         while size > largest:
             size = max(2, size * 2 // 3)
         centres = rng.choice(filled, size, replace=False)
         nearest = (with_ones(filled) @ kernel_columns(centres)).argmax(1)
-        starts.append(m_step(filled[None], np.eye(size)[nearest][:, np.unique(nearest)], floors))
+        shares = np.eye(size)[nearest][:, np.unique(nearest)]
+        starts.append(m_step(filled[None], shares, floors, shares.sum(0)[:, None, None] * spread))
     unseen = np.arange(n) % HELD_OUT_EVERY == 0
     kept, held = IncompleteRows(x[~unseen]), IncompleteRows(x[unseen])
 

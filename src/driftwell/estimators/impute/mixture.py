@@ -106,6 +106,13 @@ class Mixture(NamedTuple):
         total = shares.sum(1, keepdims=True)
         return Conditional(shares / total, means, covs, data.groups, (top + np.log(total))[:, 0])
 
+    def carried(self, old: Mixture, new: Mixture) -> Mixture:
+        """Applies the affine map that takes the single Gaussian `old` to `new`."""
+        (before,), (after,) = np.linalg.cholesky(old.covs), np.linalg.cholesky(new.covs)
+        matrix = np.linalg.solve(before.T, after.T)
+        means = new.means + (self.means - old.means) @ matrix
+        return self._replace(means=means, covs=matrix.T @ self.covs @ matrix)
+
     def em_step(self, data: IncompleteRows, weights: Floats | float = 1.0) -> Mixture:
         """Takes a step of expectation maximisation. The rows' `weights` have shape (n, 1)."""
         found, (count, dim) = self.given(data), self.means.shape
