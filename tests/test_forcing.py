@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.equations.events import events
+from driftwell.equations.events import at_rest, events
 from driftwell.equations.first_step import start_of
 from driftwell.matching.windows import change_search
 
@@ -192,8 +192,6 @@ def test_switching_times_are_found_to_the_last_digits(seed):
     times = unit * np.sort(rng.random(5)[:, None] + [0, 1e-10], axis=None)
     problem = pushed(lambda t, x: jnp.sum(t > times), 2 * unit, dim=1)
     with precise():
-        found = np.array(
-            list(events(problem, lambda t: np.zeros((2, len(t), 2, 1)), 0.0, problem.t1))
-        )
+        found = np.array(list(events(problem, at_rest(np.zeros((2, 1))), 0.0, problem.t1)))
     assert ((found[:, :1] <= times) & (times < found[:, 1:])).any(0).all()
     assert np.abs(found[:, :, None] / times - 1).min(2).max() < 1e-14

@@ -36,4 +36,5 @@ def test_the_true_error_is_small_and_under_the_bound():
     factors = list(map(factor, depths, tilts, strict=True))
     worst = max(true_kl(t) for t in (0.1, 0.4, T1))
     assert solution.status == "converged"
-    assert worst <= min(solution.error.kl_bound, 1e-4)
+    assert solution.error.estimate / 30 < worst <= solution.error.kl_bound <= 4e-3
+    assert worst <= 1e-4

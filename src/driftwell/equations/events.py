@@ -19,15 +19,22 @@ EPSILON = np.finfo(float).eps
 Path = Callable[[Floats], tuple[Floats, Floats]]
 
 
-def watched(equation: Equation, in_time: bool) -> EventFunctions:
-    """Describes the functions of t, or else of x, whose changes of sign may mark an event."""
+def time_events(equation: Equation) -> EventFunctions:
+    """Describes the functions of t whose changes of sign may mark a jump or a pulse."""
+    return jax.eval_shape(
+        lambda t, x: event_functions(lambda at: equation.terms(at, x, x), t),
+        np.float64(0),
+        np.zeros(equation.dim),
+    )
 
-    def found(t: Array, x: Array) -> EventFunctions:
-        if in_time:
-            return event_functions(lambda at: equation.terms(at, x, x), t)
-        return event_functions(lambda at: equation.terms(t, at, at), x)
 
-    return jax.eval_shape(found, np.float64(0), np.zeros(equation.dim))
+def space_events(equation: Equation) -> EventFunctions:
+    """Describes the functions of x whose changes of sign may mark a step or an obstacle."""
+    return jax.eval_shape(
+        lambda t, x: event_functions(lambda at: equation.terms(t, at, at), x),
+        np.float64(0),
+        np.zeros(equation.dim),
+    )
 
 
 def events(equation: Equation, path: Path, start: float, end: float) -> Iterator[Floats]:
@@ -57,11 +64,7 @@ def events(equation: Equation, path: Path, start: float, end: float) -> Iterator
 
 def event_times(equation: Equation, points: Floats, end: float, most: int) -> Floats:
     """Returns the breakpoints, and the time just before each event at two fixed `points`."""
-
-    def at_rest(times: Floats) -> tuple[Floats, Floats]:
-        return np.tile(points, (len(times), 1, 1)), np.zeros((len(times), *points.shape))
-
-    found = events(equation, at_rest, 0.0, end) if equation.depends_on_time else ()
+    found = events(equation, at_rest(points), 0.0, end) if equation.depends_on_time else ()
     return np.r_[equation.breakpoints, [before for before, _ in islice(found, most)]]
 
 
@@ -69,6 +72,14 @@ def just_inside(start: float, end: float) -> Floats:
     """Returns the first and the last time that are clear of any jump at the two ends."""
     margin = 1e-13 * (end - start)
     return np.array([start + margin + 32 * EPSILON * start, end - margin - 32 * EPSILON * end])
+
+
+def at_rest(points: Floats) -> Path:
+    """Returns the path of two points that stay where they are."""
+    return lambda times: (
+        np.tile(points, (len(times), 1, 1)),
+        np.zeros((len(times), *points.shape)),
+    )
 
 
 @jax.jit

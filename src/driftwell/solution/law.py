@@ -46,18 +46,18 @@ class Law(Result):
         return self.path.draw(self.t, n, generator(seed))
 
     def log_density(self, x: ArrayLike) -> Floats:
-        return self._evaluate(self.path.log_density, x)
+        return self._evaluate(self.path.log_density, x, (), outside=-np.inf)
 
     def density(self, x: ArrayLike) -> Floats:
         return np.exp(self.log_density(x))
 
     def score(self, x: ArrayLike) -> Floats:
         """Returns the gradient of the log density."""
-        return self._evaluate(self.path.score, x, self.dim)
+        return self._evaluate(self.path.score, x, (self.dim,), outside=0.0)
 
     def velocity(self, x: ArrayLike) -> Floats:
         """Returns the v in dp/dt = -div(v p)."""
-        return self._evaluate(self.path.velocity, x, self.dim)
+        return self._evaluate(self.path.velocity, x, (self.dim,), outside=0.0)
 
     def current(self, x: ArrayLike) -> Floats:
         """Returns the probability current v p."""
@@ -99,12 +99,17 @@ class Law(Result):
         return f"Law(dim={self.dim}, t={self.t:.4g}, status={self.status!r}, error={self.error})"
 
     @precise()
-    def _evaluate(self, function: Callable[..., Floats], x: ArrayLike, *shape: int) -> Floats:
-        """Evaluates at x. Outside the domain a vector is 0, and a log density is -inf."""
+    def _evaluate(
+        self,
+        function: Callable[[float, Floats], Floats],
+        x: ArrayLike,
+        shape: tuple[int, ...],
+        outside: float,
+    ) -> Floats:
         x, domain = as_points(x, self.dim), self.path.domain
         rows = x.reshape(-1, self.dim)
         values = in_chunks(lambda y: function(self.t, domain.fold(y)), rows, shape)
-        values[~domain.contains(rows)] = 0.0 if shape else -np.inf
+        values[~domain.contains(rows)] = outside
         return values.reshape(x.shape[:-1] + shape)[()]
 
     @precise()

@@ -78,8 +78,6 @@ def _apply_with_rule(eqn: JaxprEqn, operands: list[Array]) -> list[Array]:
 def _parameter(value: object) -> object:
     if isinstance(value, Jaxpr):
         return _retraced(value).jaxpr
-    if isinstance(value, ClosedJaxpr):
-        return _retraced(value)
     return None if isinstance(value, NamedSharding) else value
 
 

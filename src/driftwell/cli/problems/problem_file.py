@@ -72,10 +72,16 @@ def _job(source: str, content: dict[str, Any], path: Path) -> Job:
     times, samples = _output(top.get("output", {}), scope, t1)
     domain = read_domain(top.get("domain"), scope) if "domain" in top else None
     initial = read_initial(top.get("initial"), scope)
-    jumps = scope.numbers("breakpoints", top.get("breakpoints")) if "breakpoints" in top else None
+    jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
     equation = build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
     title = str(top.get("title", path.stem))
     return Job(title, source, scope.variables, equation, settings, times, samples)
+
+
+def _breakpoints(times: object, scope: Scope) -> list[float]:
+    if not isinstance(times, list):
+        raise ValueError(f"breakpoints must be a list of times, found {times!r:.60}")
+    return [scope.number(f"breakpoints[{index}]", time) for index, time in enumerate(times)]
 
 
 def _settings(content: object, scope: Scope) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, Scalar, slices, take, to_host
 from driftwell.equations.base import Equation
-from driftwell.equations.events import Path, events, just_inside, watched
+from driftwell.equations.events import Path, events, just_inside, space_events, time_events
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.paths.points import MeanField, WeightedPoints
@@ -52,11 +52,11 @@ class ChangeSearch:
         self._equation = equation
         # A miss of this many widths in a window costs under a thousandth of the tolerance.
         self._harmless = np.sqrt(tol) / 30
-        in_time = watched(equation, in_time=True)
+        in_time = time_events(equation)
         self._has_events = bool(in_time.arguments)
         # These are the events of the last search, and the last span that passed at rest.
         self._event_times, self._passed = np.empty(0), (np.nan, np.nan)
-        self.has_obstacles = bool(watched(equation, in_time=False).arguments)
+        self.has_obstacles = bool(space_events(equation).arguments)
         self._opaque, self._full_searches, self._gave_up = in_time.opaque, 0, False
 
     @property
