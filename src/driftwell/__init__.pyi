@@ -22,6 +22,7 @@ from .equations.porous_medium import PorousMedium as PorousMedium
 from .estimators.adapt.adapter import FlowAdapter as FlowAdapter
 from .estimators.impute.imputer import FlowImputer as FlowImputer
 from .matching.coupling_flow import CouplingFlow as CouplingFlow
+from .matching.neural_density import NeuralDensity as NeuralDensity
 from .matching.neural_ode import NeuralODE as NeuralODE
 from .particles.divergences import FDivergence as FDivergence
 from .particles.fields import velocity_field as velocity_field
@@ -32,6 +33,7 @@ from .particles.transport import Transport as Transport, transport as transport
 from .sampling.numpyro_model import sample_numpyro as sample_numpyro
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sample import sample as sample
+from .solution.averages import Estimate as Estimate
 from .solution.law import Law as Law
 from .solution.solution import Solution as Solution
 from .solving.loading import load as load

@@ -1,13 +1,17 @@
 """Spreads work on the host over its cores."""
 
 import operator
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import cache, partial
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from driftwell.core.arrays import precise
 
 # Each thread holds a block in memory.
 MOST_THREADS = 8
@@ -29,6 +33,23 @@ def side_by_side[Block, Result](
     jobs = [partial(copy_context().run, function, block) for block in blocks]
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         return list(pool.map(operator.call, jobs))
+
+
+@contextmanager
+def compiled_code_threads() -> Iterator[Executor]:
+    """Yields one thread a core, for compiled calls that are too small for XLA to spread out."""
+    pool = _PreciseThreads(min(os.process_cpu_count() or 1, MOST_THREADS))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _PreciseThreads(ThreadPoolExecutor):
+    """Runs each job as a `precise` block, since JAX's settings hold in one thread alone."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(copy_context().run, precise()(function), *args, **kwargs)
 
 
 @cache

@@ -50,6 +50,12 @@ class Domain:
         Domain.__init__(wider, np.broadcast_to(self.low, dim), self.high, self.boundaries)
         return wider
 
+    def along(self, axes: list[int]) -> Self:
+        """Returns the domain of these coordinates alone."""
+        part = copy.copy(self)
+        Domain.__init__(part, self.low[axes], self.high[axes], self.boundaries[:, axes])
+        return part
+
     def contains(self, x: Floats) -> NDArray[np.bool_]:
         """Tells for each point whether it lies between the walls."""
         return ((x >= self.walls[0]) & (x <= self.walls[1])).all(-1)

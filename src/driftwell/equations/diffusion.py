@@ -14,6 +14,9 @@ from driftwell.core.pytrees import Compilable
 from driftwell.distributions.domains import Domain
 from driftwell.tracing.traced import traced_coefficient
 
+# A smaller eigenvalue, under a unit diagonal, is the rounding of a singular matrix in float32.
+SINGULAR = 1e-6
+
 
 class Diffusion(Compilable):
     """D, given as a scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x)."""
@@ -34,9 +37,15 @@ class Diffusion(Compilable):
     def __call__(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self.at_point, (None, 0))(t, x if self.depends_on_state else x[:1])
 
+    def values_at(self, t: float, x: Floats) -> Floats:
+        """Returns D at points on the host."""
+        return np.asarray(_on_rows(self, t, x))
+
+    def matrices_at(self, t: float, x: Floats) -> Array:
+        return as_matrices(self.values_at(t, x))
+
     def diagonals_at(self, t: float, x: Floats) -> Array:
-        """Returns the diagonal of D at points on the host."""
-        return diagonals(np.asarray(_on_rows(self, t, x)))
+        return diagonals(self.values_at(t, x))
 
     def require_continuous(self, t: float, x: Floats) -> None:
         if self.depends_on_state:
@@ -91,6 +100,15 @@ def inverse(values: Array, ridge: Scalar) -> Array:
     # A unit diagonal makes the inverse as exact in any units.
     scale = jnp.sqrt(diagonals(values))[:, :, None]
     return jnp.linalg.inv(values / scale / scale.mT) / scale / scale.mT
+
+
+def pseudo_inverse(values: Array) -> Array:
+    """Returns a matrix G with D G D = D that depends on no units, in the form of D."""
+    if values.ndim == 2:
+        return 1 / jnp.where(values > 0, values, np.inf)
+    scale = jnp.sqrt(diagonals(values))[:, :, None]
+    scale = jnp.where(scale > 0, scale, 1)
+    return jnp.linalg.pinv(values / scale / scale.mT, SINGULAR, hermitian=True) / scale / scale.mT
 
 
 def square_root(values: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, precise, to_host
 from driftwell.distributions.domains import Domain
@@ -55,6 +56,22 @@ class DriftDiffusion(Equation):
     @property
     def has_pair_force(self) -> bool:
         return self._interaction is not None
+
+    @property
+    def is_nonlinear(self) -> bool:
+        """Whether the drift bends between points of the start, or the diffusion depends on x."""
+        times, x = self.probe_points()
+        if not np.ptp(x, axis=0).all():
+            # A point start has no spread, so its own size stands in.
+            x = x + (np.abs(x) + 1) * np.random.default_rng(0).standard_normal(x.shape)
+        with precise():
+            ends, middles = (
+                np.asarray(_terms(self, times, y)["drift"]) for y in (x, (x + x[::-1]) / 2)
+            )
+        bends = np.abs((ends + ends[:, ::-1]) / 2 - middles).max((0, 1))
+        return (
+            self.diffusion.depends_on_state or not (bends <= 1e-5 * np.abs(ends).max((0, 1))).all()
+        )
 
     def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))

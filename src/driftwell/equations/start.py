@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from driftwell.core.arrays import Floats
-from driftwell.distributions.base import Distribution
+import numpy as np
+
+from driftwell.core.arrays import Floats, Rng
+from driftwell.distributions.base import Distribution, mix
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.smoothed_laws import folded
 
@@ -25,6 +27,14 @@ class Start:
     error: float = 0.0
     is_bound: bool = True
     unrolled: bool = False
+
+    def draw(self, rng: Rng, n: int) -> Floats:
+        sizes = zip(self.components, rng.multinomial(n, self.weights), strict=True)
+        return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
+
+    def log_density(self, x: Floats) -> Floats:
+        parts = [part.log_density_and_score(x)[0] for part in self.components]
+        return mix(self.weights, np.array(parts))[0]
 
     def folded_into(self, domain: Domain) -> Self:
         """Reflects the components at the domain's walls, and wraps them around its circles."""

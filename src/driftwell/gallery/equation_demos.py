@@ -34,7 +34,7 @@ def show_equation(
     else:
         other = np.array([[reference.sample(t, DRAWS)] for t in times])
         lines.append(f"KL from the reference: {true_error(solution, reference):.2g}")
-    own = solution.trajectories(times, other[0, ..., 0].size, 1)
+    own = solution.sample(times, other[0, ..., 0].size, 1)
     check = compare(times, own, other, solution.names, solution.tol, generator(3))
     source = "reference" if reference else "simulation"
     lines.append(

@@ -144,6 +144,37 @@ def seepage() -> Case:
     return Case(equation, law)
 
 
+def lorenz() -> Case:
+    """Chaos: a cloud of noisy states spreads over both wings of Lorenz's attractor."""
+
+    def drift(t: Scalar, point: Array) -> Array:
+        x, y, z = point
+        return jnp.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+    return Case(FokkerPlanck(drift, 10.0, Gaussian([1, 1, 20], 4.0), 2.0))
+
+
+def chain(dim: int = 16) -> Case:
+    """Fields: a Ginzburg-Landau ring of coupled double wells loses its order."""
+
+    def drift(t: Scalar, x: Array) -> Array:
+        return x - x**3 + (jnp.roll(x, 1) - 2 * x + jnp.roll(x, -1))
+
+    return Case(FokkerPlanck(drift, 0.5, Gaussian(np.ones(dim), 0.1), 5.0))
+
+
+def swimmer() -> Case:
+    """Active matter: a particle that propels itself and turns circles the rim of its trap."""
+
+    def drift(t: Scalar, state: Array) -> Array:
+        x, y, heading = state
+        return jnp.array([2 * jnp.cos(heading) - x, 2 * jnp.sin(heading) - y, 0.5])
+
+    ends = np.array([np.inf, np.inf, np.pi])
+    start = Gaussian(np.zeros(3), 0.1)
+    return Case(FokkerPlanck(drift, [0.1, 0.1, 0.3], start, 10.0, domain=Periodic(-ends, ends)))
+
+
 def _linear(
     matrix: Floats,
     pull: Callable[[Scalar, ModuleType], Array],
@@ -164,4 +195,7 @@ def _linear(
     return Case(model, ClosedForm(law))
 
 
-CASES = (ou, mixture, porous, trap, flock, obstacles, schlogl, interest, kuramoto, seepage)
+CASES = (
+    *(ou, mixture, porous, trap, flock, obstacles, schlogl, interest, kuramoto, seepage),
+    *(lorenz, chain, swimmer),
+)

@@ -10,17 +10,19 @@ import numpy as np
 from driftwell.core.files import holds_data, require_parent
 from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
-from driftwell.matching.paths.flow import Flow
-from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.budget import Budget
 from driftwell.solution import files
 from driftwell.solution.method import Method, Settings
+from driftwell.solution.path import ProbabilityPath
 from driftwell.solution.result import Result
 
 KIND, VERSION = "checkpoint", 2
 # These are the best whole sweep, and the one under way.
 PARTS = ("finished", "begun")
 SECONDS_BETWEEN_WRITES = 5.0
+
+# A sweep's path, the length that each window should have had, and the training steps of each.
+Progress = tuple[ProbabilityPath, tuple[float, ...], int]
 
 
 class Checkpoint:
@@ -31,7 +33,7 @@ class Checkpoint:
     ) -> None:
         self._path = None if settings.checkpoint is None else Path(settings.checkpoint)
         self._problem, self._settings, self._budget = problem, settings, budget
-        self._unwritten: dict[str, tuple[Sweep, Result]] | None = None
+        self._unwritten: dict[str, tuple[Progress, Result]] | None = None
         self._written_at = time.monotonic()
         self._stored: list[Archive | None] = [None, None]
         if self._path:
@@ -43,16 +45,16 @@ class Checkpoint:
                 self._unwritten = {}
                 self.flush()
 
-    def read(self) -> list[Sweep | None]:
+    def read(self) -> list[Progress | None]:
         """Returns the two parts as this solve found them, with None for one that was absent."""
         return [self._sweep(stored) for stored in self._stored]
 
-    def note(self, finished: Sweep | None, begun: Sweep | None) -> None:
+    def note(self, finished: Progress | None, begun: Progress | None) -> None:
         """Takes the best whole sweep and the one under way, and writes them every few seconds."""
         settings, budget = self._settings, self._budget
         run = settings.tol, budget.steps, budget.elapsed, settings.names, self._problem
         noted = zip(PARTS, (finished, begun), strict=True)
-        self._unwritten = {k: (s, Result(s.flow, "interrupted", *run)) for k, s in noted if s}
+        self._unwritten = {k: (s, Result(s[0], "interrupted", *run)) for k, s in noted if s}
         if time.monotonic() > self._written_at + SECONDS_BETWEEN_WRITES:
             self.flush()
 
@@ -60,10 +62,10 @@ class Checkpoint:
         if not self._path or self._unwritten is None or jax.process_index():
             return
         whole = Archive({"owner": self._owner}, {})
-        for name, (sweep, result) in self._unwritten.items():
+        for name, ((_, lengths, steps), result) in self._unwritten.items():
             header, arrays = files.archived(result)
-            whole.header[name] = header | {"window_steps": sweep.steps}
-            for key, array in (arrays | {"lengths": np.array(sweep.lengths)}).items():
+            whole.header[name] = header | {"window_steps": steps}
+            for key, array in (arrays | {"lengths": np.array(lengths)}).items():
                 whole.arrays[f"{name}/{key}"] = array
         write_archive(self._path, KIND, VERSION, *whole)
         self._unwritten, self._written_at = None, time.monotonic()
@@ -83,12 +85,11 @@ class Checkpoint:
             )
         return parts
 
-    def _sweep(self, stored: Archive | None) -> Sweep | None:
+    def _sweep(self, stored: Archive | None) -> Progress | None:
         if stored is None:
             return None
-        flow = files.read(stored, self._problem.initial).path
-        assert isinstance(flow, Flow)
-        return Sweep(flow, tuple(stored.arrays["lengths"]), int(stored.header["window_steps"]))
+        path = files.read(stored, self._problem.initial).path
+        return (path, tuple(stored.arrays["lengths"]), int(stored.header["window_steps"]))
 
 
 def owner_of(problem: Equation, method: Method) -> str:

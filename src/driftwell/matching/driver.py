@@ -28,7 +28,7 @@ def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Set
     context = Context(
         problem, method, settings, budget, checkpoint, ChangeSearch(problem, settings.tol)
     )
-    finished, begun = checkpoint.read()
+    finished, begun = (stored and Sweep._make(stored) for stored in checkpoint.read())
     for sweep in filter(None, (_earlier_sweep(settings), finished)):
         state = state.with_sweep(problem, sweep)
     try:
@@ -63,11 +63,7 @@ def _earlier_sweep(settings: Settings) -> Sweep | None:
 
 def _doubts(context: Context, state: SolverState) -> Iterator[str]:
     """Yields sentences on what the residual of a finished run does not show."""
-    if cause := context.search.doubt:
-        yield (
-            f"A short pulse may have gone unseen, since {cause}. List the times at which the "
-            "equation jumps in breakpoints=, or pass [] if there are none."
-        )
+    yield from context.search.doubts
     has_grown = state.errors[-1].estimate > state.sweeps[-1].flow.error.estimate
     if not state.is_growth_measured:
         yield (

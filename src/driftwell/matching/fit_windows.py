@@ -18,7 +18,8 @@ from driftwell.matching.paths.window import Window
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.gauss_newton import GaussNewtonState
-from driftwell.matching.training.steps import CHUNK, OptimiserState, Training, train, training_pool
+from driftwell.matching.training.optimiser import OptimiserState
+from driftwell.matching.training.steps import CHUNK, Training, train, training_pool
 from driftwell.matching.windows.planning import WindowPlanner
 from driftwell.matching.windows.timeline import MOST_WINDOWS
 from driftwell.solution.error import SUSPECT_ESTIMATE
@@ -113,7 +114,7 @@ def _begin(context: Context, start: Start, field: Field, steps: int) -> SweepSta
     newton = GaussNewtonState.begin(start, rng) if method.uses_gauss_newton(equation.dim) else None
     integral = ResidualIntegral.begin(equation, start, rng, 8 if steps >= LONG_TRAINING else 4)
     sweep = Sweep(Flow(equation.domain, integral.error, start, ()), (), steps)
-    optimiser = OptimiserState.begin(method, field)
+    optimiser = OptimiserState.begin(method.optimiser(), field)
     return SweepState(sweep, bulk, pool, newton, integral, field, optimiser, start.unrolled)
 
 

@@ -21,8 +21,9 @@ from driftwell.matching.paths.points import MeanField, WeightedPoints
 from driftwell.matching.paths.window import Window
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
+from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.recipe import VelocityMatching
-from driftwell.matching.training.steps import OptimiserState, Training, train, training_pool
+from driftwell.matching.training.steps import Training, train, training_pool
 from driftwell.solution.method import Outcome, Settings
 
 FINAL_RATE = 1e-6
@@ -41,7 +42,8 @@ def train_one_field(context: Context, state: SolverState, _: Sweep | None) -> It
     data = training_pool(start, steps, method.paths, rng), MeanField.of(equation, bulk)
     # One step can take a second, so the limits are checked after each.
     task = Training(equation, method, window._replace(field=field), *data, steps, chunk=1, tilt=0.0)
-    for done, reached, _optimiser in train(task, OptimiserState.begin(method, field), rng, budget):
+    optimiser = OptimiserState.begin(method.optimiser(), field)
+    for done, reached, _optimiser in train(task, optimiser, rng, budget):
         settings.report("training", done / steps, None, budget.seconds_for(steps - done, 0))
         field = reached
     window, is_hurried = window._replace(field=to_host(field)), budget.exhausted

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
+
 from driftwell.core.arrays import Floats
 
 Variables = Sequence[int | str] | None
@@ -49,11 +51,13 @@ class LawLike(Protocol):
     def density(self, x: Floats) -> Floats: ...
 
 
-def columns_of(names: tuple[str, ...], variables: Variables, most: int) -> list[int]:
+def columns_of(
+    names: tuple[str, ...], variables: Variables, most: int, name: str = "variables"
+) -> list[int]:
     """Returns the indices of variables given by name or by index, or else the first `most`."""
     if variables is None:
         return list(range(min(most, len(names))))
-    given = [variables] if isinstance(variables, int | str) else variables
+    given = [variables] if isinstance(variables, int | np.integer | str) else variables
     if unknown := [v for v in given if v not in (*names, *range(len(names)))]:
-        raise ValueError(f"variables must be among {names} or their indices, found {unknown[0]!r}")
+        raise ValueError(f"{name} must be among {names} or their indices, found {unknown[0]!r}")
     return [names.index(v) if isinstance(v, str) else v for v in given]

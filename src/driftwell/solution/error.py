@@ -18,11 +18,13 @@ class Error:
         times: rising times, from the solution's first to its last.
         bounds: an upper bound up to each of those times, or None where no theorem gives one.
         estimates: the best figure up to each of those times.
+        limits: an upper confidence limit on each estimate, or None if they err on the large side.
     """
 
     times: Floats
     bounds: Floats | None
     estimates: Floats
+    limits: Floats | None = None
 
     @property
     def kl_bound(self) -> float | None:
@@ -36,8 +38,9 @@ class Error:
 
     @property
     def figure(self) -> float:
-        """The number that `tol` is compared with: the bound if there is one, else the estimate."""
-        return self.estimate if self.kl_bound is None else self.kl_bound
+        """The number that `tol` is compared with: the bound or the estimate's limit, if less."""
+        known = [float(each.max()) for each in (self.bounds, self.limits) if each is not None]
+        return min(known, default=self.estimate)
 
     def at(self, times: Floats) -> dict[str, Floats]:
         """Returns the figures that hold at `times`, which are those of the next known time."""
@@ -48,8 +51,10 @@ class Error:
     def until(self, t: float) -> Error:
         """Leaves out the times after the first that reaches t."""
         kept = slice(np.searchsorted(self.times, t) + 1)
-        bounds = None if self.bounds is None else self.bounds[kept]
-        return Error(self.times[kept], bounds, self.estimates[kept])
+        bounds, limits = (
+            None if each is None else each[kept] for each in (self.bounds, self.limits)
+        )
+        return Error(self.times[kept], bounds, self.estimates[kept], limits)
 
     def __repr__(self) -> str:
         bound = "None" if self.kl_bound is None else f"{self.kl_bound:.2g}"

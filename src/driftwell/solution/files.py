@@ -36,7 +36,7 @@ def archived(result: Result) -> Archive:
         **{name: getattr(result, name) for name in ("status", "tol", "steps", "seconds", "names")},
         **({} if path.kind == USUAL_PATH else {"path": path.kind}),
     }
-    arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates"))
+    arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates", "limits"))
     if header["domain"]:
         arrays |= packed("domain", path.domain, ("low", "high"))
     if signature := result.signature or (problem and signature_of(problem, path)):
@@ -51,7 +51,8 @@ def read(archive: Archive, initial: Distribution | None) -> Result:
     if kind not in ProbabilityPath.kinds:
         raise ValueError(f"the file holds a path of kind {kind!r:.40}: import its method first")
     checks.choice("status", header["status"], get_args(Status))
-    error = Error(arrays["error/times"], arrays.get("error/bounds"), arrays["error/estimates"])
+    figures = unpacked("error", arrays)
+    error = Error(figures.pop("times"), figures.pop("bounds", None), **figures)
     domain: Domain = whole_space(len(names))
     if header.get("domain"):
         domain = DOMAINS[header["domain"]](arrays["domain/low"], arrays["domain/high"])

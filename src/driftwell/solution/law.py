@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, Seed, generator, precise
+from driftwell.core.arrays import Array, Floats, Seed, generator, precise, slices
+from driftwell.core.errors import warn_of_shortfall
 from driftwell.core.files import PathLike
-from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import require_sde
+from driftwell.report.interface import Variables, columns_of
 from driftwell.solution import files
+from driftwell.solution.averages import Integrand, average, estimate
+from driftwell.solution.dissipation import production_rate, with_velocity_error
 from driftwell.solution.error import Error
-from driftwell.solution.path import chunks, in_chunks
+from driftwell.solution.marginal import marginal_of
+from driftwell.solution.path import in_chunks
 from driftwell.solution.result import Result
 from driftwell.tracing.traced import Traced
 
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 10**9
 QUADRATURE_POINTS = 2**15
+PATHS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,26 +70,105 @@ class Law(Result):
         return self.velocity(x) * self.density(x)[..., None]
 
     def expectation(
-        self, f: Callable[..., Any], n: int = QUADRATURE_POINTS, seed: Seed = 0
-    ) -> Floats:
-        """Returns E[f(X)] on about n points. f takes one point, and is written in `jax.numpy`."""
-        return self._average(Traced("f", f, x=(self.dim,)).on_rows, n, seed)
+        self,
+        f: Callable[..., Any],
+        n: int = QUADRATURE_POINTS,
+        seed: Seed = 0,
+        *,
+        error_bar: bool = False,
+    ) -> Any:
+        """Returns E[f(X)] on about n points. f takes one point, and is written in `jax.numpy`.
 
-    def entropy(self) -> float:
+        With `error_bar`, this and the next three return an `Estimate`.
+
+        Warns:
+            AccuracyWarning: if f is zero at every point, and no error bar was asked for.
+        """
+        return self._average(
+            Traced("f", f, x=(self.dim,)).on_rows, error_bar, n, seed, is_event=True
+        )
+
+    def probability(self, low: ArrayLike, high: ArrayLike, *, error_bar: bool = False) -> Any:
+        """Returns the probability of a box. A bound may be infinite, or one number for all."""
+        domain, bounds = self.path.domain, checks.interval(low, high, infinite=True)
+        if len(bounds[0]) not in (1, self.dim):
+            raise ValueError(f"low and high must have {self.dim} entries, found {len(bounds[0])}")
+        first, last = (np.broadcast_to(bound, self.dim) for bound in bounds)
+        is_arc = domain.wraps & np.isfinite(last - first)
+
+        def is_inside(x: Floats) -> Array:
+            origin = np.where(is_arc, first, 0)
+            x = np.where(is_arc, origin + (x - origin) % domain.period, x)
+            return ((first <= x) & (x <= last)).all(1)
+
+        return self._average(is_inside, error_bar, is_event=True)
+
+    def entropy(self, *, error_bar: bool = False) -> Any:
         """Returns -E[log p], in nats."""
-        return -float(self._average(self.log_density))
+        found = self._average(lambda x: -self.log_density(x), error_bar)
+        return found._replace(error=found.error + self.error.figure) if error_bar else float(found)
 
-    def entropy_production(self) -> float:
-        """Returns E[v^T D^-1 v]. It needs the equation, with a positive definite D."""
-        sde = require_sde(self._equation("entropy_production"), "entropy_production")
+    def entropy_production(self, *, odd: Variables = None, error_bar: bool = False) -> Any:
+        """Returns E[u^T D^-1 u], where u is the irreversible part of the velocity.
 
-        def rate(x: Floats) -> Array:
-            values, v = sde.diffusion(self.t, x), self.velocity(x)
-            if not diffusion.is_definite(np.asarray(values)):
-                raise ValueError("entropy_production needs a positive definite diffusion")
-            return (v * diffusion.multiply(diffusion.inverse(values, 0.0), v)).sum(1)
+        It needs the equation. `odd` names the coordinates that change sign when time is reversed,
+        such as a particle's velocity. With none, u is the whole velocity and D must be definite.
+        """
+        sde, signs = (
+            require_sde(self._equation("entropy_production"), "entropy_production"),
+            np.ones(self.dim),
+        )
+        signs[columns_of(self.names, odd, 0, "odd")] = -1
+        with precise():
+            rate = production_rate(self.path, sde, self.t, signs, generator(0))
+        found = self._average(rate, error_bar)
+        return with_velocity_error(found, self.path, self.t) if error_bar else float(found)
 
-        return float(self._average(rate))
+    @precise()
+    def marginal(self, axes: Variables) -> Law:
+        """Returns the law of these coordinates, which are given by index or by name.
+
+        It is a fit to 32,768 draws, and its `error` includes that of the fit.
+        """
+        columns = columns_of(self.names, axes, 0, "axes")
+        if not 0 < len(columns) == len(set(columns)):
+            raise ValueError(f"axes must be one or more different coordinates, found {axes!r}")
+        if columns == list(range(self.dim)):
+            return self
+        path = marginal_of(self.path, self.t, columns, generator(0))
+        is_short = self.status == "converged" and path.error.figure > self.tol
+        run = "stalled" if is_short else self.status, self.tol, self.steps, self.seconds
+        return Law(path, *run, tuple(self.names[column] for column in columns), t=self.t)
+
+    @precise()
+    def corrected_log_density(
+        self, x: ArrayLike, paths: int = 256, seed: Seed = 0
+    ) -> tuple[Floats, Floats]:
+        """Returns the true log density and its standard error, from paths that run back from x.
+
+        The density is unbiased whatever the solution's error is, and a better solution needs fewer
+        paths. It needs the equation, which must be an SDE with no interaction.
+        """
+        purpose = "corrected_log_density"
+        sde, x, rng = (
+            require_sde(self._equation(purpose), purpose),
+            as_points(x, self.dim),
+            generator(seed),
+        )
+        if sde.interacts:
+            raise ValueError(f"{purpose} needs an equation with no interaction")
+        paths = checks.count("paths", paths, 2, MOST_VALUES // max(x.size, 1))
+        rows = x.reshape(-1, self.dim)
+        found = np.tile([-np.inf, 0.0], (len(rows), 1))
+        inside = np.flatnonzero(sde.domain.contains(rows))
+        for run in slices(len(inside), max(1, PATHS_AT_ONCE // paths)):
+            starts = sde.domain.fold(rows[inside[run]]).repeat(paths, 0)
+            logs = self.path.true_log_densities(sde, self.t, starts, rng).reshape(-1, paths)
+            logs = np.fmax(logs, -1e300)
+            mean = special.logsumexp(logs, axis=1) - np.log(paths)
+            spread = np.exp(logs - mean[:, None]).std(1, ddof=1)
+            found[inside[run]] = np.c_[mean, spread / np.sqrt(paths)]
+        return found[:, 0].reshape(x.shape[:-1])[()], found[:, 1].reshape(x.shape[:-1])[()]
 
     def plot(self, variables: Sequence[int | str] | None = None) -> Figure:
         """Draws the density of one or two variables, with their probability current."""
@@ -114,13 +199,23 @@ class Law(Result):
 
     @precise()
     def _average(
-        self, function: Callable[[Floats], Array], n: int = QUADRATURE_POINTS, seed: Seed = 0
-    ) -> Floats:
+        self,
+        integrand: Integrand,
+        error_bar: bool,
+        n: int = QUADRATURE_POINTS,
+        seed: Seed = 0,
+        is_event: bool = False,
+    ) -> Any:
         n = checks.count("n", n, 1, MOST_VALUES // self.dim)
-        ((x, weights),) = self.path.quadrature(np.array([self.t]), n, generator(seed))
-        x, weights = x[weights != 0], weights[weights != 0]
-        sums = [np.tensordot(weights[rows], function(x[rows]), 1) for rows in chunks(*x.shape)]
-        return np.sum(sums, axis=0)
+        if error_bar:
+            return estimate(self.path, self.t, integrand, n, generator(seed))
+        found = average(self.path, self.t, integrand, n, generator(seed))
+        if is_event and not found.hits.all():
+            warn_of_shortfall(
+                f"none of {n:,} points met this event, so the result is 0. Its true probability "
+                f"may be up to {3 / n + self.error.figure:.1g}. error_bar=True returns that too."
+            )
+        return found.mean
 
 
 def as_points(x: ArrayLike, dim: int) -> Floats:

@@ -14,6 +14,8 @@ from driftwell.core.errors import SolveError
 from driftwell.core.storage import Archive, packed, unpacked
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import just_inside
 from driftwell.solution.error import Error
 
@@ -74,6 +76,10 @@ class ProbabilityPath(ABC):
         The weights sum to one, and n is a hint for m.
         """
 
+    def tail_quadrature(self, t: float, n: int, rng: Rng) -> tuple[Floats, Floats]:
+        """Returns points and weights that reach further into the tails, if the path has such."""
+        return next(self.quadrature(np.array([t]), n, rng))
+
     def stored(self) -> Archive:
         """Returns what a file needs beside the domain and error: by default, the added fields."""
         added = (entry.name for entry in fields(self)[len(fields(ProbabilityPath)) :])
@@ -85,6 +91,14 @@ class ProbabilityPath(ABC):
     ) -> Self:
         """Undoes `stored`. `initial` is the equation's start, if the user has passed one."""
         return cls(domain, error, **unpacked("path", archive.arrays))
+
+    def given(self, equation: Equation) -> Self:
+        """Returns the path for use beside its equation, from which it may take exact values."""
+        return self
+
+    def true_log_densities(self, equation: DriftDiffusion, t: float, x: Floats, rng: Rng) -> Floats:
+        """Returns the logs of independent estimates of the true density, each one unbiased."""
+        raise ValueError(f"{type(self).__name__} offers no corrected density")
 
     def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
         """Returns where dx/dt = v carries x, forwards or backwards in time."""

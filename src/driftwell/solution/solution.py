@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, generator, precise
+from driftwell.core.arrays import Floats, Seed, generator, precise, stack
 from driftwell.core.files import PathLike
 from driftwell.equations.base import time_list
 from driftwell.equations.drift_diffusion import require_sde
+from driftwell.report.interface import Variables
 from driftwell.solution import files
 from driftwell.solution.error import Error
 from driftwell.solution.law import MOST_VALUES, QUADRATURE_POINTS, Law, as_points
@@ -31,6 +32,7 @@ class Solution(Result):
     """The law at any time in [t0, t1].
 
     `at(t)` gives the `Law` at one time, and the queries that take a time t are short for its own.
+    They also take a list of times, which gives each result a first axis.
     Points x have shape (d,) or (n, d), and results are NumPy arrays of float64.
 
     Attributes:
@@ -60,34 +62,52 @@ class Solution(Result):
         shared = {entry.name: getattr(self, entry.name) for entry in fields(Result)}
         return Law(**shared, t=self._time(t))
 
-    def sample(self, t: float, n: int, seed: Seed = 0) -> Floats:
-        return self.at(t).sample(n, seed)
+    def sample(self, t: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        return self._at_each(t, lambda law: law.sample(n, seed))
 
-    def log_density(self, t: float, x: ArrayLike) -> Floats:
-        return self.at(t).log_density(x)
+    def log_density(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        return self._at_each(t, lambda law: law.log_density(x))
 
-    def density(self, t: float, x: ArrayLike) -> Floats:
-        return self.at(t).density(x)
+    def density(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        return self._at_each(t, lambda law: law.density(x))
 
-    def score(self, t: float, x: ArrayLike) -> Floats:
-        return self.at(t).score(x)
+    def score(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        return self._at_each(t, lambda law: law.score(x))
 
-    def velocity(self, t: float, x: ArrayLike) -> Floats:
-        return self.at(t).velocity(x)
+    def velocity(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        return self._at_each(t, lambda law: law.velocity(x))
 
-    def current(self, t: float, x: ArrayLike) -> Floats:
-        return self.at(t).current(x)
+    def current(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        return self._at_each(t, lambda law: law.current(x))
+
+    def corrected_log_density(
+        self, t: ArrayLike, x: ArrayLike, paths: int = 256, seed: Seed = 0
+    ) -> tuple[Floats, Floats]:
+        return self._at_each(t, lambda law: law.corrected_log_density(x, paths, seed))
 
     def expectation(
-        self, f: Callable[..., Any], t: float, n: int = QUADRATURE_POINTS, seed: Seed = 0
-    ) -> Floats:
-        return self.at(t).expectation(f, n, seed)
+        self,
+        f: Callable[..., Any],
+        t: ArrayLike,
+        n: int = QUADRATURE_POINTS,
+        seed: Seed = 0,
+        *,
+        error_bar: bool = False,
+    ) -> Any:
+        return self._at_each(t, lambda law: law.expectation(f, n, seed, error_bar=error_bar))
 
-    def entropy(self, t: float) -> float:
-        return self.at(t).entropy()
+    def probability(
+        self, t: ArrayLike, low: ArrayLike, high: ArrayLike, *, error_bar: bool = False
+    ) -> Any:
+        return self._at_each(t, lambda law: law.probability(low, high, error_bar=error_bar))
 
-    def entropy_production(self, t: float) -> float:
-        return self.at(t).entropy_production()
+    def entropy(self, t: ArrayLike, *, error_bar: bool = False) -> Any:
+        return self._at_each(t, lambda law: law.entropy(error_bar=error_bar))
+
+    def entropy_production(
+        self, t: ArrayLike, *, odd: Variables = None, error_bar: bool = False
+    ) -> Any:
+        return self._at_each(t, lambda law: law.entropy_production(odd=odd, error_bar=error_bar))
 
     def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> Figure:
         return self.at(t).plot(variables)
@@ -145,10 +165,10 @@ class Solution(Result):
 
     def summary(self) -> str:
         """Returns one line with the status, the time taken and the error."""
-        kind = "estimated error" if self.error.kl_bound is None else "KL bound"
+        bound = "" if self.error.kl_bound is None else f"KL bound {self.error.kl_bound:.2g}, "
         return (
             f"{self.status} in {self.seconds:.1f} s: "
-            f"{kind} {self.error.figure:.2g} (tol {self.tol:.2g})"
+            f"{bound}estimated error {self.error.estimate:.2g} (tol {self.tol:.2g})"
         )
 
     def plot_error(self) -> Figure:
@@ -194,6 +214,11 @@ class Solution(Result):
             f"status={self.status!r}, error={self.error})"
         )
 
+    def _at_each[Answer](self, t: Any, query: Callable[[Law], Answer]) -> Answer:
+        if np.ndim(t) == 0:
+            return query(self.at(t))
+        return stack([query(self.at(each)) for each in self._times(t, "t")])
+
     def _time(self, t: float, name: str = "t") -> float:
         t = checks.number(name, t)
         # A time computed in float32 may overshoot the ends by its rounding.
@@ -204,5 +229,5 @@ class Solution(Result):
             )
         return min(max(t, self.t0), self.t1)
 
-    def _times(self, times: ArrayLike) -> Floats:
-        return np.array([self._time(t, "times") for t in time_list("times", times, 1, MOST_TIMES)])
+    def _times(self, times: ArrayLike, name: str = "times") -> Floats:
+        return np.array([self._time(t, name) for t in time_list(name, times, 1, MOST_TIMES)])

@@ -64,7 +64,8 @@ def _solution(archive: Archive, problem: Equation | None, initial: Any) -> Solut
         raise ValueError(f"problem must be the one that was solved, and has another {difference}")
     if own is not None and result.signature and not result.signature.fits_start(own):
         raise ValueError(f"the start must be the one that was solved from, found {own!r:.80}")
-    return Solution(**vars(replace(result, problem=problem)), solver=solve)
+    path = result.path.given(problem) if problem else result.path
+    return Solution(**vars(replace(result, path=path, problem=problem)), solver=solve)
 
 
 def _difference(problem: Equation, result: Result) -> str | None:

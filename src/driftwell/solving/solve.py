@@ -12,11 +12,9 @@ from driftwell.core.interrupts import interruptible
 from driftwell.core.progress import progress_bar
 from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
-from driftwell.matching.coupling_flow import CouplingFlow
-from driftwell.matching.neural_ode import NeuralODE
-from driftwell.matching.paths.flow import Flow
 from driftwell.solution.method import Method, Settings
 from driftwell.solution.solution import Solution
+from driftwell.solving.choice import Automatic
 from driftwell.solving.verdict import judge, status_of
 
 
@@ -62,7 +60,7 @@ def solve(
         )
     if improve is not None:
         _require_solution_of(problem, improve)
-    method = _default_method(improve) if method is None else method
+    method = Automatic() if method is None else method
     if not isinstance(method, Method):
         raise ValueError(f"method must be an instance such as dw.NeuralODE(), found {method!r:.80}")
     names = tuple(map(str, [f"x{i}" for i in range(problem.dim)] if names is None else names))
@@ -92,8 +90,3 @@ def _require_solution_of(problem: Equation, solution: object) -> None:
         raise ValueError(f"improve must be a solution of this problem, found {solution!r:.80}")
     if not math.isclose(solution.t1, problem.t1):
         raise ValueError(f"the solution ends at t = {solution.t1:g}, before t1: solve anew")
-
-
-def _default_method(earlier: Solution | None) -> Method:
-    path = earlier and earlier.path
-    return CouplingFlow() if isinstance(path, Flow) and path.is_invertible else NeuralODE()

@@ -17,13 +17,20 @@ from driftwell.core.arrays import Floats
 from driftwell.core.files import require_input
 from driftwell.equations.base import Equation
 from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
+from driftwell.solving.choice import Automatic
 
 LARGEST_FILE = 2**20
 MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
 COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "breakpoints")
 COMMON_TABLES = ("initial", "domain", "solver", "output")
-METHODS = {"neural_ode": NeuralODE, "coupling_flow": CouplingFlow}
+METHODS = {
+    "automatic": Automatic,
+    "neural_ode": NeuralODE,
+    "neural_density": NeuralDensity,
+    "coupling_flow": CouplingFlow,
+}
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ def _settings(content: object, scope: Scope) -> dict[str, Any]:
     counts, amounts = ("max_steps", "seed"), ("tol", "max_time")
     solver = Table("solver", content, ("method", *counts, *amounts))
     return {
-        "method": METHODS[kind_of("solver.method", content, METHODS, "neural_ode")](),
+        "method": METHODS[kind_of("solver.method", content, METHODS, "automatic")](),
         **{key: scope.count(solver.path(key), solver.get(key)) for key in counts if key in solver},
         **{k: scope.number(solver.path(k), solver.get(k)) for k in amounts if k in solver},
     }

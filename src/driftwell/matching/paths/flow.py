@@ -1,28 +1,35 @@
 """The probability path that velocity matching computes: a start, carried through time windows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
 import jax
 import numpy as np
+from scipy import special
 
-from driftwell.core.arrays import Array, Floats, Rng
+from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.errors import SolveError
 from driftwell.core.storage import Archive
 from driftwell.distributions.base import Distribution, mix
 from driftwell.distributions.domains import Domain
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.simulation import SimulationState
 from driftwell.equations.start import Start
 from driftwell.matching.frame import AffineMap, PathPoints
 from driftwell.matching.networks.field import InvertibleField
 from driftwell.matching.paths import flow_file
-from driftwell.matching.paths.integration import FINE, Accuracy, carry, in_blocks
+from driftwell.matching.paths.backward import crossed_back
+from driftwell.matching.paths.integration import FINE, MODERATE, Accuracy, carry, in_blocks
 from driftwell.matching.paths.window import Window
 from driftwell.solution.error import Error
 from driftwell.solution.path import ProbabilityPath, chunks, in_chunks
 
 # An unrolled law is wrapped from this many standard deviations away.
 COPIES_REACH = 5.0
+# A corrected density takes this many times the steps that an error bound does.
+FINENESS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +86,14 @@ class Flow(ProbabilityPath):
         for points in zip(*paths, strict=True):
             yield np.concatenate(points), self.start.weights.repeat(n) / n
 
+    def tail_quadrature(self, t: float, n: int, rng: Rng) -> tuple[Floats, Floats]:
+        points, weights = [], []
+        for k, part in enumerate(self.start.components):
+            x, own = part.wide_quadrature(rng, n)
+            points.append(next(self.carried(k, x, np.array([t]))))
+            weights.append(self.start.weights[k] * own / own.sum())
+        return np.concatenate(points), np.concatenate(weights)
+
     def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
         if len(self._windows_of) == 1 and min(t_from, t_to) >= self.wrapping_time:
             return self._moved(0, t_from, t_to, x)
@@ -96,6 +111,51 @@ class Flow(ProbabilityPath):
         cls, domain: Domain, error: Error, archive: Archive, initial: Distribution | None
     ) -> Self:
         return cls(domain, error, *flow_file.read(archive, domain, initial))
+
+    def true_log_densities(self, equation: DriftDiffusion, t: float, x: Floats, rng: Rng) -> Floats:
+        """Each point takes one component, with the chance of its share of the density there."""
+        with np.errstate(divide="ignore"):
+            shares = np.log(
+                self._mixture(t, x)[1] if len(self._windows_of) > 1 else 1 + 0 * x.T[:1]
+            )
+        labels, logs = (shares + rng.gumbel(size=shares.shape)).argmax(0), np.empty(len(x))
+
+        def follow(k: int, block: Floats) -> Floats:
+            if (found := self.run_back(equation, k, t, block, rng, FINENESS)) is None:
+                raise SolveError("the equation is too stiff for paths to be run back")
+            return found
+
+        for k in np.unique(labels):
+            rows = rng.permutation(np.flatnonzero(labels == k))
+            logs[rows] = in_blocks(partial(follow, k), x[rows]) - shares[k, rows]
+        return logs + np.log(self.start.weights[labels])
+
+    def run_back(
+        self,
+        equation: DriftDiffusion,
+        k: int,
+        t: float,
+        x: Floats,
+        rng: Rng,
+        fineness: int,
+        give_up: Callable[[], bool] = bool,
+    ) -> Floats | None:
+        """Returns the logs of unbiased estimates of component k's true density, if it can."""
+        windows = [window for window in self._windows_of[k] if window.span.start < t]
+        step = np.float64(1e-3 * (t - windows[-1].span.start) if windows else 0)
+        walk = SimulationState(np.float64(-t), x, step, np.int64(0))
+        logs, seed, wrapping = np.zeros(len(x)), rng.integers(2**31), min(t, self.wrapping_time)
+        for window in reversed(windows):
+            if self.start.unrolled and min(t, window.span.end) == wrapping:
+                # Each path goes on from one of its copies, drawn by its share of the density.
+                copies, own, _ = self.copies(k, wrapping, np.asarray(walk.x), False, MODERATE)
+                drawn = (own + rng.gumbel(size=own.shape)).argmax(0), np.arange(len(x))
+                walk = walk._replace(x=copies[drawn])
+                logs = logs + special.logsumexp(own, axis=0) - own[drawn]
+            walk, logs = to_host(crossed_back(equation, window, walk, logs, seed, fineness))
+            if not walk.t >= -window.span.start or give_up():
+                return None
+        return logs + self.start.components[k].log_density_and_score(np.asarray(walk.x))[0]
 
     def move(
         self, k: int, points: PathPoints, t_from: float, t_to: float, accuracy: Accuracy = FINE

@@ -43,22 +43,24 @@ class SoapState(NamedTuple):
     moments: list[Moments]
 
 
-def scale_by_soap() -> optax.GradientTransformation:
+def scale_by_soap(joined: bool = True) -> optax.GradientTransformation:
     """Returns SOAP for weights of shape (..., rows, columns). Call `refresh_bases` now and then.
 
-    Weights of one shape count as one tall matrix, which leaves fewer bases to find.
+    If `joined`, weights of one shape count as one tall matrix, which leaves fewer bases to find.
     """
 
     def init(params: Any) -> SoapState:
         leaves = jax.tree.leaves(params)
-        talls = (np.concatenate([leaves[i] for i in group], -2) for group in _groups(leaves))
+        talls = (
+            np.concatenate([leaves[i] for i in group], -2) for group in _groups(leaves, joined)
+        )
         return SoapState(np.float32(0), list(map(_empty, talls)))
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, SoapState]:
         leaves, structure = jax.tree.flatten(gradients)
         count, moments, steps = state.steps + 1, [], list(leaves)
         debias = jnp.sqrt(1 - MEMORY**count) / (1 - MOMENTUM**count)
-        for old, group in zip(state.moments, _groups(leaves), strict=True):
+        for old, group in zip(state.moments, _groups(leaves, joined), strict=True):
             new = _absorb(old, jnp.concatenate([leaves[i] for i in group], -2))
             step = debias * new.restore(new.first * jax.lax.rsqrt(new.second + 1e-30))
             for index, part in zip(group, jnp.split(step, len(group), -2), strict=True):
@@ -79,8 +81,8 @@ def refresh_bases(state: Any) -> Any:
     )
 
 
-def _groups(leaves: list[Array]) -> list[list[int]]:
-    shapes = [leaf.shape for leaf in leaves]
+def _groups(leaves: list[Array], joined: bool) -> list[list[int]]:
+    shapes = [leaf.shape if joined else index for index, leaf in enumerate(leaves)]
     return [[i for i, own in enumerate(shapes) if own == shape] for shape in dict.fromkeys(shapes)]
 
 

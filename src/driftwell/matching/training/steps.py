@@ -7,11 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import Mesh
 
 from driftwell.core import devices
-from driftwell.core.arrays import Array, Rng, take, to_host
+from driftwell.core.arrays import Array, Rng, take
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
 from driftwell.matching.frame import PathPoints
@@ -22,6 +21,7 @@ from driftwell.matching.paths.residual import LawSamples
 from driftwell.matching.paths.window import Window
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.training.objectives import OBJECTIVES
+from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.matching.training.soap import refresh_bases
 
@@ -29,8 +29,6 @@ from driftwell.matching.training.soap import refresh_bases
 CHUNK = 25
 # SOAP's bases are refreshed this many steps apart.
 REFRESH_STEPS = 3 * CHUNK
-# A gradient is cut to this multiple of the recent norm, so that one stray path does no harm.
-CLIP = 3.0
 # The law integrates the velocity, so in a stiff window the update mostly rotates. Weighting
 # earlier times more, by exp(-CAUSAL_TILT s), adds the damping that is missing.
 CAUSAL_TILT = 1.0
@@ -39,17 +37,6 @@ LARGEST_SCORE = 1e4
 # The pool of points is large enough that training sees each about this often.
 VISITS, SMALLEST_POOL, LARGEST_POOL = 8, 2**13, 2**17
 GOLDEN_RATIO = (5**0.5 - 1) / 2
-
-
-class OptimiserState(NamedTuple):
-    """The optimiser's moments, and a running mean of the gradient's norm."""
-
-    moments: optax.OptState
-    usual_norm: Array
-
-    @classmethod
-    def begin(cls, method: VelocityMatching, field: Field) -> OptimiserState:
-        return cls(to_host(method.optimiser().init(field)), np.zeros((), np.float32))
 
 
 class Training(NamedTuple):
@@ -151,21 +138,10 @@ def _train_chunk(
         return jax.grad(lambda f: losses(window._replace(field=f), paths, weights).sum())(field)
 
     def update(state: State, step: tuple[PathPoints, Array, Array, Array]) -> tuple[State, None]:
-        (field, (moments, usual_norm)), (points, weights, times, rate) = state, step
-        clipped, usual_norm = _clip(gradient(field, points, weights, times), usual_norm)
-        direction, moments = method.optimiser().update(clipped, moments)
-        field = jax.tree.map(lambda w, d: w - rate * d, field, direction)
-        return (field, OptimiserState(moments, usual_norm)), None
+        (field, optimiser), (points, weights, times, rate) = state, step
+        slope = gradient(field, points, weights, times)
+        return optimiser.stepped(method.optimiser(), field, slope, rate), None
 
     points, weights = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batches)
     by_step = points, weights, local_times, rates
     return devices.whole(jax.lax.scan(update, (field, optimiser), by_step)[0], mesh)
-
-
-def _clip(gradient: Field, usual_norm: Array) -> tuple[Field, Array]:
-    norm = optax.tree.norm(gradient)
-    finite = jnp.isfinite(norm)
-    usual_norm = jnp.where((usual_norm == 0) & finite, norm, usual_norm)
-    factor = jnp.minimum(1, CLIP * usual_norm / (norm + 1e-30))
-    gradient = jax.tree.map(lambda g: jnp.where(finite, factor * g, 0), gradient)
-    return gradient, jnp.where(finite, 0.9 * usual_norm + 0.1 * factor * norm, usual_norm)

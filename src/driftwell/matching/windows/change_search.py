@@ -60,13 +60,17 @@ class ChangeSearch:
         self._opaque, self._full_searches, self._gave_up = in_time.opaque, 0, False
 
     @property
-    def doubt(self) -> str | None:
-        """The reason why some change may have gone unseen, or None. Breakpoints are trusted."""
-        if self._equation.states_breakpoints:
-            return None
+    def doubts(self) -> tuple[str, ...]:
+        """A sentence on why some change may have gone unseen, if so. Breakpoints are trusted."""
+        if self._equation.states_breakpoints or not (self._opaque or self._gave_up):
+            return ()
+        cause = "switches or turns too often to be searched"
         if self._opaque:
-            return f"the equation passes t to `{self._opaque[0]}`, which cannot be searched"
-        return "the equation switches or turns too often to be searched" if self._gave_up else None
+            cause = f"passes t to `{self._opaque[0]}`, which cannot be searched"
+        return (
+            f"A short pulse may have gone unseen, since the equation {cause}. List the times at "
+            "which the equation jumps in breakpoints=, or pass [] if there are none.",
+        )
 
     def cut(
         self, window: Window, tails: WeightedPoints, bulk: WeightedPoints, moves: bool

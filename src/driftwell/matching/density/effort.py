@@ -1,0 +1,100 @@
+"""Decides how many rounds of training each sweep gets, and each window within it."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.matching.density.check import Check, smoothed
+from driftwell.matching.density.path import DensityPath
+from driftwell.matching.density.training import ROUND_STEPS, WindowTask
+from driftwell.matching.training.budget import Budget
+from driftwell.matching.windows.timeline import Timeline
+
+# The first sweep takes about this many rounds a window, and at most this share of the time.
+FIRST_ROUNDS, FIRST_SHARE = 5, 0.3
+# It trains longer after a window that added more error than this.
+ROUGH_DIVERGENCE = 0.05
+# A window takes this many rounds even in a hurry.
+LEAST_ROUNDS = 3
+# The error falls about as rounds^-CONVERGENCE_ORDER, and a sweep aims at this share of `tol`.
+CONVERGENCE_ORDER, AIM = 1.5, 0.4
+# At best it falls with this order, from a rough sweep. No sweep aims lower than that would give.
+BEST_ORDER = 2.0
+# The error of the window before changes a window's planned rounds by a factor within these limits.
+CORRECTIONS = 0.6, 2.5
+# A sweep that starts afresh trains between these multiples of the one before.
+LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
+# With no limit from the user, no sweep after the first takes the total past this.
+USUAL_MOST_STEPS = 500_000
+
+
+class FirstEffort(NamedTuple):
+    """A quick first sweep, which gives a whole answer and shows where the law is hard to follow."""
+
+    timeline: Timeline
+    multiple: int
+
+    def rounds(self, task: WindowTask, last: Check | None, budget: Budget) -> float:
+        """`last` is the check of the window before. The first has none to start from."""
+        before, after = (self.timeline.progress(float(t)) for t in task.window[:2])
+        hardness = np.clip(last.path_divergence / ROUGH_DIVERGENCE, 1, 9) if last else 4
+        usual = self.multiple * FIRST_ROUNDS * np.sqrt(task.pace * hardness)
+        windows = (1 - before) / (after - before)
+        share = FIRST_SHARE if self.multiple == 1 else 1
+        return min(usual, 2 * share * min(_affordable(budget, windows)) / windows)
+
+
+class PlannedEffort(NamedTuple):
+    """The rounds that a sweep should have taken by each of the last sweep's times.
+
+    Attributes:
+        aim: the error that no window should pass.
+        goes_on: whether the last sweep's windows are trained further, since too little time is
+            left to gain by starting afresh.
+        is_cut_short: whether `max_time` set the total.
+    """
+
+    times: Floats
+    totals: Floats
+    aim: float
+    goes_on: bool
+    is_cut_short: bool
+
+    @classmethod
+    def after(cls, last: DensityPath, budget: Budget, tol: float) -> Self:
+        """Gives more rounds to the windows that added more error."""
+        in_time, in_steps = _affordable(budget, len(last.trained))
+        most = min(in_time, in_steps)
+        needed = last.rounds * (last.error.figure / (AIM * tol)) ** (1 / CONVERGENCE_ORDER)
+        wanted = np.clip(needed, LEAST_GROWTH * last.rounds, MOST_GROWTH * last.rounds)
+        # If this sweep would leave too little for a better one, it takes more of what there is.
+        total = min(most, max(wanted, 1.5 * needed) if most < 3 * wanted else wanted)
+
+        rounds, added = np.array([each.record[:2] for each in last.trained]).T
+        shares = rounds * np.exp(smoothed(np.log(added + 1e-12)) / (1 + CONVERGENCE_ORDER))
+        # Each window also trains the features that the later ones start from.
+        shares = shares.clip(shares.mean() / 2)
+        totals = np.r_[0, np.cumsum(shares)] / shares.sum() * total
+        goes_on = total < LEAST_GROWTH * last.rounds
+        reachable = last.error.estimate * (max(total, 1) / last.rounds + goes_on) ** -BEST_ORDER
+        return cls(last.error.times, totals, max(AIM * tol, reachable), goes_on, total == in_time)
+
+    @property
+    def is_worthwhile(self) -> bool:
+        return self.totals[-1] >= LEAST_ROUNDS * (len(self.times) - 1)
+
+    def rounds(self, task: WindowTask, last: Check | None, budget: Budget) -> float:
+        span = np.array(task.window[:2])
+        before, after = np.interp(span, self.times, self.totals)
+        most = min(_affordable(budget, max(1, int((self.times > span.mean()).sum()))))
+        share = min(1, most / (self.totals[-1] - before))
+        excess = (last.estimate + last.standard_error) / self.aim if last else 1
+        correction = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
+        return min(most, (after - before) * share * max(task.pace, 1) * correction)
+
+
+def _affordable(budget: Budget, windows: float) -> tuple[float, float]:
+    """Returns the rounds for which there is time, over so many windows, and steps."""
+    left = USUAL_MOST_STEPS - budget.steps if budget.is_open_ended else budget.steps_left
+    return budget.steps_in_time(windows) * windows / ROUND_STEPS, left / ROUND_STEPS

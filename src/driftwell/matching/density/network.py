@@ -1,0 +1,111 @@
+"""A small perceptron of a point z and a local time s, which runs in NumPy and in JAX."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import pairwise
+from operator import add
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from driftwell.core.arrays import Array, Rng, Scalar, namespace
+from driftwell.matching import chebyshev
+
+TIME_TERMS = 6
+# Time enters each layer with about the spread of the other inputs.
+TIME_GAIN = 3.0
+# Smooth first features extrapolate into the tails better than sharp ones do.
+FIRST_GAIN = 0.6
+_TERM_SIZES = np.r_[1, np.full(TIME_TERMS - 1, 0.5)].astype(np.float32)
+
+
+class Perceptron(NamedTuple):
+    """Hidden layers that all feed the outputs, through weights that are Chebyshev series in s.
+
+    Attributes:
+        layers: matrices with a row for each input, then one for the time and one for the bias.
+        outputs: for each layer (units + 1, outputs * TIME_TERMS), with a bias in the last row.
+    """
+
+    layers: Sequence[Array]
+    outputs: Sequence[Array]
+
+    @classmethod
+    def untrained(cls, rng: Rng, inputs: int, widths: tuple[int, ...], outputs: int = 1) -> Self:
+        """Returns random features, with an output of zero."""
+        layers = [
+            np.r_[rng.standard_normal((m, n)) * np.sqrt(1.5 / m), np.zeros((2, n))]
+            for m, n in pairwise((inputs, *widths))
+        ]
+        layers[0] *= FIRST_GAIN / np.sqrt(1.5)
+        layers[0][-1] = rng.standard_normal(widths[0])
+        zeros = [np.zeros((width + 1, outputs * TIME_TERMS), np.float32) for width in widths]
+        return cls([layer.astype(np.float32) for layer in layers], zeros)
+
+    def hidden(self, s: Scalar, z: Array) -> list[Array]:
+        """Returns each hidden layer. s is one time, or one for each row of z."""
+        return [z := _activation(_affine(layer, s, z)) for layer in self.layers]
+
+    def __call__(self, s: Scalar, z: Array) -> Array:
+        """Returns the outputs, with shape (n, outputs)."""
+        pairs = zip(self.hidden(s, z), self.outputs, strict=True)
+        series = reduce(add, (layer @ output[:-1] + output[-1] for layer, output in pairs))
+        terms = (chebyshev.basis(s, TIME_TERMS) * _TERM_SIZES).astype(series.dtype)
+        return (series.reshape(len(z), -1, TIME_TERMS) * terms[..., None, :]).sum(-1)
+
+    def with_derivatives(
+        self, s: Array, z: Array, directions: Array, drift: Array
+    ) -> tuple[Array, Array, Array]:
+        """Returns a lone output f, its slopes along `directions` R, and a second-order operator.
+
+        The operator is df/ds + drift . grad f - the sum over R of R . Hessian . R. One forward
+        pass carries all three. `directions` has shape (k, n, d), or (k, 1, d) if all n are equal.
+        """
+        terms = chebyshev.basis(s, TIME_TERMS) * _TERM_SIZES
+        slopes, operator, series = directions, drift, 0 * terms
+        all_slopes = all_operators = 0 * z[:, 0]
+        for layer, output in zip(self.layers, self.outputs, strict=True):
+            u, slopes = _affine(layer, s, z), slopes @ layer[:-2]
+            operator = operator @ layer[:-2] + TIME_GAIN * layer[-2]
+            z, (first, second) = _activation(u), _activation_derivatives(u)
+            operator = first * operator - second * _sum_of_squares(slopes)
+            slopes, weights = first * slopes, output[:-1] @ terms
+            series += z @ output[:-1] + output[-1]
+            all_slopes, all_operators = (
+                all_slopes + slopes @ weights,
+                all_operators + operator @ weights,
+            )
+        change = series @ (chebyshev.slopes(s, TIME_TERMS) * _TERM_SIZES)
+        return series @ terms, all_slopes, all_operators + change
+
+    def held_at_end(self) -> Self:
+        """Returns the network that is, at every s, what this one is at s = 1."""
+        layers = [np.r_[m[:-2], 0 * m[-1:], m[-1:] + TIME_GAIN / 2 * m[-2]] for m in self.layers]
+        constant = np.outer(_TERM_SIZES, np.eye(TIME_TERMS, dtype=np.float32)[0])
+        outputs = [(m.reshape(-1, TIME_TERMS) @ constant).reshape(m.shape) for m in self.outputs]
+        return type(self)(layers, outputs)
+
+
+def _affine(layer: Array, s: Scalar, z: Array) -> Array:
+    time = namespace(z).asarray(TIME_GAIN * (s - 0.5), z.dtype)[..., None]
+    return z @ layer[:-2] + (time * layer[-2] + layer[-1])
+
+
+def _activation(u: Array) -> Array:
+    """This has the shape of SiLU, and needs no exponential."""
+    return u * (0.5 + 0.5 * u * _reciprocal_root(u))
+
+
+def _activation_derivatives(u: Array) -> tuple[Array, Array]:
+    q = _reciprocal_root(u)
+    gate_slope = 2 * q * q * q
+    return 0.5 + 0.5 * u * q + u * gate_slope, gate_slope * (2 - 3 * u * u * q * q)
+
+
+def _reciprocal_root(u: Array) -> Array:
+    return 1 / namespace(u).sqrt(u * u + 4)
+
+
+def _sum_of_squares(slopes: Array) -> Array:
+    # XLA fuses a written-out sum with its neighbours, and on a CPU that is much faster.
+    return sum((row * row for row in slopes[1:]), slopes[0] ** 2)

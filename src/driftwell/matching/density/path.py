@@ -1,0 +1,135 @@
+"""The probability path that a smooth log density gives, one time window after another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import jax
+import numpy as np
+from scipy import special
+
+from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.storage import Archive
+from driftwell.core.threads import compiled_code_threads, serial_blas
+from driftwell.distributions.base import Distribution
+from driftwell.distributions.domains import Domain
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
+from driftwell.equations.events import just_inside
+from driftwell.equations.first_step import start_of
+from driftwell.matching.density.draws import Proposal, tempered_draws
+from driftwell.matching.density.hamiltonian import tail_power
+from driftwell.matching.density.paths import BLOCK, Stepping, run_back
+from driftwell.matching.density.queries import LARGE_BLOCK, score_at, target_of, velocity_at
+from driftwell.matching.density.trained_window import (
+    TrainedWindow,
+    packed_windows,
+    unpacked_windows,
+)
+from driftwell.solution.error import Error
+from driftwell.solution.path import ProbabilityPath
+
+# Draws are made in groups of between these sizes.
+LEAST_GROUP, LARGEST_GROUP = 2_048, 8_192
+
+
+@dataclass(frozen=True, eq=False)
+class DensityPath(ProbabilityPath):
+    """Each window holds the log density g itself. The velocity is b - div D - D grad g.
+
+    Attributes:
+        start_tol: the tolerance to which a rough start took its first step.
+        equation: it gives b and D. Without it, a stored fit does.
+    """
+
+    trained: tuple[TrainedWindow, ...]
+    start_tol: float
+    equation: DriftDiffusion | None = None
+    kind = "density"
+
+    @property
+    def rounds(self) -> int:
+        """The rounds of training that went into these windows."""
+        return sum(each.record.rounds for each in self.trained)
+
+    def log_density(self, t: float, x: Floats) -> Floats:
+        window = self._at(t).window
+        return window.host_log_density(float(window.local_time(t)), x)
+
+    def score(self, t: float, x: Floats) -> Floats:
+        return score_at(self._at(t).window, t, x)
+
+    def velocity(self, t: float, x: Floats) -> Floats:
+        window, _, _, drift_fit = self._at(t)
+        if self.equation is None:
+            return drift_fit().velocity(window, t, x)
+        return velocity_at(self.equation, window, np.clip(t, *just_inside(*window[:2])), x)
+
+    def draw(self, t: float, n: int, rng: Rng) -> Floats:
+        return self._draws(t, 1.0, n, rng)
+
+    def quadrature(self, times: Floats, n: int, rng: Rng) -> Iterator[tuple[Floats, Floats]]:
+        power = tail_power(self.dim)
+        for t in times:
+            x = self._draws(t, power, n, rng)
+            yield x, special.softmax((1 - power) * self.log_density(t, x))
+
+    def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
+        return rng.choice(self._anchors(t), n)
+
+    def true_log_densities(self, equation: DriftDiffusion, t: float, x: Floats, rng: Rng) -> Floats:
+        start = start_of(equation, self.start_tol, may_unroll=False)
+        stepping, crossed = Stepping.of(equation), self.trained[: self._index(t) + 1]
+        resident = jax.device_put((equation, [each.window for each in crossed]))
+
+        def follow(rows: slice, rng: Rng) -> Floats:
+            y, logs = np.resize(x[rows], (BLOCK, self.dim)), np.zeros(BLOCK)
+            for (window, _, record, _), placed in zip(
+                crossed[::-1], resident[1][::-1], strict=True
+            ):
+                end, own = (
+                    min(t, window.end),
+                    stepping._replace(steps=record.steps, reach=record.reach),
+                )
+                logs += window.host_log_density(float(window.local_time(end)), y)
+                y, integral = run_back(resident[0], own, placed, end, y, rng)
+                logs -= integral + window.host_log_density(0.0, y)
+            return (logs + start.log_density(y))[: len(x[rows])]
+
+        blocks = slices(len(x), BLOCK)
+        with compiled_code_threads() as threads, serial_blas(), np.errstate(all="ignore"):
+            return np.concatenate(list(threads.map(follow, blocks, rng.spawn(len(blocks)))))
+
+    def given(self, equation: Equation) -> Self:
+        return replace(self, equation=as_sde(equation))
+
+    def stored(self) -> Archive:
+        return Archive({"start_tol": self.start_tol}, packed_windows(self.trained))
+
+    @classmethod
+    def restored(
+        cls, domain: Domain, error: Error, archive: Archive, initial: Distribution | None
+    ) -> Self:
+        windows = unpacked_windows(archive.arrays, error.times, domain)
+        return cls(domain, error, windows, float(archive.header["start_tol"]))
+
+    def _index(self, t: float) -> int:
+        return int(np.searchsorted(self.error.times[1:-1], t, side="right"))
+
+    def _at(self, t: float) -> TrainedWindow:
+        return self.trained[self._index(t)]
+
+    def _anchors(self, t: float) -> Floats:
+        window, anchors, *_ = self._at(t)
+        return window.to_x(float(window.local_time(t)), anchors)
+
+    def _draws(self, t: float, power: float, n: int, rng: Rng) -> Floats:
+        """Draws from the density to this power."""
+        window, groups = self._at(t).window, max(2, -(-n // LARGEST_GROUP))
+        size = max(LEAST_GROUP, LARGE_BLOCK * -(-n // (groups * LARGE_BLOCK)))
+        target = target_of(window, float(window.local_time(t)))
+        with compiled_code_threads() as threads, serial_blas():
+            proposal = Proposal(self.domain, self._anchors(t))
+            draw = partial(tempered_draws, target, power, proposal, self.domain, size)
+            return np.concatenate(list(threads.map(draw, rng.spawn(groups))))[:n]

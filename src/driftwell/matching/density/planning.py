@@ -1,0 +1,162 @@
+"""Chooses each window's span of time, its frame, and the step of its simulations."""
+
+from concurrent.futures import Executor
+from functools import partial
+
+import jax
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, Rng, slices
+from driftwell.core.jumps import find_jump
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
+from driftwell.equations.start import Start
+from driftwell.matching.density.frame import fitted_frame
+from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.paths import (
+    BLOCK,
+    INTERVALS,
+    NODES,
+    Stepping,
+    node_times,
+    simulated,
+)
+from driftwell.matching.density.points import Population
+from driftwell.matching.density.training import LogDensity, WindowTask
+from driftwell.matching.density.window import DensityWindow, shape_of
+from driftwell.matching.frame import PathPoints, TimeSpan
+from driftwell.matching.paths.points import WeightedPoints
+from driftwell.matching.paths.window import Window
+from driftwell.matching.windows.change_search import ChangeSearch, Cut
+from driftwell.matching.windows.timeline import Timeline
+from driftwell.matching.windows.whitening import whitening_frame
+
+# A window's frame must follow its paths to this error in z.
+FRAME_ERROR = 0.05
+# A window spans at most this many e-folds of the time since the start.
+LONGEST_WARP = 0.4
+# A step is this share of the fastest time scale. Contacts with a wall need some steps to show.
+COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
+# The start changes this much faster than it mixes, without walls and with them: a start that does
+# not fit the walls forms a boundary layer.
+START_HASTE = 3.0, 20.0
+# A window lasts between these many mixing times. The trapezoid rule would not resolve a longer one.
+SHORTEST_MIXING, LONGEST_MIXING = 1.2, 3.5
+# Within those limits, the log density changes by about this much in the frame.
+USUAL_CHANGE = 0.25
+# A smaller change lowers the learning rate in proportion, down to this share.
+LEAST_PACE = 0.15
+# A frame that catches up with the law moves all features at once.
+REFRAMING_PACE = 3.0
+# A rough sweep's windows may be this much longer.
+ROUGH_STRETCH = 1.6
+
+
+class SweepFailure(Exception):
+    """The sweep cannot go on. The message is a clause that says why."""
+
+
+def _rate_of_change(window: DensityWindow, x: Floats) -> float:
+    """Returns how fast the log density changed in the frame, at points x of the window's end."""
+    z = window.to_z(1.0, x)
+    change = shape_of(window.network, 1.0, z) - shape_of(window.network, 0.0, z)
+    return float(np.abs(change).mean() + 1e-9) / (window.end - window.start)
+
+
+class DensityPlanner:
+    """Plans windows from simulated paths."""
+
+    def __init__(
+        self, equation: DriftDiffusion, start: Start, x: Floats, search: ChangeSearch
+    ) -> None:
+        """Takes points x of the start."""
+        self._equation, self._search, self._stepping = equation, search, Stepping.of(equation)
+        rate = mixing_rate(equation, start.time, x) * START_HASTE[equation.domain.has_walls]
+        jumps = {float(t) for t in equation.breakpoints if t < equation.t1 * (1 - 1e-11)}
+        self.timeline = Timeline(start.time, equation.t1, 1 / rate, LONGEST_WARP, jumps)
+
+    def next_task(
+        self,
+        last: DensityWindow | None,
+        network: Perceptron,
+        before: LogDensity,
+        starts: Population,
+        threads: Executor,
+        rng: Rng,
+        is_rough: bool,
+    ) -> WindowTask:
+        """Plans the window after `last`, with `network` as its first guess."""
+        equation, timeline = self._equation, self.timeline
+        t, stop = float(last.end) if last else timeline.start, equation.t1
+        equation.check_law(t, starts.x)
+        drift, inside = partial(drift_at, equation, t), equation.domain.fold(starts.x)
+        if self._search.has_obstacles and find_jump(drift, inside) is not None:
+            raise SweepFailure("the drift jumps, which only NeuralODE can follow")
+        x = starts.resampled(4 * BLOCK, rng).x
+        limits = np.array([SHORTEST_MIXING, LONGEST_MIXING]) / mixing_rate(equation, t, x)
+        suitable = USUAL_CHANGE / _rate_of_change(last, x) if last else 0.0
+        length = np.clip(suitable, limits[0], limits[1] * (ROUGH_STRETCH if is_rough else 1))
+        while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
+            span = timeline.span(t, length, stop)
+            if cut := self._cut(span, starts):
+                timeline.jumps.update([cut.time] * cut.is_jump)
+                stop = stop if cut.is_jump else cut.time
+                continue
+            stepping, paths = self._pilot(t, span.end, starts, threads, rng)
+            weights = starts.weights
+            if np.isfinite(paths).all():
+                shape = partial(shape_of, network, 0.0)
+                given = NODES, paths, weights, last and last.frame
+                frame, error = fitted_frame(equation.domain, *given, shape)
+                if error < FRAME_ERROR:
+                    window = DensityWindow(span.start, span.end, equation.domain, frame, network)
+                    ends = Population(paths[-1], weights)
+                    pace = np.clip((span.end - t) / suitable if last else 1, LEAST_PACE, 1)
+                    if last and last.frame.is_held and not frame.is_held:
+                        pace = REFRAMING_PACE
+                    return WindowTask(equation, stepping, window, before, starts, ends, pace)
+            length = (span.end - t) / 2
+        raise SweepFailure("the solution diverged: its velocity grows without limit")
+
+    def task_for(
+        self,
+        window: DensityWindow,
+        before: LogDensity,
+        starts: Population,
+        threads: Executor,
+        rng: Rng,
+    ) -> WindowTask:
+        """Returns the task of a window that is already planned."""
+        stepping, paths = self._pilot(window.start, window.end, starts, threads, rng)
+        ends = Population(paths[-1], starts.weights).finite()
+        return WindowTask(self._equation, stepping, window, before, starts, ends)
+
+    def _pilot(
+        self, start: float, end: float, starts: Population, threads: Executor, rng: Rng
+    ) -> tuple[Stepping, Floats]:
+        """Simulates the first of the points, and returns their paths as (times, n, d)."""
+        equation, times = self._equation, node_times(start, end)
+        rate = np.quantile(drift_rates(equation, times[INTERVALS // 2], starts.x), 0.99)
+        least = LEAST_STEPS_AT_WALLS if equation.domain.has_walls else 2
+        steps = np.clip(np.ceil((end - start) / INTERVALS * rate / COURANT), least, MOST_STEPS)
+        stepping = self._stepping._replace(steps=np.int64(steps))
+        resident = jax.device_put((equation, stepping))
+
+        def run(rows: slice, seed: Array) -> Floats:
+            return np.asarray(simulated(*resident, None, times, starts.x[rows], seed).x)
+
+        blocks = slices(len(starts.x), BLOCK)
+        paths = np.concatenate(
+            list(threads.map(run, blocks, rng.integers(2**31, size=len(blocks)))), 1
+        )
+        with np.errstate(invalid="ignore"):
+            return stepping._replace(reach=np.abs(np.diff(paths, axis=0)).max((0, 1))), paths
+
+    def _cut(self, span: TimeSpan, starts: Population) -> Cut | None:
+        """Asks where an equation that depends on time changes too abruptly for one window."""
+        if not self._equation.depends_on_time:
+            return None
+        domain, x, weights = self._equation.domain, starts.x[None, :512], starts.weights[None, :512]
+        points = WeightedPoints(PathPoints(x, 0 * weights), weights, np.ones(1))
+        resting = Window(span, whitening_frame(x, domain, None), domain)
+        return self._search.cut(resting, points, points, moves=False)

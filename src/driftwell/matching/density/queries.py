@@ -1,0 +1,41 @@
+"""Evaluates a window's derivatives at any number of points, in blocks that are compiled once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.core.devices import in_blocks
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.matching.density.paths import BLOCK
+from driftwell.matching.density.window import DensityWindow
+
+LARGE_BLOCK = 1_024
+
+# From points (n, d) to their log densities (n,) and scores (n, d).
+Target = Callable[[Floats], tuple[Floats, Floats]]
+
+_scored = jax.jit(DensityWindow.log_density_and_score)
+_velocity = jax.jit(DensityWindow.velocity)
+
+
+def target_of(window: DensityWindow, s: float) -> Target:
+    """Returns a window's law at the local time s."""
+    return partial(_in_blocks, partial(_scored, jax.device_put(window), np.float64(s)))
+
+
+def score_at(window: DensityWindow, t: float, x: Floats) -> Floats:
+    """It is smooth to the last digit, as an ODE solver needs."""
+    s = np.float64(window.local_time(t))
+    return _in_blocks(partial(_scored, window.in_double_precision(), s), x)[1]
+
+
+def velocity_at(equation: DriftDiffusion, window: DensityWindow, t: float, x: Floats) -> Floats:
+    return _in_blocks(partial(_velocity, window.in_double_precision(), equation, np.float64(t)), x)
+
+
+def _in_blocks(function: Callable[[Floats], Any], x: Floats) -> Any:
+    return in_blocks(function, x, BLOCK if len(x) <= 4 * BLOCK else LARGE_BLOCK)

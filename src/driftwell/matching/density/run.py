@@ -1,0 +1,153 @@
+"""Sweeps through time with ever more training, until `tol` is met or the budget is spent."""
+
+import math
+
+import numpy as np
+
+from driftwell.core.errors import Status
+from driftwell.core.interrupts import first_interrupt_calls
+from driftwell.core.threads import compiled_code_threads
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.first_step import start_of
+from driftwell.matching.checkpoint import Checkpoint, Progress
+from driftwell.matching.density.effort import FIRST_ROUNDS, FirstEffort, PlannedEffort
+from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.path import DensityPath
+from driftwell.matching.density.planning import DensityPlanner, SweepFailure
+from driftwell.matching.density.sweep import DensitySweeper, TooLittleTraining
+from driftwell.matching.density.trained_window import TrainedWindow
+from driftwell.matching.density.training import ROUND_STEPS
+from driftwell.matching.fit_windows import HURRYING
+from driftwell.matching.training.budget import Budget
+from driftwell.matching.windows.change_search import ChangeSearch
+from driftwell.solution.method import Method, Outcome, Settings
+
+# A first sweep that diverges is tried again with these multiples of its rounds.
+MULTIPLES = 1, 4, 16
+
+
+class DensityRun:
+    """The state of one solve: the `best` whole sweep, and the `partial` one that is under way."""
+
+    def __init__(self, equation: DriftDiffusion, method: Method, settings: Settings) -> None:
+        self._equation, self._settings = equation, settings
+        self._budget = Budget(settings.max_time, settings.max_steps)
+        self._checkpoint = Checkpoint(equation, method, settings, self._budget)
+        self._search = ChangeSearch(equation, settings.tol)
+        finished, begun = (stored and stored[0] for stored in self._checkpoint.read())
+        earlier = settings.earlier and settings.earlier.path
+        if earlier and not isinstance(earlier, DensityPath):
+            raise ValueError("the solution came from another kind of method: pass that as method=")
+        self.best: DensityPath | None = None
+        self.partial = begun if isinstance(begun, DensityPath) else None
+        self._failure: SweepFailure | None = None
+        self._is_short_of_time = False
+        for path in (earlier, finished):
+            if isinstance(path, DensityPath):
+                self._offer(path.given(equation))
+
+    def outcome(self, network: Perceptron) -> Outcome:
+        """A first Ctrl-C asks it to finish roughly, and a second keeps the best whole sweep."""
+        budget = self._budget
+        try:
+            with first_interrupt_calls(budget.interrupt):
+                if not self._is_met:
+                    self._sweep_until_tol(network)
+        except KeyboardInterrupt:
+            if not self.best:
+                raise
+            budget.interrupt()
+        finally:
+            self._checkpoint.flush()
+        status: Status = "time_limit" if self._is_short_of_time or budget.out_of_time else "stalled"
+        status = "interrupted" if budget.interrupted else status
+        if not self.best:
+            return Outcome(self.partial, budget.steps, status, str(self._failure))
+        return Outcome(self.best, budget.steps, status, doubts=self._search.doubts)
+
+    @property
+    def _is_met(self) -> bool:
+        return self.best is not None and self.best.error.figure <= self._settings.tol
+
+    def _offer(self, path: DensityPath) -> None:
+        if not self.best or path.error.figure < self.best.error.figure:
+            self.best = path
+
+    def _sweep_until_tol(self, network: Perceptron) -> None:
+        equation, budget, (tol, _, _, rng, report, *_) = (
+            self._equation,
+            self._budget,
+            self._settings,
+        )
+        start = start_of(equation, tol, may_unroll=False)
+        planner = DensityPlanner(equation, start, start.draw(rng, 512), self._search)
+        # The start's first step depends on the tolerance.
+        given = self.partial.trained if self.partial and self.partial.t0 == start.time else ()
+
+        def reached(t: float) -> None:
+            stage = HURRYING if budget.interrupted else "refining" if self.best else "first sweep"
+            known = self.best or self.partial
+            report(
+                stage, planner.timeline.progress(t), known.error.figure if known else math.nan, None
+            )
+
+        with compiled_code_threads() as threads:
+            shared = equation, start, tol, planner, network, budget, reached, threads, rng
+            sweeper = DensitySweeper(*shared)
+            for multiple in () if self.best else MULTIPLES:
+                last = self._swept(sweeper, FirstEffort(planner.timeline, multiple), given)
+                given = ()
+                if last or budget.exhausted or not isinstance(self._failure, TooLittleTraining):
+                    break
+            last = self.best
+            while last and not (self._is_met or budget.exhausted):
+                effort = PlannedEffort.after(last, budget, tol)
+                self._is_short_of_time = effort.is_cut_short
+                goes_on = effort.goes_on and last.t0 == start.time
+                if not effort.is_worthwhile:
+                    return
+                path = self._swept(sweeper, effort, last.trained if goes_on else given, goes_on)
+                # Much more training must bring some gain, or the run has stalled.
+                if not path or (path.rounds > 3 * last.rounds and not _is_better(path, last)):
+                    return
+                last, given = path, ()
+
+    def _swept(
+        self,
+        sweeper: DensitySweeper,
+        effort: FirstEffort | PlannedEffort,
+        given: tuple[TrainedWindow, ...],
+        goes_on: bool = False,
+    ) -> DensityPath | None:
+        """Makes one sweep, and returns None if it does not reach t1."""
+        budget, self.partial = self._budget, None
+        budget.begin_sweep(FIRST_ROUNDS * ROUND_STEPS)
+        try:
+            for path in sweeper.sweep(effort, given, goes_on):
+                self.partial = path
+                if is_whole := path.t1 == self._equation.t1:
+                    self._offer(path)
+                if not budget.exhausted:
+                    begun = None if is_whole or goes_on else _progress(path)
+                    self._checkpoint.note(_progress(self.best), begun)
+                if is_whole:
+                    return path
+                if budget.exhausted if self.best else budget.overdue:
+                    raise SweepFailure("the time ran out; raise max_time")
+        except SweepFailure as failure:
+            self._failure = failure
+        return None
+
+
+def _is_better(path: DensityPath, other: DensityPath) -> bool:
+    return 1.2 * path.error.estimate < other.error.estimate
+
+
+def _progress(path: DensityPath | None) -> Progress | None:
+    if path is None:
+        return None
+    return (
+        path,
+        tuple(np.diff(path.error.times)),
+        int(ROUND_STEPS * path.rounds / len(path.trained)),
+    )

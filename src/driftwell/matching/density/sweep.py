@@ -1,0 +1,123 @@
+"""One sweep, which trains a log density for each time window in turn."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats, Rng, to_host
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.start import Start
+from driftwell.matching.density.check import Check, checked, error_of, mass_variances
+from driftwell.matching.density.drift_fit import DriftFit
+from driftwell.matching.density.effort import LEAST_ROUNDS, FirstEffort, PlannedEffort
+from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.normalisation import normalised
+from driftwell.matching.density.path import DensityPath
+from driftwell.matching.density.paths import BLOCK
+from driftwell.matching.density.planning import DensityPlanner, SweepFailure
+from driftwell.matching.density.points import Population
+from driftwell.matching.density.trained_window import Record, TrainedWindow
+from driftwell.matching.density.training import ROUND_STEPS, Learner, LogDensity, WindowTask, train
+from driftwell.matching.fit_windows import DIVERGED_ESTIMATE
+from driftwell.matching.training.budget import Budget
+from driftwell.matching.windows.timeline import MOST_WINDOWS
+
+# Few points leave noise in the frames, which only a long training would notice.
+POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 1_024, 2**12, 2**15
+ANCHORS = 1_024
+# A window is checked on this many pairs of paths for each round of its training, within limits.
+PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 768, 4_096, 256
+# A window that is trained further takes this share of the usual learning rate.
+FURTHER_PACE = 0.4
+
+
+class TooLittleTraining(SweepFailure):
+    """The error has grown so large that only a sweep with more training could help."""
+
+
+class DensitySweeper(NamedTuple):
+    """What all sweeps of one solve share. `report` takes the time that a sweep has reached."""
+
+    equation: DriftDiffusion
+    start: Start
+    start_tol: float
+    planner: DensityPlanner
+    first_network: Perceptron
+    budget: Budget
+    report: Callable[[float], None]
+    threads: Executor
+    rng: Rng
+
+    def sweep(
+        self, effort: FirstEffort | PlannedEffort, given: tuple[TrainedWindow, ...], goes_on: bool
+    ) -> Iterator[DensityPath]:
+        """Yields the path so far after each window, up to t1.
+
+        The `given` windows come first. They are trained further if the sweep `goes_on`.
+        """
+        equation, start, tol, planner, network, budget, _, threads, rng = self
+        is_rough = isinstance(effort, FirstEffort) and effort.multiple == 1
+        points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
+        before: LogDensity = start.log_density
+        learner, checks, trained = Learner.begin(network), list[Check](), list[TrainedWindow]()
+        size = LEAST_POINTS if is_rough else MOST_POINTS
+        while not trained or trained[-1].window.end < equation.t1:
+            starts, earlier = points.enriched(before(points.x), size, rng), 0
+            if is_given := len(trained) < len(given):
+                window, _, (earlier, *_), _ = given[len(trained)]
+                task = planner.task_for(window, before, starts, threads, rng)
+                task = task._replace(pace=FURTHER_PACE)
+            else:
+                last = trained[-1].window if trained else None
+                network = last.network.held_at_end() if last else network
+                task = planner.next_task(last, network, before, starts, threads, rng, is_rough)
+            rounds = 0
+            if goes_on or not is_given:
+                wanted = effort.rounds(task, checks[-1] if checks else None, budget)
+                learner = Learner.begin(task.window.network, learner.optimiser)
+                learner, rounds = self._trained(task, learner, round(max(LEAST_ROUNDS, wanted)))
+                task = task._replace(window=task.window._replace(network=to_host(learner.network)))
+            rounds += int(earlier)
+
+            pairs = np.clip(PAIRS_PER_ROUND * rounds // BLOCK * BLOCK, LEAST_PAIRS, MOST_PAIRS)
+            pairs = ROUGH_PAIRS if is_rough or budget.exhausted else int(pairs)
+            checks.append(
+                check := checked(task, checks[-1] if checks else None, pairs, threads, rng)
+            )
+            if not check.estimate < DIVERGED_ESTIMATE:
+                cause = f"with an estimated error of {check.estimate:.2g} nats"
+                raise TooLittleTraining(f"the solution diverged, {cause}")
+            window, anchors, variances = check.window, _anchors(task), mass_variances(checks)
+            record = Record(rounds, check.path_divergence, *task.stepping[1:])
+            fit = cache(partial(DriftFit.of, equation, window, anchors))
+            trained.append(TrainedWindow(window, anchors, record, fit))
+            if window.end >= equation.t1:
+                trained, variances = normalised(trained, variances, threads, rng)
+            error = error_of(start, checks, variances)
+            yield DensityPath(equation.domain, error, tuple(trained), tol, equation)
+
+            if len(trained) >= MOST_WINDOWS:
+                raise SweepFailure(f"that took the limit of {MOST_WINDOWS:,} windows; shorten t1")
+            points = task.ends._replace(x=equation.domain.fold(task.ends.x))
+            before = partial(window.host_log_density, 1.0)
+            size = int(np.clip(POINTS_PER_ROUND * rounds, LEAST_POINTS, MOST_POINTS))
+
+    def _trained(self, task: WindowTask, learner: Learner, rounds: int) -> tuple[Learner, int]:
+        """Also returns the rounds that were taken, which are fewer once the budget is spent."""
+        rounds = LEAST_ROUNDS if self.budget.exhausted else rounds
+        for done, reached in enumerate(train(task, learner, rounds, self.threads, self.rng), 1):
+            learner = reached
+            self.budget.record(ROUND_STEPS, begins_window=done == 1)
+            self.report(float(task.window.time(done / rounds)))
+            if self.budget.exhausted and done >= LEAST_ROUNDS:
+                break
+        return learner, done
+
+
+def _anchors(task: WindowTask) -> Floats:
+    """Takes half from each end of the window."""
+    ends = enumerate((task.starts.x, task.ends.x))
+    return np.concatenate([task.window.to_z(float(s), x[: ANCHORS // 2]) for s, x in ends])

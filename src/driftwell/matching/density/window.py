@@ -1,0 +1,112 @@
+"""One time window's smooth log density g, and the residual that it leaves in the equation."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, Scalar, slices
+from driftwell.distributions.domains import Domain
+from driftwell.equations import diffusion
+from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.matching.density.frame import DensityFrame, embedded, unembedded
+from driftwell.matching.density.network import Perceptron
+
+# NumPy is fastest on blocks whose hidden layers fit the cache.
+HOST_BLOCK = 1_024
+
+
+class DensityWindow(NamedTuple):
+    """The log density g = level(s) - |z|^2 / 2 + network(s, z), as s runs from 0 to 1."""
+
+    start: float
+    end: float
+    domain: Domain
+    frame: DensityFrame
+    network: Perceptron
+
+    def time(self, s: Scalar) -> Any:
+        return self.start + s * (self.end - self.start)
+
+    def local_time(self, t: Scalar) -> Any:
+        return (t - self.start) / (self.end - self.start)
+
+    def to_z(self, s: Scalar, x: Array) -> Array:
+        mean, whitener, _ = self.frame.at(s)
+        return ((embedded(self.domain, x) - mean) @ whitener).astype(self.network.layers[0].dtype)
+
+    def to_x(self, s: float, z: Array) -> Floats:
+        mean, whitener, _ = self.frame.at(s)
+        # Rows carry the units of x, which would mislead the choice of pivots.
+        units = np.linalg.norm(whitener, axis=1)
+        return unembedded(self.domain, mean + z @ np.linalg.inv(whitener / units[:, None]) / units)
+
+    def in_double_precision(self) -> DensityWindow:
+        return self._replace(network=jax.tree.map(lambda m: np.asarray(m, float), self.network))
+
+    def log_density(self, s: Scalar, x: Array) -> Array:
+        return self.frame.at(s)[2] + shape_of(self.network, s, self.to_z(s, x))
+
+    def host_log_density(self, s: float, x: Floats) -> Floats:
+        """Evaluates any number of points in NumPy, which compiles nothing."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = [self.log_density(s, x[rows]) for rows in slices(len(x), HOST_BLOCK)]
+        return np.fmax(np.concatenate(parts), -np.inf)
+
+    def log_density_and_score(self, s: Scalar, x: Array) -> tuple[Array, Array]:
+        values, pull_back = jax.vjp(partial(self.log_density, s), x)
+        return values, pull_back(jnp.ones_like(values))[0]
+
+    def velocity(self, equation: DriftDiffusion, t: Scalar, x: Array) -> Array:
+        """Returns b - div D - D grad g, which is the velocity that this law asks for."""
+        score = self.log_density_and_score(self.local_time(t), x)[1]
+        return _net_drift(equation, t, x) - diffusion.multiply(equation.diffusion(t, x), score)
+
+    def residual(
+        self, equation: DriftDiffusion, root: Array, t: Array, x: Array
+    ) -> tuple[Array, Array, Array]:
+        """Returns z, g less its level, and r = (dq/dt + div(v q)) / q for q = exp(g), a unit of s.
+
+        `root` is a factor R of the diffusion R R^T, with shape (n, d, k) or (1, d, k).
+        """
+        s, length = self.local_time(t), self.end - self.start
+        mean, whitener, _ = self.frame.at(s)
+        mean_rate, whitener_rate, level_rate = self.frame.rates_at(s)
+        drift = length * (equation.drift(t, x) - 2 * equation.diffusion.divergence(t, x))
+        directions: Array = jnp.sqrt(length) * jnp.moveaxis(root, 2, 0)
+        y = embedded(self.domain, x)
+        if self.domain.is_periodic:
+            drift, directions = _on_circles(self.domain, y, drift, directions)
+        drift = (y - mean) @ whitener_rate + (drift - mean_rate) @ whitener
+        single = s, (y - mean) @ whitener, directions @ whitener, drift
+        s, z, directions, drift = (jnp.asarray(part, jnp.float32) for part in single)
+        value, slopes, operator = self.network.with_derivatives(s, z, directions, drift)
+        slopes -= (directions * z).sum(2)
+        operator += (directions**2).sum((0, 2)) - (drift * z).sum(1) - (slopes**2).sum(0)
+        jacobians = jax.vmap(jax.jacfwd(lambda at: _net_drift(equation, t, at[None])[0]))(x)
+        source = level_rate + length * jnp.einsum("nii->n", jacobians)
+        return z, value - (z * z).sum(1) / 2, operator + source
+
+
+def shape_of(network: Perceptron, s: Scalar, z: Array) -> Array:
+    """Returns the log density less its level."""
+    return network(s, z)[:, 0] - (z * z).sum(1) / 2
+
+
+def _net_drift(equation: DriftDiffusion, t: Scalar, x: Array) -> Array:
+    return equation.drift(t, x) - equation.diffusion.divergence(t, x)
+
+
+def _on_circles(domain: Domain, y: Array, drift: Array, directions: Array) -> tuple[Array, Array]:
+    """Restates the operator for the embedded points y, by Ito's formula."""
+    circles = np.flatnonzero(domain.wraps)
+    sources, partners = np.r_[: domain.dim, circles], np.arange(y.shape[1])
+    partners[circles], partners[domain.dim :] = partners[domain.dim :].copy(), circles
+    radians = (2 * np.pi / domain.period * domain.wraps)[sources]
+    signs = np.where(np.arange(y.shape[1]) < domain.dim, -1, 1)
+    slopes = jnp.where(radians > 0, signs * radians * y[:, partners], 1)
+    variances = (directions**2).sum(0)[:, sources]
+    drift = slopes * drift[:, sources] + radians**2 * y * variances
+    return drift, slopes * directions[..., sources]

@@ -1,0 +1,41 @@
+"""Velocity matching with a network for the log density."""
+
+from dataclasses import dataclass
+
+from driftwell.core import checks
+from driftwell.core.devices import current_mesh
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import require_sde
+from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.run import DensityRun
+from driftwell.solution.method import Method, Outcome, Settings
+
+# The first layer has this many units for each input, within these limits. Two narrow ones follow.
+UNITS_PER_INPUT, NARROWEST, WIDEST = 8, 64, 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralDensity(Method):
+    """A network gives the log density g in each time window, and the velocity is b - D grad g.
+
+    It suits an SDE whose paths circulate, shear or hop between wells. A flow would keep every
+    ripple that it has ever made, and a smooth g has none to keep.
+
+    Args:
+        width: units in the first hidden layer. None chooses from the dimension.
+    """
+
+    width: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.width is not None:
+            checks.count("width", self.width, 2, 500)
+
+    def run(self, problem: Equation, settings: Settings) -> Outcome:
+        sde = require_sde(problem, "NeuralDensity")
+        if sde.interacts or current_mesh():
+            raise ValueError("NeuralDensity takes no interaction and no devices: use NeuralODE")
+        inputs = sde.dim + int(sde.domain.wraps.sum())
+        first = self.width or min(max(UNITS_PER_INPUT * inputs, NARROWEST), WIDEST)
+        network = Perceptron.untrained(settings.rng, inputs, (first, *[min(first, NARROWEST)] * 2))
+        return DensityRun(sde, self, settings).outcome(network)

@@ -1,0 +1,117 @@
+"""Picks the method when the user names none."""
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.core.devices import agreed_seconds, current_mesh
+from driftwell.core.storage import stored_header
+from driftwell.distributions.base import GaussianMixture
+from driftwell.distributions.rough_laws import Empirical
+from driftwell.equations.base import Equation
+from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
+from driftwell.equations.first_step import start_of
+from driftwell.equations.rates import drift_rates, is_reversible
+from driftwell.equations.simulation import find_blow_up
+from driftwell.matching import checkpoint
+from driftwell.matching.coupling_flow import CouplingFlow
+from driftwell.matching.density.path import DensityPath
+from driftwell.matching.density.paths import Stepping
+from driftwell.matching.neural_density import NeuralDensity
+from driftwell.matching.neural_ode import NeuralODE
+from driftwell.matching.paths.flow import Flow
+from driftwell.solution.method import Method, Outcome, Settings
+
+# A flow's ripples matter after this many mixing times of a drift that circulates, or of another.
+LEAST_MIXING = {False: 5.0, True: 15.0}
+# A log density needs a window for every few mixing times, where a flow's windows can grow.
+MOST_MIXING = 1_000.0
+# With no circulation, a flow is the better one above this dimension.
+MOST_REVERSIBLE_DIMENSION = 6
+# A log density's residual costs the dimension times the rank of the noise.
+MOST_RESIDUAL_COST = 200
+# One network cannot resolve parts of a start that are this much narrower than the whole.
+NARROWEST_PART = 0.1
+
+
+class Automatic(Method):
+    """Takes `NeuralDensity` where a flow does badly, and else `NeuralODE`.
+
+    If the one that it takes cannot reach t1, the other gets the time that is left.
+    """
+
+    def run(self, problem: Equation, settings: Settings) -> Outcome:
+        if earlier := _earlier_method(settings):
+            return earlier.run(problem, settings)
+        sde, began = as_sde(problem), agreed_seconds()
+        if not sde or not _has_smooth_log_density(sde):
+            return NeuralODE().run(problem, settings)
+        first, second = (NeuralDensity(), NeuralODE())[:: 1 if _troubles_a_flow(sde) else -1]
+        outcome = first.run(problem, settings)
+        seconds, steps = (
+            settings.max_time - (agreed_seconds() - began),
+            settings.max_steps - outcome.steps,
+        )
+        if not outcome.failure or outcome.ended_by != "stalled" or min(seconds, steps) <= 0:
+            return outcome
+        if find_blow_up(problem):
+            return outcome
+        again = second.run(
+            problem, settings._replace(max_time=seconds, max_steps=steps, checkpoint=None)
+        )
+        return (outcome if again.failure else again)._replace(steps=outcome.steps + again.steps)
+
+
+def _earlier_method(settings: Settings) -> Method | None:
+    """Returns the method of the solution or the checkpoint that this run goes on from."""
+    if settings.earlier:
+        path = settings.earlier.path
+        if isinstance(path, DensityPath):
+            return NeuralDensity()
+        return CouplingFlow() if isinstance(path, Flow) and path.is_invertible else NeuralODE()
+    header = (settings.checkpoint and stored_header(settings.checkpoint)) or {}
+    parts = [part for name in checkpoint.PARTS if isinstance(part := header.get(name), dict)]
+    if not parts:
+        return None
+    return NeuralDensity() if parts[0].get("path") == DensityPath.kind else NeuralODE()
+
+
+def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
+    """Tells whether `NeuralDensity` applies, and could be of use."""
+    initial, domain = sde.initial, sde.domain
+    if sde.interacts or current_mesh() or not (sde.is_nonlinear or domain.has_walls):
+        return False
+    if isinstance(initial, Empirical):
+        if np.ptp(initial.samples, axis=0).any():
+            return False
+    elif initial.has_edge(domain):
+        return False
+    x = sde.probe_points()[1]
+    if isinstance(initial, GaussianMixture):
+        variances = np.einsum("kii->ki", initial.covs)
+        if (variances < NARROWEST_PART**2 * x.var(0)).any():
+            return False
+    return all(_is_noisy_at_wall(sde, x, *wall) for wall in np.argwhere(np.isfinite(domain.walls)))
+
+
+def _is_noisy_at_wall(sde: DriftDiffusion, x: Floats, side: int, axis: int) -> bool:
+    """Where the noise dies out, the density goes like a power, and its log has a pole."""
+    x = np.where(np.arange(sde.dim) == axis, sde.domain.walls[side], x)
+    return bool((sde.diffusion.diagonals_at(0.0, x)[:, axis] > 0).all())
+
+
+def _troubles_a_flow(sde: DriftDiffusion) -> bool:
+    """A flow keeps the ripples that circulation and hopping make, and fails to fill a wall."""
+    if sde.dim == 1 and not sde.domain.has_walls:
+        return False
+    root = Stepping.of(sde).root
+    rank = sde.dim if root is None else root.shape[2]
+    x = start_of(sde, 1.0, may_unroll=False).draw(np.random.default_rng(0), 256)
+    mixing = sde.t1 * float(drift_rates(sde, sde.t1 / 2, x).mean())
+    if mixing > MOST_MIXING or rank * sde.dim > MOST_RESIDUAL_COST:
+        return False
+    if sde.domain.has_walls:
+        return True
+    reversible = is_reversible(sde, sde.t1 / 2, x)
+    return mixing > LEAST_MIXING[reversible] and not (
+        reversible and sde.dim > MOST_REVERSIBLE_DIMENSION
+    )
