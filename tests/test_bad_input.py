@@ -89,7 +89,7 @@ def solution():
         (lambda s: s.transport([0, 0], 0, 2), "t_to must lie in"),
         (lambda s: s.score(1, [0, 0, 0]), r"x must have shape \(2,\) or \(n, 2\)"),
         (lambda s: s.density(1, [0, np.nan]), "x must be finite"),
-        (lambda s: s.density([0.1, 0.2], [0, 0]), "t must be one number"),
+        (lambda s: s.density([[0.1, 0.2]], [0, 0]), "t must be a list of times"),
         (lambda s: s.sample(1, 10**12), "n must be at most"),
         (lambda s: s.expectation(np.cos, 1), r"cannot trace f\(x\)"),
         (lambda s: s.plot(["y"]), "variables must be among"),

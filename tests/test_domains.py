@@ -13,7 +13,7 @@ CIRCLE = dw.Periodic(-np.pi, np.pi)
 
 def test_between_two_walls(tmp_path):
     problem = dw.FokkerPlanck(lambda t, x: -1.0, 1.0, dw.Uniform(0, 1), 2.0, domain=dw.Box(0, 1))
-    dw.solve(problem, progress=False).save(tmp_path / "walls")
+    dw.solve(problem, dw.NeuralODE(), progress=False).save(tmp_path / "walls")
     solution = dw.load(tmp_path / "walls", problem)
     assert solution.expectation(lambda x: x[0], 2) == pytest.approx(0.41802, rel=2e-3)
     grid = FiniteVolumeLaw(0, 1, np.ones_like, lambda t, x, p: -1.0, lambda x, p: p, 2.0)

@@ -130,3 +130,14 @@ def test_a_solution_is_not_paired_with_another_problem(relaxed, change, message)
     assert dw.load(relaxed, dw.FokkerPlanck(**RELAXING)).refine(1e-2).steps == 0
     with pytest.raises(ValueError, match=message):
         dw.load(relaxed, dw.FokkerPlanck(**RELAXING | change))
+
+
+def test_a_stored_log_density_opens_whole():
+    """It solves b = x - x^3, D = 1, from N(0.3, 0.25) to t = 0.3, with `NeuralDensity`."""
+    solution, x = dw.load(STORED / "solution-2-density.safetensors"), np.linspace(-1, 1, 5)
+    grid = FiniteVolumeLaw(
+        -4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.3
+    )
+    assert grid.kl(solution, 0.3) < solution.error.figure < 1e-3
+    velocity = x - x**3 - grid.score(0.3, x)
+    np.testing.assert_allclose(solution.velocity(0.3, x[:, None])[:, 0], velocity, atol=0.05)

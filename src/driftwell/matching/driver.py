@@ -47,7 +47,8 @@ def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Set
     if state.failure:
         reason, (flow, *_) = state.failure
         return Outcome(flow if flow.windows else None, budget.steps, status, reason)
-    return Outcome(state.best.flow, budget.steps, status, doubts=tuple(_doubts(context, state)))
+    doubts = tuple(_doubts(context, state))
+    return Outcome(state.best.flow, budget.steps, status, None, doubts, state.is_stuck)
 
 
 def _earlier_sweep(settings: Settings) -> Sweep | None:

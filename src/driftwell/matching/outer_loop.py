@@ -56,7 +56,9 @@ def sweep_until_tol(
         planned, residual = None, sweep.flow.error.estimate
         if residual <= residual_to_beat:
             state, planned = _planned(context, state)
-            yield state
+        elif residual_to_beat:
+            state = state._replace(is_stuck=True)
+        yield state
         if planned:
             # Much more training must bring some gain, or the run has stalled.
             residual_to_beat, steps = residual / 1.2 if planned >= 3 * steps else np.inf, planned

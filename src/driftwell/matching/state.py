@@ -46,6 +46,7 @@ class SolverState(NamedTuple):
         errors: each sweep's error, with any growth through a mean field taken in.
         is_growth_measured: whether enough sweeps were compared to see how errors are amplified.
         is_short_of_time: whether `max_time` has cut some training short, or rules out more.
+        is_stuck: whether much more training has brought no gain.
         failure: why the first sweep did not finish, and the part of it that did.
     """
 
@@ -53,6 +54,7 @@ class SolverState(NamedTuple):
     errors: tuple[Error, ...] = ()
     is_growth_measured: bool = False
     is_short_of_time: bool = False
+    is_stuck: bool = False
     failure: tuple[str, Sweep] | None = None
 
     @property

@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
         ended_by: the status if the path turns out not to meet `tol`.
         failure: why the method could not reach t1, as a clause, or None if it did.
         doubts: sentences on what `path.error` may have missed. Any doubt rules out "converged".
+        is_stuck: whether more work was tried, and brought no gain.
     """
 
     path: ProbabilityPath | None
@@ -43,6 +44,7 @@ class Outcome(NamedTuple):
     ended_by: Status = "stalled"
     failure: str | None = None
     doubts: tuple[str, ...] = ()
+    is_stuck: bool = False
 
 
 class Method(ABC):

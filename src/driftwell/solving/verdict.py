@@ -17,9 +17,10 @@ from driftwell.solution.verification import compare_with_simulation
 UNUSABLE_ESTIMATE, UNUSABLE_DISTANCE = 0.7, 0.2
 ADVICE = {
     "interrupted": "Let the run go on for longer.",
-    "time_limit": "Another sweep would not fit. Raise max_time, or tol.",
+    "time_limit": "Raise max_time, or tol.",
     "stalled": "Allow more training with max_time or max_steps, shorten t1, or raise tol.",
 }
+STUCK = "Much more training brought no gain. Raise tol, shorten t1, or try another method or width."
 
 
 def status_of(problem: Equation, outcome: Outcome, tol: float) -> Status:
@@ -41,7 +42,7 @@ def judge(problem: Equation, outcome: Outcome, solution: Solution | None) -> Sol
         stop = f"stopped at t = {solution.t1 if solution else 0:.4g} of {problem.t1:.4g}"
         raise SolveError(find_blow_up(problem) or f"{stop}: {failure}", solution)
     error, remarks = solution.error, list(outcome.doubts)
-    advice = ADVICE[outcome.ended_by]
+    advice = STUCK if outcome.is_stuck else ADVICE[outcome.ended_by]
     try:
         fault = _fault(problem, solution)
     except TooStiffError as cause:

@@ -30,6 +30,8 @@ RIDGE = 1e-3
 SLOW_MODES = 4
 # Coarse paths bias the log mass by up to this share of their divergence from the SDE's.
 MASS_BIAS = 0.15
+# Training's noise in the log mass is this share of a check's, and a solve has so many windows.
+TRAINING_NOISE, USUAL_WINDOWS = 0.3, 25
 
 
 class Check(NamedTuple):
@@ -73,7 +75,6 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     own = np.nan_to_num(own, nan=LARGEST_ERROR).clip(-HEAVIEST_PATH, LARGEST_ERROR)
     log_masses = -np.log((weights * np.exp(-own - inherited)).mean(1, keepdims=True))
     gaps, log_mass = own + inherited - log_masses, log_masses.mean()
-    frame = window.frame._replace(levels=ramped(window.frame.levels, 0.0, -log_mass))
 
     features, responses = _features(window, x), -weights * np.expm1(-gaps)
     gram = (features * weights[:, None]).T @ features / n + RIDGE * np.diag(features.var(0) + 1e-9)
@@ -82,14 +83,15 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
 
     products = weights * paired_divergence(gaps)
     noise = np.sqrt(products.var() / n + disagreement**2 / 16 / SLOW_MODES)
-    return Check(
-        window._replace(frame=frame),
-        coefficients,
-        max(products.mean(), noise / 2),
-        noise,
-        upper_limit((weights * divergence(own - log_mass)).mean(0)),
-        responses.mean(0).var() / n,
-    )
+    path_divergence = upper_limit((weights * divergence(own - log_mass)).mean(0))
+
+    # Training has set the mass too, with less noise but with a bias that adds up over windows.
+    variance = responses.mean(0).var() / n + 1e-30
+    prior = TRAINING_NOISE * variance + USUAL_WINDOWS * (MASS_BIAS * path_divergence) ** 2
+    gain = prior / (prior + variance)
+    frame = window.frame._replace(levels=ramped(window.frame.levels, 0.0, -gain * log_mass))
+    figures = max(products.mean(), noise / 2), noise, path_divergence, gain * variance
+    return Check(window._replace(frame=frame), coefficients, *figures)
 
 
 def mass_variances(checks: list[Check]) -> Floats:

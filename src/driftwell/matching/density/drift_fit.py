@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, precise
@@ -45,8 +46,7 @@ class DriftFit(NamedTuple):
 
 
 def _features(window: DensityWindow, t: float, x: Floats) -> Floats:
-    window = window.in_double_precision()
-    z = window.to_z(float(window.local_time(t)), x)
-    return np.concatenate(
-        [*window.network.hidden(0.5, z), z, score_at(window, t, x), 1 + 0 * z[:, :1]], 1
-    )
+    # The units nearly cancel in the fit, so they need more digits than float32 has.
+    network = jax.tree.map(lambda weights: np.asarray(weights, float), window.network)
+    z = window._replace(network=network).to_z(float(window.local_time(t)), x)
+    return np.concatenate([*network.hidden(0.5, z), z, score_at(window, t, x), 1 + 0 * z[:, :1]], 1)

@@ -18,11 +18,11 @@ ROUGH_DIVERGENCE = 0.05
 # A window takes this many rounds even in a hurry.
 LEAST_ROUNDS = 3
 # The error falls about as rounds^-CONVERGENCE_ORDER, and a sweep aims at this share of `tol`.
-CONVERGENCE_ORDER, AIM = 1.5, 0.4
-# At best it falls with this order, from a rough sweep. No sweep aims lower than that would give.
-BEST_ORDER = 2.0
+CONVERGENCE_ORDER, AIM = 1.5, 0.3
 # The error of the window before changes a window's planned rounds by a factor within these limits.
 CORRECTIONS = 0.6, 2.5
+# A window that adds this many times the aim is trained again.
+SPIKE = 15.0
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
 # With no limit from the user, no sweep after the first takes the total past this.
@@ -35,21 +35,24 @@ class FirstEffort(NamedTuple):
     timeline: Timeline
     multiple: int
 
-    def rounds(self, task: WindowTask, last: Check | None, budget: Budget) -> float:
-        """`last` is the check of the window before. The first has none to start from."""
+    def most_divergence(self, checks: list[Check]) -> float:
+        """A window that adds more error than this is trained again."""
+        return 3 * ROUGH_DIVERGENCE
+
+    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
+        """`checks` are those of the windows before. The first has none to start from."""
         before, after = (self.timeline.progress(float(t)) for t in task.window[:2])
-        hardness = np.clip(last.path_divergence / ROUGH_DIVERGENCE, 1, 9) if last else 4
+        hardness = np.clip(checks[-1].path_divergence / ROUGH_DIVERGENCE, 1, 9) if checks else 4
         usual = self.multiple * FIRST_ROUNDS * np.sqrt(task.pace * hardness)
         windows = (1 - before) / (after - before)
-        share = FIRST_SHARE if self.multiple == 1 else 1
-        return min(usual, 2 * share * min(_affordable(budget, windows)) / windows)
+        return min(usual, 2 * FIRST_SHARE * min(_affordable(budget, windows)) / windows)
 
 
 class PlannedEffort(NamedTuple):
     """The rounds that a sweep should have taken by each of the last sweep's times.
 
     Attributes:
-        aim: the error that no window should pass.
+        least_aim: an error that is small enough.
         goes_on: whether the last sweep's windows are trained further, since too little time is
             left to gain by starting afresh.
         is_cut_short: whether `max_time` set the total.
@@ -57,7 +60,7 @@ class PlannedEffort(NamedTuple):
 
     times: Floats
     totals: Floats
-    aim: float
+    least_aim: float
     goes_on: bool
     is_cut_short: bool
 
@@ -73,23 +76,31 @@ class PlannedEffort(NamedTuple):
 
         rounds, added = np.array([each.record[:2] for each in last.trained]).T
         shares = rounds * np.exp(smoothed(np.log(added + 1e-12)) / (1 + CONVERGENCE_ORDER))
-        # Each window also trains the features that the later ones start from.
-        shares = shares.clip(shares.mean() / 2)
+        # Each window also trains the features that the later ones start from, and a rough
+        # sweep's worst window says little of how much it needs.
+        shares = shares.clip(np.median(shares) * 0.7, np.median(shares) * 6)
         totals = np.r_[0, np.cumsum(shares)] / shares.sum() * total
         goes_on = total < LEAST_GROWTH * last.rounds
-        reachable = last.error.estimate * (max(total, 1) / last.rounds + goes_on) ** -BEST_ORDER
-        return cls(last.error.times, totals, max(AIM * tol, reachable), goes_on, total == in_time)
+        return cls(last.error.times, totals, AIM * tol, goes_on, total == in_time)
+
+    def most_divergence(self, checks: list[Check]) -> float:
+        return SPIKE * self._aim(checks)
+
+    def _aim(self, checks: list[Check]) -> float:
+        """If `tol` is out of reach, windows aim at the error that has been usual so far."""
+        return max(self.least_aim, np.mean([check.estimate for check in checks] or 0))
 
     @property
     def is_worthwhile(self) -> bool:
         return self.totals[-1] >= LEAST_ROUNDS * (len(self.times) - 1)
 
-    def rounds(self, task: WindowTask, last: Check | None, budget: Budget) -> float:
+    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         span = np.array(task.window[:2])
         before, after = np.interp(span, self.times, self.totals)
         most = min(_affordable(budget, max(1, int((self.times > span.mean()).sum()))))
         share = min(1, most / (self.totals[-1] - before))
-        excess = (last.estimate + last.standard_error) / self.aim if last else 1
+        last = checks[-1] if checks else None
+        excess = (last.estimate + last.standard_error) / self._aim(checks) if last else 1
         correction = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
         return min(most, (after - before) * share * max(task.pace, 1) * correction)
 

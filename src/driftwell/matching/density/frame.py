@@ -20,9 +20,11 @@ TURNING_SHARES, MOST_PLANES = (1.0, 0.67, 0.33, 0.0), 8
 # A plane that turns by fewer radians in a window stays at rest.
 LEAST_ANGLE = 0.05
 TURNING_POINTS, TRIAL_POINTS = 4_096, 1_024
-# A frame that would move less than this stays as it is, and so adds no sampling noise, until it
-# is off by the second amount.
-HELD_MOTION, HELD_ERROR = 0.08, 0.3
+# A frame that would move less than the first of these is held, until it would move by the second.
+# It then adds no sampling noise, and leaves the network's features where they are.
+SLOW_MOTION = 0.08, 0.25
+# Once it lags this far behind the law, it makes up this share of that in each window.
+LONGEST_LAG, CATCHING_UP = 1.0, 0.02
 
 
 class DensityFrame(NamedTuple):
@@ -47,8 +49,8 @@ class DensityFrame(NamedTuple):
 
     @property
     def is_held(self) -> bool:
-        """Whether the frame neither shifts nor stretches."""
-        return bool(np.abs(self.levels[1:]).max() < 1e-9)
+        """Whether the frame stays as it is, or only catches up steadily."""
+        return bool(np.abs(self.levels[2:]).max() < 1e-9)
 
     def continuing(self, last: DensityFrame) -> Self:
         """Bends the frame so that it begins exactly where `last` ends."""
@@ -96,7 +98,7 @@ def fitted_frame(
     means = weights @ y
     y = y - means[:, None]
     covs = (y * weights[:, None]).mT @ y
-    levels = np.full(len(y), -domain.dim / 2 * np.log(2 * np.pi))
+    levels: Floats = np.full(len(y), -domain.dim / 2 * np.log(2 * np.pi))
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
         block, outward = np.ix_(range(len(y)), pair, pair), means[:, pair, None]
@@ -112,14 +114,15 @@ def fitted_frame(
     for whitener, cov in zip(whiteners, covs, strict=True):
         whitener[:] = before = whitener @ _nearest_rotation(whitener.T @ cov @ before)
     turns = _turns(local_times, y[:, :TURNING_POINTS] @ whiteners, weights[:TURNING_POINTS], shape)
-    if last:
-        held = [
-            np.broadcast_to(*pair)
-            for pair in zip(last.at(1.0), (means.shape, covs.shape, len(y)), strict=True)
-        ]
-        is_slow = _misfit(means[:1], whiteners[:1], means, whiteners, factors) < HELD_MOTION
-        if is_slow and _misfit(held[0], held[1], means, whiteners, factors) < HELD_ERROR:
-            means, whiteners, levels = held
+    motion = _misfit(means[:1], whiteners[:1], means, whiteners, factors)
+    if last and motion < SLOW_MOTION[last.is_held]:
+        held = last.at(1.0)
+        lag = _misfit(held[0][None], held[1], means, whiteners, factors)
+        shares = local_times * CATCHING_UP * (lag > LONGEST_LAG)
+        means, whiteners, levels = (
+            np.asarray(first) + np.multiply.outer(shares, wanted[-1] - first)
+            for first, wanted in zip(held, (means, whiteners, levels), strict=True)
+        )
     whiteners = whiteners @ turns
 
     basis = chebyshev.basis(local_times, TERMS)

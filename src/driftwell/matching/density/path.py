@@ -1,8 +1,9 @@
 """The probability path that a smooth log density gives, one time window after another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Self
 
 import jax
@@ -20,7 +21,7 @@ from driftwell.equations.events import just_inside
 from driftwell.equations.first_step import start_of
 from driftwell.matching.density.draws import Proposal, tempered_draws
 from driftwell.matching.density.hamiltonian import tail_power
-from driftwell.matching.density.paths import BLOCK, Stepping, run_back
+from driftwell.matching.density.paths import BLOCK, INTERVALS, Stepping, run_back
 from driftwell.matching.density.queries import LARGE_BLOCK, score_at, target_of, velocity_at
 from driftwell.matching.density.trained_window import (
     TrainedWindow,
@@ -61,10 +62,7 @@ class DensityPath(ProbabilityPath):
         return score_at(self._at(t).window, t, x)
 
     def velocity(self, t: float, x: Floats) -> Floats:
-        window, _, _, drift_fit = self._at(t)
-        if self.equation is None:
-            return drift_fit().velocity(window, t, x)
-        return velocity_at(self.equation, window, np.clip(t, *just_inside(*window[:2])), x)
+        return self._velocity(self._at(t), t, x)
 
     def draw(self, t: float, n: int, rng: Rng) -> Floats:
         return self._draws(t, 1.0, n, rng)
@@ -74,6 +72,26 @@ class DensityPath(ProbabilityPath):
         for t in times:
             x = self._draws(t, power, n, rng)
             yield x, special.softmax((1 - power) * self.log_density(t, x))
+
+    def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
+        """Takes Runge-Kutta steps, as many in each window as its backward paths took."""
+        edges = np.clip(self.error.times, min(t_from, t_to), max(t_from, t_to))
+        crossed = np.flatnonzero(np.diff(edges))[:: 1 if t_from < t_to else -1]
+
+        def carried(x: Floats) -> Floats:
+            for k in crossed:
+                trained, early, late = self.trained[k], edges[k], edges[k + 1]
+                window, steps = trained.window, INTERVALS * (trained.record.steps + 1) // 2
+                count = int(np.ceil(steps * (late - early) / (window.end - window.start)))
+                stops = np.linspace(early, late, count + 1)[:: 1 if t_from < t_to else -1]
+                for before, after in pairwise(stops):
+                    x = _runge_kutta_step(partial(self._velocity, trained), before, after, x)
+                    x = self.domain.reflect(x)
+            return x
+
+        with compiled_code_threads() as threads, serial_blas():
+            blocks = (x[rows] for rows in slices(len(x), LARGE_BLOCK))
+            return np.concatenate([x[:0], *threads.map(carried, blocks)])
 
     def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
         return rng.choice(self._anchors(t), n)
@@ -114,6 +132,15 @@ class DensityPath(ProbabilityPath):
         windows = unpacked_windows(archive.arrays, error.times, domain)
         return cls(domain, error, windows, float(archive.header["start_tol"]))
 
+    def _velocity(self, trained: TrainedWindow, t: float, x: Floats) -> Floats:
+        window = trained.window
+        if self.equation is None:
+            velocity = trained.drift_fit().velocity(window, t, x)
+        else:
+            velocity = velocity_at(self.equation, window, np.clip(t, *just_inside(*window[:2])), x)
+        # What the network would let through a wall is error.
+        return np.where((x == self.domain.walls[:, None]).any(0), 0, velocity)
+
     def _index(self, t: float) -> int:
         return int(np.searchsorted(self.error.times[1:-1], t, side="right"))
 
@@ -133,3 +160,12 @@ class DensityPath(ProbabilityPath):
             proposal = Proposal(self.domain, self._anchors(t))
             draw = partial(tempered_draws, target, power, proposal, self.domain, size)
             return np.concatenate(list(threads.map(draw, rng.spawn(groups))))[:n]
+
+
+def _runge_kutta_step(
+    velocity: Callable[[float, Floats], Floats], before: float, after: float, x: Floats
+) -> Floats:
+    slopes, dt = [velocity(before, x)], after - before
+    for share in (0.5, 0.5, 1.0):
+        slopes.append(velocity(before + share * dt, x + share * dt * slopes[-1]))
+    return x + dt * np.average(slopes, axis=0, weights=[1, 2, 2, 1])

@@ -84,6 +84,7 @@ class PathValues(NamedTuple):
     z: Array
     shape: Array  # g less its level
     integral: Array  # of the residual, from the first of the times
+    leaks: Array | None  # each interval's part of that which is due to walls
 
 
 def node_times(start: float, end: float, rng: Rng | None = None) -> Floats:
@@ -168,7 +169,7 @@ def values_along(
         integral = abs(times[-1] - times[0]) / 2 * rule @ residual
     if leaks is not None:
         integral[1:] += np.cumsum(leaks, axis=0)
-    return PathValues(z, shape, integral)
+    return PathValues(z, shape, integral, leaks)
 
 
 @jax.jit

@@ -46,7 +46,7 @@ SHORTEST_MIXING, LONGEST_MIXING = 1.2, 3.5
 USUAL_CHANGE = 0.25
 # A smaller change lowers the learning rate in proportion, down to this share.
 LEAST_PACE = 0.15
-# A frame that catches up with the law moves all features at once.
+# A frame that is no longer held moves all features at once.
 REFRAMING_PACE = 3.0
 # A rough sweep's windows may be this much longer.
 ROUGH_STRETCH = 1.6

@@ -28,13 +28,11 @@ def target_of(window: DensityWindow, s: float) -> Target:
 
 
 def score_at(window: DensityWindow, t: float, x: Floats) -> Floats:
-    """It is smooth to the last digit, as an ODE solver needs."""
-    s = np.float64(window.local_time(t))
-    return _in_blocks(partial(_scored, window.in_double_precision(), s), x)[1]
+    return target_of(window, float(window.local_time(t)))(x)[1]
 
 
 def velocity_at(equation: DriftDiffusion, window: DensityWindow, t: float, x: Floats) -> Floats:
-    return _in_blocks(partial(_velocity, window.in_double_precision(), equation, np.float64(t)), x)
+    return _in_blocks(partial(_velocity, window, equation, np.float64(t)), x)
 
 
 def _in_blocks(function: Callable[[Floats], Any], x: Floats) -> Any:

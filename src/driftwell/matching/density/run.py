@@ -23,7 +23,7 @@ from driftwell.matching.windows.change_search import ChangeSearch
 from driftwell.solution.method import Method, Outcome, Settings
 
 # A first sweep that diverges is tried again with these multiples of its rounds.
-MULTIPLES = 1, 4, 16
+MULTIPLES = 1, 3, 9
 
 
 class DensityRun:
@@ -41,7 +41,7 @@ class DensityRun:
         self.best: DensityPath | None = None
         self.partial = begun if isinstance(begun, DensityPath) else None
         self._failure: SweepFailure | None = None
-        self._is_short_of_time = False
+        self._is_short_of_time = self._is_stuck = False
         for path in (earlier, finished):
             if isinstance(path, DensityPath):
                 self._offer(path.given(equation))
@@ -63,7 +63,7 @@ class DensityRun:
         status = "interrupted" if budget.interrupted else status
         if not self.best:
             return Outcome(self.partial, budget.steps, status, str(self._failure))
-        return Outcome(self.best, budget.steps, status, doubts=self._search.doubts)
+        return Outcome(self.best, budget.steps, status, None, self._search.doubts, self._is_stuck)
 
     @property
     def _is_met(self) -> bool:
@@ -100,16 +100,17 @@ class DensityRun:
                 if last or budget.exhausted or not isinstance(self._failure, TooLittleTraining):
                     break
             last = self.best
-            while last and not (self._is_met or budget.exhausted):
+            while last and not (self._is_met or self._is_stuck or budget.exhausted):
                 effort = PlannedEffort.after(last, budget, tol)
                 self._is_short_of_time = effort.is_cut_short
                 goes_on = effort.goes_on and last.t0 == start.time
                 if not effort.is_worthwhile:
                     return
                 path = self._swept(sweeper, effort, last.trained if goes_on else given, goes_on)
-                # Much more training must bring some gain, or the run has stalled.
-                if not path or (path.rounds > 3 * last.rounds and not _is_better(path, last)):
+                if not path:
                     return
+                # Much more training must bring some gain.
+                self._is_stuck = path.rounds > 3 * last.rounds and not _is_better(path, last)
                 last, given = path, ()
 
     def _swept(

@@ -23,6 +23,7 @@ from driftwell.matching.density.trained_window import Record, TrainedWindow
 from driftwell.matching.density.training import ROUND_STEPS, Learner, LogDensity, WindowTask, train
 from driftwell.matching.fit_windows import DIVERGED_ESTIMATE
 from driftwell.matching.training.budget import Budget
+from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.windows.timeline import MOST_WINDOWS
 
 # Few points leave noise in the frames, which only a long training would notice.
@@ -32,6 +33,8 @@ ANCHORS = 1_024
 PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 768, 4_096, 256
 # A window that is trained further takes this share of the usual learning rate.
 FURTHER_PACE = 0.4
+# A second try takes this many times the rounds, if the budget holds this many such tries.
+RETRY, RETRY_RESERVE = 3, 6
 
 
 class TooLittleTraining(SweepFailure):
@@ -62,7 +65,11 @@ class DensitySweeper(NamedTuple):
         is_rough = isinstance(effort, FirstEffort) and effort.multiple == 1
         points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
         before: LogDensity = start.log_density
-        learner, checks, trained = Learner.begin(network), list[Check](), list[TrainedWindow]()
+        optimiser, checks, trained = (
+            Learner.begin(network).optimiser,
+            list[Check](),
+            list[TrainedWindow](),
+        )
         size = LEAST_POINTS if is_rough else MOST_POINTS
         while not trained or trained[-1].window.end < equation.t1:
             starts, earlier = points.enriched(before(points.x), size, rng), 0
@@ -74,24 +81,25 @@ class DensitySweeper(NamedTuple):
                 last = trained[-1].window if trained else None
                 network = last.network.held_at_end() if last else network
                 task = planner.next_task(last, network, before, starts, threads, rng, is_rough)
-            rounds = 0
+            rounds, last_check = 0, checks[-1] if checks else None
             if goes_on or not is_given:
-                wanted = effort.rounds(task, checks[-1] if checks else None, budget)
-                learner = Learner.begin(task.window.network, learner.optimiser)
-                learner, rounds = self._trained(task, learner, round(max(LEAST_ROUNDS, wanted)))
-                task = task._replace(window=task.window._replace(network=to_host(learner.network)))
-            rounds += int(earlier)
-
-            pairs = np.clip(PAIRS_PER_ROUND * rounds // BLOCK * BLOCK, LEAST_PAIRS, MOST_PAIRS)
-            pairs = ROUGH_PAIRS if is_rough or budget.exhausted else int(pairs)
-            checks.append(
-                check := checked(task, checks[-1] if checks else None, pairs, threads, rng)
-            )
+                rounds = round(max(LEAST_ROUNDS, effort.rounds(task, checks, budget)))
+            attempt = partial(self._attempt, task, optimiser, last_check, int(earlier), is_rough)
+            check, optimiser, taken = attempt(rounds)
+            # A window's error stays with all later ones, so a bad one is worth a second try.
+            is_affordable = budget.affords(RETRY_RESERVE * RETRY * rounds * ROUND_STEPS)
+            if (
+                rounds
+                and is_affordable
+                and not check.path_divergence < effort.most_divergence(checks)
+            ):
+                check, optimiser, taken = attempt(RETRY * rounds)
+            checks.append(check)
             if not check.estimate < DIVERGED_ESTIMATE:
                 cause = f"with an estimated error of {check.estimate:.2g} nats"
                 raise TooLittleTraining(f"the solution diverged, {cause}")
             window, anchors, variances = check.window, _anchors(task), mass_variances(checks)
-            record = Record(rounds, check.path_divergence, *task.stepping[1:])
+            record = Record(taken, check.path_divergence, *task.stepping[1:])
             fit = cache(partial(DriftFit.of, equation, window, anchors))
             trained.append(TrainedWindow(window, anchors, record, fit))
             if window.end >= equation.t1:
@@ -103,18 +111,32 @@ class DensitySweeper(NamedTuple):
                 raise SweepFailure(f"that took the limit of {MOST_WINDOWS:,} windows; shorten t1")
             points = task.ends._replace(x=equation.domain.fold(task.ends.x))
             before = partial(window.host_log_density, 1.0)
-            size = int(np.clip(POINTS_PER_ROUND * rounds, LEAST_POINTS, MOST_POINTS))
+            size = int(np.clip(POINTS_PER_ROUND * taken, LEAST_POINTS, MOST_POINTS))
 
-    def _trained(self, task: WindowTask, learner: Learner, rounds: int) -> tuple[Learner, int]:
-        """Also returns the rounds that were taken, which are fewer once the budget is spent."""
-        rounds = LEAST_ROUNDS if self.budget.exhausted else rounds
-        for done, reached in enumerate(train(task, learner, rounds, self.threads, self.rng), 1):
-            learner = reached
-            self.budget.record(ROUND_STEPS, begins_window=done == 1)
+    def _attempt(
+        self,
+        task: WindowTask,
+        optimiser: OptimiserState,
+        last: Check | None,
+        earlier_rounds: int,
+        is_rough: bool,
+        rounds: int,
+    ) -> tuple[Check, OptimiserState, int]:
+        """Trains a window and checks it. It also returns all the rounds that the window has had."""
+        budget, done = self.budget, 0
+        learner = Learner.begin(task.window.network, optimiser)
+        rounds = min(rounds, LEAST_ROUNDS) if budget.exhausted else rounds
+        for reached in train(task, learner, rounds, self.threads, self.rng):
+            learner, done = reached, done + 1
+            budget.record(ROUND_STEPS, begins_window=done == 1)
             self.report(float(task.window.time(done / rounds)))
-            if self.budget.exhausted and done >= LEAST_ROUNDS:
+            if budget.exhausted and done >= LEAST_ROUNDS:
                 break
-        return learner, done
+        task = task._replace(window=task.window._replace(network=to_host(learner.network)))
+        taken = earlier_rounds + done
+        pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, LEAST_PAIRS, MOST_PAIRS)
+        pairs = ROUGH_PAIRS if is_rough or budget.exhausted else int(pairs)
+        return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
 
 
 def _anchors(task: WindowTask) -> Floats:

@@ -144,10 +144,11 @@ def _span(window: DensityWindow) -> tuple[float, float]:
 def _labelled(task: WindowTask, paths: Paths, weights: Floats, is_backward: bool) -> Array:
     """Returns a row of z, s, the label and the weight for each point of the paths."""
     window, first = task.window, -1 if is_backward else 0
-    z, shape, integral = values_along(task.equation, task.stepping, window, paths)
+    z, shape, integral, leaks = values_along(task.equation, task.stepping, window, paths)
     start, end = _span(window)
     local_times = (np.asarray(paths.times)[:, None] - start) / (end - start)
-    level = to_host(window.frame).at(0.0)[2]
+    host = to_host(window)
+    level = host.frame.at(0.0)[2]
     with np.errstate(all="ignore"):
         gaps = shape[first] + level - task.before(np.asarray(paths.x)[first])
         gaps = gaps + (integral[first] - integral if is_backward else integral)
@@ -155,7 +156,26 @@ def _labelled(task: WindowTask, paths: Paths, weights: Floats, is_backward: bool
         gaps = np.nan_to_num(gaps, nan=LARGEST_ERROR * is_backward)
         columns = np.broadcast_arrays(local_times, shape - gaps.clip(-1e3, 1e3), weights)
     rows = np.concatenate([z, np.stack(columns, 2)], 2, dtype=np.float32)
-    return rows[np.abs(z).max(2) < FARTHEST]
+    rows = rows[np.abs(z).max(2) < FARTHEST]
+    if paths.contacts is None or leaks is None:
+        return rows
+    middles = (local_times[1:, 0] + local_times[:-1, 0]) / 2
+    contacts = zip(middles, np.asarray(paths.contacts.place), np.asarray(leaks), strict=True)
+    return np.concatenate([rows, *(_wall_rows(host, weights, *each) for each in contacts)])
+
+
+def _wall_rows(
+    window: DensityWindow, weights: Floats, s: float, x: Floats, leaks: Floats
+) -> Floats:
+    """Labels the places where paths met a wall with half of what leaked there.
+
+    A label holds its own point's residual for half an interval, however soon the path left it.
+    Without the flux to match, that would make a thin layer at the wall grow.
+    """
+    met = np.abs(leaks) > 0
+    z = window.to_z(s, x)
+    columns = np.broadcast_arrays(s, shape_of(window.network, s, z) - leaks / 2, weights)
+    return np.c_[z, np.transpose(columns)][met].astype(np.float32)
 
 
 def _loss(network: Perceptron, rows: Array) -> Array:

@@ -43,9 +43,6 @@ class DensityWindow(NamedTuple):
         units = np.linalg.norm(whitener, axis=1)
         return unembedded(self.domain, mean + z @ np.linalg.inv(whitener / units[:, None]) / units)
 
-    def in_double_precision(self) -> DensityWindow:
-        return self._replace(network=jax.tree.map(lambda m: np.asarray(m, float), self.network))
-
     def log_density(self, s: Scalar, x: Array) -> Array:
         return self.frame.at(s)[2] + shape_of(self.network, s, self.to_z(s, x))
 

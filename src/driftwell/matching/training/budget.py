@@ -49,6 +49,9 @@ class Budget:
         step, overhead = self._speed()
         return (PLANNED_SHARE * self._max_time - self.elapsed - windows * overhead) / step / windows
 
+    def affords(self, steps: float) -> bool:
+        return not self.exhausted and steps <= min(self.steps_left, self.steps_in_time(1))
+
     def seconds_for(self, steps: float, windows: float) -> float | None:
         """Predicts the time for so many steps in so many windows, once a step has been timed."""
         step, overhead = self._speed()
