@@ -214,7 +214,7 @@ def test_the_density_is_right_at_a_wall():
 @pytest.mark.slow
 def test_no_layer_grows_at_a_wall():
     problem = dw.FokkerPlanck(lambda t, x: -1.0, 1.0, dw.Uniform(0, 1), 2.0, domain=dw.Box(0, 1))
-    solution, x = dw.solve(problem, progress=False), np.linspace(0, 1, 11)
+    solution, x = dw.solve(problem, tol=2e-4, progress=False), np.linspace(0, 1, 11)
     steady = np.exp(-x) / -np.expm1(-1)
     np.testing.assert_allclose(solution.density(2.0, x[:, None]), steady, rtol=0.01)
     assert not solution.current(0.01, [[0.0], [1.0]]).any()

@@ -51,27 +51,12 @@ class DriftDiffusion(Equation):
         self.depends_on_time = self.diffusion.depends_on_time or any(
             term.reads("t") for term in forces
         )
-        self.has_bound = self._check_values() and self.is_sde and not self.interacts
+        is_noisy, self.is_nonlinear = self._check_values(), self._bends()
+        self.has_bound = is_noisy and self.is_sde and not self.interacts
 
     @property
     def has_pair_force(self) -> bool:
         return self._interaction is not None
-
-    @property
-    def is_nonlinear(self) -> bool:
-        """Whether the drift bends between points of the start, or the diffusion depends on x."""
-        times, x = self.probe_points()
-        if not np.ptp(x, axis=0).all():
-            # A point start has no spread, so its own size stands in.
-            x = x + (np.abs(x) + 1) * np.random.default_rng(0).standard_normal(x.shape)
-        with precise():
-            ends, middles = (
-                np.asarray(_terms(self, times, y)["drift"]) for y in (x, (x + x[::-1]) / 2)
-            )
-        bends = np.abs((ends + ends[:, ::-1]) / 2 - middles).max((0, 1))
-        return (
-            self.diffusion.depends_on_state or not (bends <= 1e-5 * np.abs(ends).max((0, 1))).all()
-        )
 
     def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
@@ -108,6 +93,21 @@ class DriftDiffusion(Equation):
 
     def check_law(self, t: float, x: Floats) -> None:
         self.diffusion.require_continuous(t, self.domain.fold(x))
+
+    def _bends(self) -> bool:
+        """Tells if the drift bends between points of the start, or the diffusion depends on x."""
+        times, x = self.probe_points()
+        if not np.ptp(x, axis=0).all():
+            # A point start has no spread, so its own size stands in.
+            x = x + (np.abs(x) + 1) * np.random.default_rng(0).standard_normal(x.shape)
+        with precise():
+            ends, middles = (
+                np.asarray(_terms(self, times, y)["drift"]) for y in (x, (x + x[::-1]) / 2)
+            )
+        bends = np.abs((ends + ends[:, ::-1]) / 2 - middles).max((0, 1))
+        return (
+            self.diffusion.depends_on_state or not (bends <= 1e-5 * np.abs(ends).max((0, 1))).all()
+        )
 
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""

@@ -22,7 +22,7 @@ CONVERGENCE_ORDER, AIM = 1.5, 0.3
 # The error of the window before changes a window's planned rounds by a factor within these limits.
 CORRECTIONS = 0.6, 2.5
 # A window that adds this many times the aim is trained again.
-SPIKE = 15.0
+SPIKE = 30.0
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
 # With no limit from the user, no sweep after the first takes the total past this.
@@ -37,7 +37,7 @@ class FirstEffort(NamedTuple):
 
     def most_divergence(self, checks: list[Check]) -> float:
         """A window that adds more error than this is trained again."""
-        return 3 * ROUGH_DIVERGENCE
+        return 6 * ROUGH_DIVERGENCE
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """`checks` are those of the windows before. The first has none to start from."""

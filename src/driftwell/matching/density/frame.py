@@ -22,7 +22,7 @@ LEAST_ANGLE = 0.05
 TURNING_POINTS, TRIAL_POINTS = 4_096, 1_024
 # A frame that would move less than the first of these is held, until it would move by the second.
 # It then adds no sampling noise, and leaves the network's features where they are.
-SLOW_MOTION = 0.08, 0.25
+SLOW_MOTION = 0.08, 0.2
 # Once it lags this far behind the law, it makes up this share of that in each window.
 LONGEST_LAG, CATCHING_UP = 1.0, 0.02
 
@@ -89,10 +89,12 @@ def fitted_frame(
     weights: Floats,
     last: DensityFrame | None,
     shape: Callable[[Floats], Array],
+    may_hold: bool,
 ) -> tuple[DensityFrame, float]:
     """Fits a frame to weighted paths (times, n, d), and returns its worst error in z as well.
 
-    The frame turns so that the law stays most like the log density `shape` of z.
+    The frame turns so that the law stays most like the log density `shape` of z. It `may_hold`
+    still only in a window so long that little motion in it means a slow law.
     """
     y, weights = embedded(domain, paths), weights / weights.sum()
     means = weights @ y
@@ -115,7 +117,7 @@ def fitted_frame(
         whitener[:] = before = whitener @ _nearest_rotation(whitener.T @ cov @ before)
     turns = _turns(local_times, y[:, :TURNING_POINTS] @ whiteners, weights[:TURNING_POINTS], shape)
     motion = _misfit(means[:1], whiteners[:1], means, whiteners, factors)
-    if last and motion < SLOW_MOTION[last.is_held]:
+    if last and (may_hold or last.is_held) and motion < SLOW_MOTION[last.is_held]:
         held = last.at(1.0)
         lag = _misfit(held[0][None], held[1], means, whiteners, factors)
         shares = local_times * CATCHING_UP * (lag > LONGEST_LAG)

@@ -107,7 +107,9 @@ class DensityPlanner:
             if np.isfinite(paths).all():
                 shape = partial(shape_of, network, 0.0)
                 given = NODES, paths, weights, last and last.frame
-                frame, error = fitted_frame(equation.domain, *given, shape)
+                frame, error = fitted_frame(
+                    equation.domain, *given, shape, span.end - t > float(limits[1]) / 2
+                )
                 if error < FRAME_ERROR:
                     window = DensityWindow(span.start, span.end, equation.domain, frame, network)
                     ends = Population(paths[-1], weights)

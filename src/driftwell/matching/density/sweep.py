@@ -34,7 +34,7 @@ PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 768, 4_096, 256
 # A window that is trained further takes this share of the usual learning rate.
 FURTHER_PACE = 0.4
 # A second try takes this many times the rounds, if the budget holds this many such tries.
-RETRY, RETRY_RESERVE = 3, 6
+RETRY, RETRY_RESERVE = 3, 12
 
 
 class TooLittleTraining(SweepFailure):
