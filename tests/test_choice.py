@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from polynomial import cubic
 
@@ -60,3 +61,10 @@ def test_a_relaxation_gets_a_flow_first(tried, dim, t1):
 @pytest.mark.parametrize("name", ["ou", "trap", "kuramoto", "interest", "porous"])
 def test_some_equations_get_nothing_else(tried, name):
     assert tried(getattr(problems, name)().equation) == ["NeuralODE"]
+
+
+def test_so_do_heavy_tails_and_no_noise(tried):
+    tried(cubic(dw.Gaussian([1, 1], 0.1), 30.0, diffusion=0.0))
+    start = dist.Cauchy(np.zeros(2), 1.0).to_event(1)
+    problem = dw.FokkerPlanck(lambda t, x: -jnp.tanh(x), 1.0, start, 100.0)
+    assert tried(problem) == ["NeuralODE"] * 2

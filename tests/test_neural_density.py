@@ -144,7 +144,9 @@ def test_units_change_nothing():
 
 
 def test_a_drift_that_jumps_is_refused():
-    problem = dw.FokkerPlanck(lambda t, x: -jnp.sign(x), 1.0, dw.Gaussian([0, 0], 1.0), 1.0)
+    problem = dw.FokkerPlanck(
+        lambda t, x: -jnp.sign(x) * (t > 0), 1.0, dw.Gaussian([0, 0], 1.0), 1.0
+    )
     with pytest.raises(dw.SolveError, match="the drift jumps"):
         dw.solve(problem, dw.NeuralDensity())
 

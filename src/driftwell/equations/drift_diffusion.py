@@ -15,6 +15,8 @@ from driftwell.tracing.traced import Traced
 
 # Points whose forces are summed at a time, which bounds the memory of a mean-field term.
 FORCE_BLOCK = 64
+# A drift that bends by a smaller share of its size is linear, but for rounding in float32.
+STRAIGHTNESS = 1e-5
 
 
 class DriftDiffusion(Equation):
@@ -95,7 +97,7 @@ class DriftDiffusion(Equation):
         self.diffusion.require_continuous(t, self.domain.fold(x))
 
     def _bends(self) -> bool:
-        """Tells if the drift bends between points of the start, or the diffusion depends on x."""
+        """Tells if the drift bends between points of the start."""
         times, x = self.probe_points()
         if not np.ptp(x, axis=0).all():
             # A point start has no spread, so its own size stands in.
@@ -105,9 +107,7 @@ class DriftDiffusion(Equation):
                 np.asarray(_terms(self, times, y)["drift"]) for y in (x, (x + x[::-1]) / 2)
             )
         bends = np.abs((ends + ends[:, ::-1]) / 2 - middles).max((0, 1))
-        return (
-            self.diffusion.depends_on_state or not (bends <= 1e-5 * np.abs(ends).max((0, 1))).all()
-        )
+        return not (bends <= STRAIGHTNESS * np.abs(ends).max((0, 1))).all()
 
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""

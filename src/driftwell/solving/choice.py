@@ -19,7 +19,9 @@ from driftwell.matching.density.paths import Stepping
 from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
 from driftwell.matching.paths.flow import Flow
+from driftwell.matching.windows.whitening import has_heavy_tails
 from driftwell.solution.method import Method, Outcome, Settings
+from driftwell.solving.verdict import UNUSABLE_ESTIMATE
 
 # A flow's ripples matter after this many mixing times of a drift that circulates, or of another.
 LEAST_MIXING = {False: 5.0, True: 15.0}
@@ -36,7 +38,7 @@ NARROWEST_PART = 0.1
 class Automatic(Method):
     """Takes `NeuralDensity` where a flow does badly, and else `NeuralODE`.
 
-    If the one that it takes cannot reach t1, the other gets the time that is left.
+    If the one that it takes gives nothing usable, the other gets the time that is left.
     """
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:
@@ -47,18 +49,19 @@ class Automatic(Method):
             return NeuralODE().run(problem, settings)
         first, second = (NeuralDensity(), NeuralODE())[:: 1 if _troubles_a_flow(sde) else -1]
         outcome = first.run(problem, settings)
-        seconds, steps = (
-            settings.max_time - (agreed_seconds() - began),
-            settings.max_steps - outcome.steps,
-        )
-        if not outcome.failure or outcome.ended_by != "stalled" or min(seconds, steps) <= 0:
+        seconds = settings.max_time - (agreed_seconds() - began)
+        steps = settings.max_steps - outcome.steps
+        may_go_on = outcome.ended_by == "stalled" and min(seconds, steps) > 0
+        if _is_usable(outcome) or not may_go_on or find_blow_up(problem):
             return outcome
-        if find_blow_up(problem):
-            return outcome
-        again = second.run(
-            problem, settings._replace(max_time=seconds, max_steps=steps, checkpoint=None)
-        )
-        return (outcome if again.failure else again)._replace(steps=outcome.steps + again.steps)
+        rest = settings._replace(max_time=seconds, max_steps=steps, checkpoint=None)
+        again = second.run(problem, rest)
+        return (again if _is_usable(again) else outcome)._replace(steps=outcome.steps + again.steps)
+
+
+def _is_usable(outcome: Outcome) -> bool:
+    path = None if outcome.failure else outcome.path
+    return path is not None and path.error.estimate <= UNUSABLE_ESTIMATE
 
 
 def _earlier_method(settings: Settings) -> Method | None:
@@ -85,7 +88,9 @@ def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
             return False
     elif initial.has_edge(domain):
         return False
-    x = sde.probe_points()[1]
+    x = sde.domain.fold(initial.draw(np.random.default_rng(0), 512))
+    if has_heavy_tails(x[None]) or not sde.diffusion.values_at(0.0, x[:64]).any():
+        return False
     if isinstance(initial, GaussianMixture):
         variances = np.einsum("kii->ki", initial.covs)
         if (variances < NARROWEST_PART**2 * x.var(0)).any():
@@ -112,6 +117,5 @@ def _troubles_a_flow(sde: DriftDiffusion) -> bool:
     if sde.domain.has_walls:
         return True
     reversible = is_reversible(sde, sde.t1 / 2, x)
-    return mixing > LEAST_MIXING[reversible] and not (
-        reversible and sde.dim > MOST_REVERSIBLE_DIMENSION
-    )
+    is_large = reversible and sde.dim > MOST_REVERSIBLE_DIMENSION
+    return mixing > LEAST_MIXING[reversible] and not is_large

@@ -117,7 +117,9 @@ def fitted_frame(
         whitener[:] = before = whitener @ _nearest_rotation(whitener.T @ cov @ before)
     turns = _turns(local_times, y[:, :TURNING_POINTS] @ whiteners, weights[:TURNING_POINTS], shape)
     motion = _misfit(means[:1], whiteners[:1], means, whiteners, factors)
-    if last and (may_hold or last.is_held) and motion < SLOW_MOTION[last.is_held]:
+    # A frame that turns about another point than the law's mean would swing the law around.
+    is_still = np.allclose(turns[-1], turns[0], atol=1e-9)
+    if last and is_still and (may_hold or last.is_held) and motion < SLOW_MOTION[last.is_held]:
         held = last.at(1.0)
         lag = _misfit(held[0][None], held[1], means, whiteners, factors)
         shares = local_times * CATCHING_UP * (lag > LONGEST_LAG)

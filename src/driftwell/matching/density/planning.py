@@ -24,6 +24,7 @@ from driftwell.matching.density.paths import (
 from driftwell.matching.density.points import Population
 from driftwell.matching.density.training import LogDensity, WindowTask
 from driftwell.matching.density.window import DensityWindow, shape_of
+from driftwell.matching.fit_windows import LONGEST_TRAVEL
 from driftwell.matching.frame import PathPoints, TimeSpan
 from driftwell.matching.paths.points import WeightedPoints
 from driftwell.matching.paths.window import Window
@@ -40,7 +41,7 @@ COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
 # The start changes this much faster than it mixes, without walls and with them: a start that does
 # not fit the walls forms a boundary layer.
 START_HASTE = 3.0, 20.0
-# A window lasts between these many mixing times. The trapezoid rule would not resolve a longer one.
+# A window lasts between these many mixing times. A path's few times would not resolve more.
 SHORTEST_MIXING, LONGEST_MIXING = 1.2, 3.5
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
@@ -89,9 +90,6 @@ class DensityPlanner:
         equation, timeline = self._equation, self.timeline
         t, stop = float(last.end) if last else timeline.start, equation.t1
         equation.check_law(t, starts.x)
-        drift, inside = partial(drift_at, equation, t), equation.domain.fold(starts.x)
-        if self._search.has_obstacles and find_jump(drift, inside) is not None:
-            raise SweepFailure("the drift jumps, which only NeuralODE can follow")
         x = starts.resampled(4 * BLOCK, rng).x
         limits = np.array([SHORTEST_MIXING, LONGEST_MIXING]) / mixing_rate(equation, t, x)
         suitable = USUAL_CHANGE / _rate_of_change(last, x) if last else 0.0
@@ -103,16 +101,13 @@ class DensityPlanner:
                 stop = stop if cut.is_jump else cut.time
                 continue
             stepping, paths = self._pilot(t, span.end, starts, threads, rng)
-            weights = starts.weights
-            if np.isfinite(paths).all():
-                shape = partial(shape_of, network, 0.0)
-                given = NODES, paths, weights, last and last.frame
-                frame, error = fitted_frame(
-                    equation.domain, *given, shape, span.end - t > float(limits[1]) / 2
-                )
+            if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
+                given = NODES, paths, starts.weights, last and last.frame
+                shape, may_hold = partial(shape_of, network, 0.0), span.end - t > limits[1] / 2
+                frame, error = fitted_frame(equation.domain, *given, shape, bool(may_hold))
                 if error < FRAME_ERROR:
                     window = DensityWindow(span.start, span.end, equation.domain, frame, network)
-                    ends = Population(paths[-1], weights)
+                    ends = Population(paths[-1], starts.weights)
                     pace = np.clip((span.end - t) / suitable if last else 1, LEAST_PACE, 1)
                     if last and last.frame.is_held and not frame.is_held:
                         pace = REFRAMING_PACE
@@ -136,7 +131,7 @@ class DensityPlanner:
     def _pilot(
         self, start: float, end: float, starts: Population, threads: Executor, rng: Rng
     ) -> tuple[Stepping, Floats]:
-        """Simulates the first of the points, and returns their paths as (times, n, d)."""
+        """Simulates the points, and returns their paths as (times, n, d)."""
         equation, times = self._equation, node_times(start, end)
         rate = np.quantile(drift_rates(equation, times[INTERVALS // 2], starts.x), 0.99)
         least = LEAST_STEPS_AT_WALLS if equation.domain.has_walls else 2
@@ -153,6 +148,23 @@ class DensityPlanner:
         )
         with np.errstate(invalid="ignore"):
             return stepping._replace(reach=np.abs(np.diff(paths, axis=0)).max((0, 1))), paths
+
+    def _sees_all(self, span: TimeSpan, paths: Floats, rng: Rng) -> bool:
+        """Tells whether the law moves too little to pass an obstacle between two of its times.
+
+        It refuses a drift that jumps where the paths go, since the residual takes its divergence.
+        """
+        if not self._search.has_obstacles:
+            return True
+        equation, middle = self._equation, paths[INTERVALS // 2]
+        drift = partial(drift_at, equation, (span.start + span.end) / 2)
+        if (
+            find_jump(drift, equation.domain.fold(rng.choice(paths.reshape(-1, equation.dim), 512)))
+            is not None
+        ):
+            raise SweepFailure("the drift jumps, which only NeuralODE can follow")
+        travel = np.abs(paths[-1].mean(0) - paths[0].mean(0)) / middle.std(0)
+        return bool(travel.max() < LONGEST_TRAVEL)
 
     def _cut(self, span: TimeSpan, starts: Population) -> Cut | None:
         """Asks where an equation that depends on time changes too abruptly for one window."""
