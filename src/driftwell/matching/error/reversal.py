@@ -51,10 +51,9 @@ def reversal_bounds(
             paths = paths.wrapped(flow, flow.wrapping_time)
         paths = paths.through(window)
         if crossed in checked:
-            ratios = []
-            for k, (x, log_density) in enumerate(
-                zip(paths.x, paths.points.log_density, strict=True)
-            ):
+            # Paths run back from the law on the circles, even while the flow is unrolled.
+            ends, ratios = paths.wrapped(flow, window.span.end) if window.unrolled else paths, []
+            for k, (x, log_density) in enumerate(zip(ends.x, ends.points.log_density, strict=True)):
                 if (
                     true := flow.run_back(equation, k, window.span.end, x, rng, 1, give_up)
                 ) is None:
