@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.matching.error.reversal import reversal_bounds
+from driftwell.matching.error.reversal import with_backward_paths
 
 CIRCLE = dw.Periodic(-np.pi, np.pi)
 
@@ -81,8 +83,10 @@ def test_the_bound_from_reversed_paths_holds_across_the_wrapping():
         )
 
     flow, rng = dw.solve(tilted(0.0), progress=False).path, np.random.default_rng(0)
+    flow = replace(flow, error=replace(flow.error, bounds=np.ones_like(flow.error.times)))
     with precise():
-        right, wrong = (reversal_bounds(tilted(f), flow, rng, lambda: False)[1] for f in (0.0, 0.3))
+        checks = [with_backward_paths(tilted(f), flow, rng, lambda: False) for f in (0.0, 0.3)]
+    right, wrong = (check.error.bounds for check in checks)
     assert right.max() < 1e-3
     # By Girsanov's theorem, the paths' laws differ by (2 force)^2 t / 4. The bound is doubled.
     assert wrong[-1] / 2 == pytest.approx(0.2, abs=0.05)

@@ -187,7 +187,7 @@ def test_the_residual_is_that_of_the_equation():
         return 0.5 * (jax.jacfwd(q)(t, x) + flux - spreading) / q(t, x)
 
     def found(t, x):
-        return window.residual(equation, Stepping.of(equation).root_at(equation, t, x), t, x)[2]
+        return window.residual(equation, Stepping.of(equation).root_at(equation, t, x), t, x)[1]
 
     t, x = jnp.asarray(0.55), rng.uniform(0.1, 1.5, (5, 2))
     wanted = jax.jit(jax.vmap(expected, (None, 0)))(t, x)

@@ -1,6 +1,7 @@
 """The interface of an initial law, and the Gaussian ones. All of it runs in NumPy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -110,8 +111,7 @@ class GaussianMixture(Distribution):
         self.covs, self.dim = np.stack([part.cov for part in self.parts]), means.shape[1]
 
     def draw(self, rng: Rng, n: int) -> Floats:
-        sizes = zip(self.parts, rng.multinomial(n, self.weights), strict=True)
-        return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
+        return mixed_draws(self.weights, self.parts, rng, n)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         return mix_with_scores(self.weights, [part.log_density_and_score(x) for part in self.parts])
@@ -120,6 +120,12 @@ class GaussianMixture(Distribution):
 def widening_in(dim: int) -> float:
     """Returns how much wider a Gaussian proposal can be and keep half its effective size."""
     return 1 + 0.5 / np.sqrt(dim) + 0.5 / dim
+
+
+def mixed_draws(weights: Floats, parts: Sequence[Distribution], rng: Rng, n: int) -> Floats:
+    """Returns draws from a mixture, in random order."""
+    sizes = zip(parts, rng.multinomial(n, weights), strict=True)
+    return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
 
 
 def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:

@@ -46,9 +46,7 @@ class Domain:
         """Returns the domain with lone bounds repeated for each of `dim` coordinates."""
         if self.dim not in (1, dim):
             raise ValueError(f"domain must have dimension {dim}, found {self.dim}")
-        wider = copy.copy(self)
-        Domain.__init__(wider, np.broadcast_to(self.low, dim), self.high, self.boundaries)
-        return wider
+        return self.along(list(np.arange(dim) % self.dim))
 
     def along(self, axes: list[int]) -> Self:
         """Returns the domain of these coordinates alone."""

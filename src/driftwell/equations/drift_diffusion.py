@@ -53,8 +53,7 @@ class DriftDiffusion(Equation):
         self.depends_on_time = self.diffusion.depends_on_time or any(
             term.reads("t") for term in forces
         )
-        is_noisy, self.is_nonlinear = self._check_values(), self._bends()
-        self.has_bound = is_noisy and self.is_sde and not self.interacts
+        self.has_bound = self._check_values() and self.is_sde and not self.interacts
 
     @property
     def has_pair_force(self) -> bool:
@@ -62,6 +61,10 @@ class DriftDiffusion(Equation):
 
     def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
+
+    def net_drift(self, t: Scalar, x: Array) -> Array:
+        """Returns b - div D, which is the velocity where the density is flat."""
+        return self.drift(t, x) - self.diffusion.divergence(t, x)
 
     def pair_force(self, t: Scalar, x: Array, y: Array) -> Array:
         """Returns the force on x from y. A singular force between equal points counts as zero."""
@@ -71,7 +74,7 @@ class DriftDiffusion(Equation):
 
     def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
         spreading = multiply(DriftDiffusion.diffusivity(self, t, x, law), law.score)
-        velocity = self.drift(t, x) - self.diffusion.divergence(t, x) - spreading
+        velocity = self.net_drift(t, x) - spreading
         if self._interaction is None:
             return velocity
 
@@ -96,7 +99,7 @@ class DriftDiffusion(Equation):
     def check_law(self, t: float, x: Floats) -> None:
         self.diffusion.require_continuous(t, self.domain.fold(x))
 
-    def _bends(self) -> bool:
+    def is_nonlinear(self) -> bool:
         """Tells if the drift bends between points of the start."""
         times, x = self.probe_points()
         if not np.ptp(x, axis=0).all():

@@ -7,7 +7,6 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import in_blocks
-from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 
 BLOCK = 256
@@ -51,7 +50,7 @@ def is_reversible(equation: DriftDiffusion, t: float, x: Floats) -> bool:
     u, v = OFFSET * x.std(0) * np.random.default_rng(0).standard_normal((2, *x.shape))
 
     def force(y: Floats) -> Floats:
-        matrices = diffusion.as_matrices(equation.diffusion.values_at(t, y))
+        matrices = equation.diffusion.matrices_at(t, y)
         return np.linalg.solve(matrices, drift_at(equation, t, y)[:, :, None])[:, :, 0]
 
     works = np.array([((force(x + a) - force(x - a)) * b).sum(1) for a, b in ((u, v), (v, u))])

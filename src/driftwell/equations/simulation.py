@@ -74,10 +74,15 @@ class SimulationState(NamedTuple):
         step = jnp.clip(courant / rate, planned / 4, jnp.minimum(2 * planned, longest))
         x = guess + dt / 2 * change
         if domain.has_walls:
-            # No flux means reflection along D n, which is the wall's normal n only for diagonal D.
-            push = (domain.reflect(x, jnp) - x) / (diffusion.diagonals(values) + 1e-300)
-            x = domain.reflect(x + diffusion.multiply(values, push), jnp)
+            x = reflected(domain, values, x)[0]
         return SimulationState(jnp.where(dt < planned, end, t + dt), x, step, count + 1)
+
+
+def reflected(domain: Domain, diffusivity: Array, x: Array) -> tuple[Array, Array]:
+    """Returns the points inside the walls, and the multiples of D that have pushed them there."""
+    # No flux means reflection along D n, which is the wall's normal n only for diagonal D.
+    push = (domain.reflect(x, jnp) - x) / (diffusion.diagonals(diffusivity) + 1e-300)
+    return domain.reflect(x + diffusion.multiply(diffusivity, push), jnp), push
 
 
 def simulate(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
-from driftwell.distributions.base import Distribution, mix
+from driftwell.distributions.base import Distribution, mix, mixed_draws
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.smoothed_laws import folded
 
@@ -29,8 +29,7 @@ class Start:
     unrolled: bool = False
 
     def draw(self, rng: Rng, n: int) -> Floats:
-        sizes = zip(self.components, rng.multinomial(n, self.weights), strict=True)
-        return rng.permutation(np.concatenate([part.draw(rng, size) for part, size in sizes]))
+        return mixed_draws(self.weights, self.components, rng, n)
 
     def log_density(self, x: Floats) -> Floats:
         parts = [part.log_density_and_score(x)[0] for part in self.components]

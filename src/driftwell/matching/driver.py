@@ -1,10 +1,10 @@
 """Runs a training loop under the user's limits, and reports what it reached."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from driftwell.core.errors import Status
 from driftwell.core.interrupts import first_interrupt_calls
 from driftwell.equations.base import Equation
 from driftwell.matching.checkpoint import Checkpoint
@@ -21,7 +21,7 @@ Loop = Callable[[Context, SolverState, Sweep | None], Iterator[SolverState]]
 
 
 def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Settings) -> Outcome:
-    """A first Ctrl-C asks the loop to finish roughly, and a second keeps its last state."""
+    """Runs the loop from any earlier solution or checkpoint, and keeps its last state."""
     method.check(problem)
     budget = Budget(settings.max_time, settings.max_steps)
     state, checkpoint = SolverState(), Checkpoint(problem, method, settings, budget)
@@ -31,19 +31,11 @@ def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Set
     finished, begun = (stored and Sweep._make(stored) for stored in checkpoint.read())
     for sweep in filter(None, (_earlier_sweep(settings), finished)):
         state = state.with_sweep(problem, sweep)
-    try:
-        with first_interrupt_calls(budget.interrupt):
-            is_met = state.is_growth_measured and state.is_within(settings.tol)
-            for reached in () if is_met else loop(context, state, begun):
-                state = reached
-    except KeyboardInterrupt:
-        if not state.sweeps:
-            raise
-        budget.interrupt()
-    finally:
-        checkpoint.flush()
-    status: Status = "time_limit" if state.is_short_of_time or budget.out_of_time else "stalled"
-    status = "interrupted" if budget.interrupted else status
+    with interruptible(budget, checkpoint, lambda: bool(state.sweeps)):
+        is_met = state.is_growth_measured and state.is_within(settings.tol)
+        for reached in () if is_met else loop(context, state, begun):
+            state = reached
+    status = budget.status(state.is_short_of_time)
     if state.failure:
         reason, (flow, *_) = state.failure
         return Outcome(flow if flow.windows else None, budget.steps, status, reason)
@@ -51,11 +43,34 @@ def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Set
     return Outcome(state.best.flow, budget.steps, status, None, doubts, state.is_stuck)
 
 
-def _earlier_sweep(settings: Settings) -> Sweep | None:
+@contextmanager
+def interruptible(
+    budget: Budget, checkpoint: Checkpoint, has_result: Callable[[], bool]
+) -> Iterator[None]:
+    """A first Ctrl-C asks the block to finish roughly. A second ends it, if it has a result."""
+    try:
+        with first_interrupt_calls(budget.interrupt):
+            yield
+    except KeyboardInterrupt:
+        if not has_result():
+            raise
+        budget.interrupt()
+    finally:
+        checkpoint.flush()
+
+
+def earlier_path[Path](settings: Settings, kind: type[Path]) -> Path | None:
+    """Returns the path of the solution that is being refined, if there is one."""
     if settings.earlier is None:
         return None
-    if not isinstance(flow := settings.earlier.path, Flow):
+    if not isinstance(path := settings.earlier.path, kind):
         raise ValueError("the solution came from another kind of method: pass that as method=")
+    return path
+
+
+def _earlier_sweep(settings: Settings) -> Sweep | None:
+    if not ((flow := earlier_path(settings, Flow)) and settings.earlier):
+        return None
     trained = sum(window.field is not None for window in flow.windows)
     # The earlier sweeps of its run took about a fifth of the steps.
     steps = int(0.8 * settings.earlier.steps / (trained + 1))

@@ -32,6 +32,7 @@ SUSPECT_STEPS = 8_000
 LONG_TRAINING = 500
 # A law that went more widths than this in one window could pass an obstacle between two checks.
 LONGEST_TRAVEL = 8.0
+OUT_OF_TIME = "the time ran out; raise max_time"
 HURRYING = "finishing roughly; Ctrl-C again to stop"
 
 
@@ -78,11 +79,13 @@ class SweepTask(NamedTuple):
         settings.report(stage, planner.timeline.progress(t), figure, seconds_left)
 
 
-def fit_windows(task: SweepTask, field: Field, steps: int, begun: Sweep | None) -> SweepState:
+def fit_windows(
+    task: SweepTask, field: Field, steps: int, begun: Sweep | None, goes_on: bool = False
+) -> SweepState:
     """Trains one velocity field for each time window, in order from the start to t1.
 
     The first starts from `field`, and each takes so many `steps`. The windows in `begun`, a
-    checkpoint's part of this sweep, are taken as they are.
+    checkpoint's part of this sweep, are taken as they are, or trained further if it `goes_on`.
     """
     context, planner, finished = task
     context.budget.begin_sweep(steps)
@@ -94,6 +97,11 @@ def fit_windows(task: SweepTask, field: Field, steps: int, begun: Sweep | None) 
     state = _begin(context, start, field, steps)
     for window in begun.flow.windows if begun else ():
         state = _wrapped_for(state, window)
+        if goes_on and window.field is not None:
+            if context.budget.exhausted:
+                return state._replace(failure=OUT_OF_TIME)
+            window = window._replace(field=window.field.trainable())
+            state, window = _polished(context, *_train_window(task, state, window))
         state = _measure_and_carry(context, state, window, _suitable_length(context, state, window))
     while state.time < context.equation.t1:
         state = _check_stop(context, state, planner.timeline.progress(state.time), finished)
@@ -129,7 +137,7 @@ def _check_stop(
     elif len(state.sweep.lengths) >= MOST_WINDOWS:
         failure = f"that took the limit of {MOST_WINDOWS:,} time windows; shorten t1"
     elif budget.exhausted if finished.sweeps else budget.overdue:
-        failure = "the time ran out; raise max_time"
+        failure = OUT_OF_TIME
     elif is_suspect and not (finished.sweeps or state.is_blow_up_checked):
         return state._replace(failure=find_blow_up(context.equation), is_blow_up_checked=True)
     return state._replace(failure=failure)
@@ -149,14 +157,20 @@ def _fit_next(task: SweepTask, state: SweepState) -> SweepState:
     length = _suitable_length(context, state, window)
     if length < (window.span.end - t) / 2 and not (finished.sweeps or context.budget.exhausted):
         return state._replace(next_length=length)
-    if state.gauss_newton:
-        mean_field = MeanField.of(context.equation, state.bulk)
-        window, newton = state.gauss_newton.improved(context.equation, window, mean_field)
-        state = state._replace(gauss_newton=newton)
+    state, window = _polished(context, state, window)
     state = _measure_and_carry(context, state, window, length)
     # A window that a jump cut short says nothing of how long the next can be.
     at_jump = state.time in planner.timeline.jumps
     return state._replace(next_length=max(length, wanted) if at_jump else length)
+
+
+def _polished(context: Context, state: SweepState, window: Window) -> tuple[SweepState, Window]:
+    """Takes Gauss-Newton steps, if the method uses them."""
+    if not state.gauss_newton:
+        return state, window
+    mean_field = MeanField.of(context.equation, state.bulk)
+    window, newton = state.gauss_newton.improved(context.equation, window, mean_field)
+    return state._replace(gauss_newton=newton), window
 
 
 def _wrapped_for(state: SweepState, window: Window) -> SweepState:
@@ -177,7 +191,8 @@ def _train_window(task: SweepTask, state: SweepState, window: Window) -> tuple[S
     """Takes the window's share of the training steps that the budget can still afford."""
     (equation, method, settings, budget, *_), planner, finished = task
     last = next((w for w in reversed(state.sweep.flow.windows) if w.field is not None), None)
-    window = window.continuing(last) if last else window._replace(field=state.first_field)
+    if window.field is None:
+        window = window.continuing(last) if last else window._replace(field=state.first_field)
     before, after = map(planner.timeline.progress, window.span[:2])
     left = (1 - before) / (after - before)
     left = max(1.0, finished.sweeps[-1].windows_after(state.time) if finished.sweeps else left)

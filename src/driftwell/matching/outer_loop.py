@@ -15,6 +15,8 @@ FIRST_STEPS = 150
 CONVERGENCE_ORDER = 1.5
 # Each sweep trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
+# Training the same windows further is worthwhile from this multiple on.
+LEAST_FURTHER = 0.3
 # With no limit from the user, no sweep after the first takes the total past this.
 USUAL_MOST_STEPS = 60_000
 
@@ -29,13 +31,15 @@ def sweep_until_tol(
     # The start's first step depends on the tolerance.
     begun = begun if begun and begun.flow.t0 == planner.start.time else None
     steps, residual_to_beat = begun.steps if begun else FIRST_STEPS, np.inf
+    goes_on = False
     if state.sweeps and not begun:
         state, planned = _planned(context, state)
         steps = max(planned or 0, state.sweeps[-1].steps, FIRST_STEPS)
     while True:
         field = (begun and begun.first_field) or state.reusable_field(untrained)
-        reached = fit_windows(task := SweepTask(context, planner, state), field, steps, begun)
-        if reached.failure and state.sweeps and not budget.exhausted:
+        task = SweepTask(context, planner, state)
+        reached = fit_windows(task, field, steps, begun, goes_on)
+        if reached.failure and state.sweeps and not (budget.exhausted or goes_on):
             # A sweep that diverges where an earlier one did not was unlucky.
             reached = fit_windows(task, field, max(steps // 2, state.sweeps[-1].steps), None)
         sweep, begun, is_hurried = reached.sweep, None, budget.exhausted
@@ -43,10 +47,10 @@ def sweep_until_tol(
         if reached.failure:
             yield state if state.sweeps else state._replace(failure=(reached.failure, sweep))
             return
-        yield (state := state.with_sweep(equation, context.with_reversal_bound(sweep)))
+        yield (state := state.with_sweep(equation, context.with_backward_paths(sweep)))
         if not is_hurried:
             checkpoint.note(state.best, None)
-        if state.is_short_of_time or budget.out_of_time or budget.interrupted:
+        if state.is_short_of_time or budget.must_stop():
             return
         if state.is_within(settings.tol):
             if state.is_growth_measured:
@@ -60,6 +64,10 @@ def sweep_until_tol(
             state = state._replace(is_stuck=True)
         yield state
         if planned:
+            # With too little time to gain by starting afresh, the same windows are trained further.
+            is_brief = state.is_short_of_time and planned < LEAST_GROWTH * steps
+            goes_on = is_brief and not equation.interacts
+            begun = sweep if goes_on else None
             # Much more training must bring some gain, or the run has stalled.
             residual_to_beat, steps = residual / 1.2 if planned >= 3 * steps else np.inf, planned
         elif state.is_growth_measured:
@@ -78,7 +86,8 @@ def _planned(context: Context, state: SolverState) -> tuple[SolverState, int | N
     in_time = budget.steps_in_time(windows + 1)
     left = USUAL_MOST_STEPS - budget.steps if budget.is_open_ended else budget.steps_left
     most = min(in_time, left / (windows + 1))
-    if most < 1.5 * steps:
+    may_go_on = most == in_time and not context.equation.interacts
+    if most < (LEAST_FURTHER if may_go_on else 1.5) * steps:
         return state._replace(is_short_of_time=most == in_time), None
     needed = steps * (2 * state.errors[-1].figure / context.settings.tol) ** (1 / CONVERGENCE_ORDER)
     wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)

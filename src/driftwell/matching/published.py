@@ -51,7 +51,7 @@ def train_one_field(context: Context, state: SolverState, _: Sweep | None) -> It
     integral = ResidualIntegral.begin(equation, start, rng, blocks=8)
     error = integral.extended(equation, window, 2 * method.times, rng).error
     sweep = Sweep(Flow(equation.domain, error, start, (window,)), (equation.t1,), steps)
-    yield (state := state.with_sweep(equation, context.with_reversal_bound(sweep)))
+    yield (state := state.with_sweep(equation, context.with_backward_paths(sweep)))
     if not is_hurried:
         checkpoint.note(state.best, None)
 

@@ -8,7 +8,7 @@ import jax
 from driftwell.equations.base import Equation
 from driftwell.matching.checkpoint import Checkpoint
 from driftwell.matching.error.growth import amplification, with_estimate_floor
-from driftwell.matching.error.reversal import with_reversal_bound
+from driftwell.matching.error.reversal import with_backward_paths
 from driftwell.matching.networks.field import Field
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.budget import Budget
@@ -28,14 +28,13 @@ class Context(NamedTuple):
     checkpoint: Checkpoint
     search: ChangeSearch
 
-    def with_reversal_bound(self, sweep: Sweep) -> Sweep:
-        """Computes the time-reversal bound too, if the residual's bound misses the tolerance."""
+    def with_backward_paths(self, sweep: Sweep) -> Sweep:
+        """Measures the error on backward paths too, if the residual misses the tolerance."""
         equation, _, settings, budget, *_ = self
         if sweep.flow.error.figure <= settings.tol or budget.interrupted:
             return sweep
-        flow = with_reversal_bound(
-            equation, sweep.flow, settings.rng, lambda: budget.out_of_time or budget.interrupted
-        )
+        with budget.reserving():
+            flow = with_backward_paths(equation, sweep.flow, settings.rng, budget.must_stop)
         return sweep._replace(flow=flow)
 
 

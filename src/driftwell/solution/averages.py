@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng
+from driftwell.solution.error import Error
 from driftwell.solution.path import ProbabilityPath, chunks
 
 # An error bar compares this many separate averages. Student's t for them at 95% follows.
@@ -43,11 +44,15 @@ def estimate(path: ProbabilityPath, t: float, integrand: Integrand, n: int, rng:
     """A KL divergence K shifts a mean by sqrt(2 K) standard deviations at most, if it is small."""
     replicas = [average(path, t, integrand, -(-n // REPLICAS), rng) for _ in range(REPLICAS)]
     means, variances, hits = map(np.array, zip(*replicas, strict=True))
-    divergence, variance = path.error.until(t).figure, variances.mean(0) + means.var(0)
+    error, variance = path.error.until(t), variances.mean(0) + means.var(0)
     sampling = STUDENT * means.std(0, ddof=1) / np.sqrt(REPLICAS)
-    # An event that no point met may have this probability, under the solution and under the truth.
-    unseen = (hits.sum(0) == 0) * (3 / n + divergence)
-    return Estimate(means.mean(0), sampling + np.sqrt(2 * divergence * variance) + unseen)
+    unseen = (hits.sum(0) == 0) * unseen_probability(n, error)
+    return Estimate(means.mean(0), sampling + np.sqrt(2 * error.figure * variance) + unseen)
+
+
+def unseen_probability(n: int, error: Error) -> float:
+    """Returns how likely an event can be, in truth, if none of n points of the solution met it."""
+    return 3 / n + error.figure
 
 
 def _summed(integrand: Integrand, x: Floats, weights: Floats) -> Average:

@@ -15,7 +15,7 @@ from driftwell.core.files import PathLike
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.report.interface import Variables, columns_of
 from driftwell.solution import files
-from driftwell.solution.averages import Integrand, average, estimate
+from driftwell.solution.averages import Integrand, average, estimate, unseen_probability
 from driftwell.solution.dissipation import production_rate, with_velocity_error
 from driftwell.solution.error import Error
 from driftwell.solution.marginal import marginal_of
@@ -114,10 +114,8 @@ class Law(Result):
         It needs the equation. `odd` names the coordinates that change sign when time is reversed,
         such as a particle's velocity. With none, u is the whole velocity and D must be definite.
         """
-        sde, signs = (
-            require_sde(self._equation("entropy_production"), "entropy_production"),
-            np.ones(self.dim),
-        )
+        sde = require_sde(self._equation("entropy_production"), "entropy_production")
+        signs = np.ones(self.dim)
         signs[columns_of(self.names, odd, 0, "odd")] = -1
         with precise():
             rate = production_rate(self.path, sde, self.t, signs, generator(0))
@@ -150,11 +148,8 @@ class Law(Result):
         paths. It needs the equation, which must be an SDE with no interaction.
         """
         purpose = "corrected_log_density"
-        sde, x, rng = (
-            require_sde(self._equation(purpose), purpose),
-            as_points(x, self.dim),
-            generator(seed),
-        )
+        sde = require_sde(self._equation(purpose), purpose)
+        x, rng = as_points(x, self.dim), generator(seed)
         if sde.interacts:
             raise ValueError(f"{purpose} needs an equation with no interaction")
         paths = checks.count("paths", paths, 2, MOST_VALUES // max(x.size, 1))
@@ -213,7 +208,8 @@ class Law(Result):
         if is_event and not found.hits.all():
             warn_of_shortfall(
                 f"none of {n:,} points met this event, so the result is 0. Its true probability "
-                f"may be up to {3 / n + self.error.figure:.1g}. error_bar=True returns that too."
+                f"may be up to {unseen_probability(n, self.error):.1g}. error_bar=True returns "
+                "that too."
             )
         return found.mean
 

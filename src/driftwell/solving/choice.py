@@ -81,7 +81,7 @@ def _earlier_method(settings: Settings) -> Method | None:
 def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
     """Tells whether `NeuralDensity` applies, and could be of use."""
     initial, domain = sde.initial, sde.domain
-    if sde.interacts or current_mesh() or not (sde.is_nonlinear or domain.has_walls):
+    if sde.interacts or current_mesh() or not (domain.has_walls or sde.is_nonlinear()):
         return False
     if isinstance(initial, Empirical):
         if np.ptp(initial.samples, axis=0).any():

@@ -12,18 +12,17 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, Rng, slices
 from driftwell.equations.start import Start
-from driftwell.matching.density.frame import ramped
 from driftwell.matching.density.hamiltonian import tail_weighted
 from driftwell.matching.density.paths import BLOCK, run_back
 from driftwell.matching.density.training import LARGEST_ERROR, WindowTask
 from driftwell.matching.density.window import DensityWindow
-from driftwell.matching.error.ratios import CONFIDENCE, divergence, paired_divergence
+from driftwell.matching.error.ratios import CONFIDENCE, HEAVIEST_PATH, divergence, paired_divergence
 from driftwell.matching.error.residual_integral import ROUNDING, upper_limit
 from driftwell.matching.error.reversal import SAFETY
 from driftwell.solution.error import Error
 
-# A path counts for at most exp of this times the mean, or one of them could swamp the rest.
-HEAVIEST_PATH = 3.0
+# A window that adds this much error has gone astray, and is better trained afresh than further.
+ASTRAY_DIVERGENCE = 0.3
 # The regression's ridge, for features of unit variance.
 RIDGE = 1e-3
 # A regression's noise gathers in about this many slow modes.
@@ -52,6 +51,14 @@ class Check(NamedTuple):
     path_divergence: float
     mass_variance: float
 
+    @property
+    def cautious_estimate(self) -> float:
+        return self.estimate + self.standard_error
+
+    @property
+    def is_astray(self) -> bool:
+        return not self.path_divergence < ASTRAY_DIVERGENCE
+
     def log_ratios(self, member: int, x: Floats) -> Floats:
         """Returns one fit's log(q / p). The fit is of p / q, so that its noise leaves no bias."""
         fitted = np.nan_to_num(_features(self.window, x) @ self.coefficients[member])
@@ -60,7 +67,7 @@ class Check(NamedTuple):
 
 def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng: Rng) -> Check:
     """Checks the task's window on n pairs."""
-    equation, stepping, window, before, _, ends, _ = task
+    equation, stepping, window, before, _, ends = task
     x, weights = tail_weighted(window, ends, n, rng)
 
     def follow(member: int, rows: slice, rng: Rng) -> tuple[Floats, Floats]:
@@ -89,7 +96,7 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     variance = responses.mean(0).var() / n + 1e-30
     prior = TRAINING_NOISE * variance + USUAL_WINDOWS * (MASS_BIAS * path_divergence) ** 2
     gain = prior / (prior + variance)
-    frame = window.frame._replace(levels=ramped(window.frame.levels, 0.0, -gain * log_mass))
+    frame = window.frame.raised(0.0, -gain * log_mass)
     figures = max(products.mean(), noise / 2), noise, path_divergence, gain * variance
     return Check(window._replace(frame=frame), coefficients, *figures)
 

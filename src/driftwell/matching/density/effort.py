@@ -21,8 +21,8 @@ LEAST_ROUNDS = 3
 CONVERGENCE_ORDER, AIM = 1.5, 0.3
 # The error of the window before changes a window's planned rounds by a factor within these limits.
 CORRECTIONS = 0.6, 2.5
-# A window that adds this many times the aim is trained again.
-SPIKE = 30.0
+# A window whose error passes this share of `tol` is trained further, out of this reserve.
+RETRY_SHARE, RESERVE = 0.75, 0.2
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
 # With no limit from the user, no sweep after the first takes the total past this.
@@ -35,17 +35,20 @@ class FirstEffort(NamedTuple):
     timeline: Timeline
     multiple: int
 
-    def most_divergence(self, checks: list[Check]) -> float:
-        """A window that adds more error than this is trained again."""
-        return 6 * ROUGH_DIVERGENCE
+    def falls_short(self, check: Check, checks: list[Check]) -> bool:
+        """Tells whether a window is worth more training. `checks` are those of the ones before."""
+        return check.is_astray
 
-    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
-        """`checks` are those of the windows before. The first has none to start from."""
+    def rounds(
+        self, task: WindowTask, checks: list[Check], budget: Budget, factor: float = 1.0
+    ) -> float:
+        """Returns `factor` times the usual rounds, if it can. The first window starts from none."""
         before, after = (self.timeline.progress(float(t)) for t in task.window[:2])
         hardness = np.clip(checks[-1].path_divergence / ROUGH_DIVERGENCE, 1, 9) if checks else 4
-        usual = self.multiple * FIRST_ROUNDS * np.sqrt(task.pace * hardness)
+        usual = factor * self.multiple * FIRST_ROUNDS * np.sqrt(hardness)
         windows = (1 - before) / (after - before)
-        return min(usual, 2 * FIRST_SHARE * min(_affordable(budget, windows)) / windows)
+        most = 2 * FIRST_SHARE * min(_affordable(budget, windows))
+        return min(usual, most * factor / (windows + factor - 1))
 
 
 class PlannedEffort(NamedTuple):
@@ -83,8 +86,11 @@ class PlannedEffort(NamedTuple):
         goes_on = total < LEAST_GROWTH * last.rounds
         return cls(last.error.times, totals, AIM * tol, goes_on, total == in_time)
 
-    def most_divergence(self, checks: list[Check]) -> float:
-        return SPIKE * self._aim(checks)
+    def falls_short(self, check: Check, checks: list[Check]) -> bool:
+        """The worst window sets the solution's error, and later ones inherit some of it."""
+        inherited = checks[-1].cautious_estimate if checks else 0
+        allowed = max(self._aim(checks) / AIM * RETRY_SHARE, 1.5 * inherited)
+        return check.is_astray or check.cautious_estimate > allowed
 
     def _aim(self, checks: list[Check]) -> float:
         """If `tol` is out of reach, windows aim at the error that has been usual so far."""
@@ -94,15 +100,16 @@ class PlannedEffort(NamedTuple):
     def is_worthwhile(self) -> bool:
         return self.totals[-1] >= LEAST_ROUNDS * (len(self.times) - 1)
 
-    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
+    def rounds(
+        self, task: WindowTask, checks: list[Check], budget: Budget, factor: float = 1.0
+    ) -> float:
+        """If the budget falls short of the plan, this window and all later ones share the loss."""
         span = np.array(task.window[:2])
         before, after = np.interp(span, self.times, self.totals)
+        excess = checks[-1].cautious_estimate / self._aim(checks) if checks else 1
+        own = factor * (after - before) * np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
         most = min(_affordable(budget, max(1, int((self.times > span.mean()).sum()))))
-        share = min(1, most / (self.totals[-1] - before))
-        last = checks[-1] if checks else None
-        excess = (last.estimate + last.standard_error) / self._aim(checks) if last else 1
-        correction = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
-        return min(most, (after - before) * share * max(task.pace, 1) * correction)
+        return own * min(1, most / (own + (1 + RESERVE) * (self.totals[-1] - after)))
 
 
 def _affordable(budget: Budget, windows: float) -> tuple[float, float]:

@@ -20,18 +20,18 @@ _TERM_SIZES = np.r_[1, np.full(TIME_TERMS - 1, 0.5)].astype(np.float32)
 
 
 class Perceptron(NamedTuple):
-    """Hidden layers that all feed the outputs, through weights that are Chebyshev series in s.
+    """Hidden layers that all feed the output, through weights that are Chebyshev series in s.
 
     Attributes:
         layers: matrices with a row for each input, then one for the time and one for the bias.
-        outputs: for each layer (units + 1, outputs * TIME_TERMS), with a bias in the last row.
+        outputs: for each layer (units + 1, TIME_TERMS), with a bias in the last row.
     """
 
     layers: Sequence[Array]
     outputs: Sequence[Array]
 
     @classmethod
-    def untrained(cls, rng: Rng, inputs: int, widths: tuple[int, ...], outputs: int = 1) -> Self:
+    def untrained(cls, rng: Rng, inputs: int, widths: tuple[int, ...]) -> Self:
         """Returns random features, with an output of zero."""
         layers = [
             np.r_[rng.standard_normal((m, n)) * np.sqrt(1.5 / m), np.zeros((2, n))]
@@ -39,7 +39,7 @@ class Perceptron(NamedTuple):
         ]
         layers[0] *= FIRST_GAIN / np.sqrt(1.5)
         layers[0][-1] = rng.standard_normal(widths[0])
-        zeros = [np.zeros((width + 1, outputs * TIME_TERMS), np.float32) for width in widths]
+        zeros = [np.zeros((width + 1, TIME_TERMS), np.float32) for width in widths]
         return cls([layer.astype(np.float32) for layer in layers], zeros)
 
     def hidden(self, s: Scalar, z: Array) -> list[Array]:
@@ -47,16 +47,16 @@ class Perceptron(NamedTuple):
         return [z := _activation(_affine(layer, s, z)) for layer in self.layers]
 
     def __call__(self, s: Scalar, z: Array) -> Array:
-        """Returns the outputs, with shape (n, outputs)."""
+        """Returns the output, with shape (n,)."""
         pairs = zip(self.hidden(s, z), self.outputs, strict=True)
         series = reduce(add, (layer @ output[:-1] + output[-1] for layer, output in pairs))
         terms = (chebyshev.basis(s, TIME_TERMS) * _TERM_SIZES).astype(series.dtype)
-        return (series.reshape(len(z), -1, TIME_TERMS) * terms[..., None, :]).sum(-1)
+        return (series * terms).sum(-1)
 
     def with_derivatives(
         self, s: Array, z: Array, directions: Array, drift: Array
     ) -> tuple[Array, Array, Array]:
-        """Returns a lone output f, its slopes along `directions` R, and a second-order operator.
+        """Returns the output f, its slopes along `directions` R, and a second-order operator.
 
         The operator is df/ds + drift . grad f - the sum over R of R . Hessian . R. One forward
         pass carries all three. `directions` has shape (k, n, d), or (k, 1, d) if all n are equal.
@@ -71,10 +71,8 @@ class Perceptron(NamedTuple):
             operator = first * operator - second * _sum_of_squares(slopes)
             slopes, weights = first * slopes, output[:-1] @ terms
             series += z @ output[:-1] + output[-1]
-            all_slopes, all_operators = (
-                all_slopes + slopes @ weights,
-                all_operators + operator @ weights,
-            )
+            all_slopes = all_slopes + slopes @ weights
+            all_operators = all_operators + operator @ weights
         change = series @ (chebyshev.slopes(s, TIME_TERMS) * _TERM_SIZES)
         return series @ terms, all_slopes, all_operators + change
 
@@ -82,7 +80,7 @@ class Perceptron(NamedTuple):
         """Returns the network that is, at every s, what this one is at s = 1."""
         layers = [np.r_[m[:-2], 0 * m[-1:], m[-1:] + TIME_GAIN / 2 * m[-2]] for m in self.layers]
         constant = np.outer(_TERM_SIZES, np.eye(TIME_TERMS, dtype=np.float32)[0])
-        outputs = [(m.reshape(-1, TIME_TERMS) @ constant).reshape(m.shape) for m in self.outputs]
+        outputs = [m @ constant for m in self.outputs]
         return type(self)(layers, outputs)
 
 

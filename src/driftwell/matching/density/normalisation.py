@@ -7,7 +7,6 @@ from scipy import special
 
 from driftwell.core.arrays import Floats, Rng
 from driftwell.matching.density.draws import Proposal
-from driftwell.matching.density.frame import ramped
 from driftwell.matching.density.trained_window import TrainedWindow
 
 # The mass is measured at the end of so many windows, each on so many points.
@@ -36,8 +35,7 @@ def normalised(
     shifts = np.interp(prior, prior[measured], corrections)
     shifted = []
     for trained, first, last in zip(windows, shifts, shifts[1:], strict=False):
-        frame = trained.window.frame
-        frame = frame._replace(levels=ramped(frame.levels, first, last))
+        frame = trained.window.frame.raised(first, last)
         shifted.append(trained._replace(window=trained.window._replace(frame=frame)))
     following = np.searchsorted(measured, np.arange(1, count + 1))
     return shifted, variances * np.array(shares)[following]

@@ -106,10 +106,8 @@ class DensityPath(ProbabilityPath):
             for (window, _, record, _), placed in zip(
                 crossed[::-1], resident[1][::-1], strict=True
             ):
-                end, own = (
-                    min(t, window.end),
-                    stepping._replace(steps=record.steps, reach=record.reach),
-                )
+                end = min(t, window.end)
+                own = stepping._replace(steps=record.steps, reach=record.reach)
                 logs += window.host_log_density(float(window.local_time(end)), y)
                 y, integral = run_back(resident[0], own, placed, end, y, rng)
                 logs -= integral + window.host_log_density(0.0, y)
@@ -135,7 +133,7 @@ class DensityPath(ProbabilityPath):
     def _velocity(self, trained: TrainedWindow, t: float, x: Floats) -> Floats:
         window = trained.window
         if self.equation is None:
-            velocity = trained.drift_fit().velocity(window, t, x)
+            velocity = trained.velocity_fit().velocity(window, t, x)
         else:
             velocity = velocity_at(self.equation, window, np.clip(t, *just_inside(*window[:2])), x)
         # What the network would let through a wall is error.

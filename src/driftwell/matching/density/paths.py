@@ -18,6 +18,7 @@ from driftwell.core.arrays import Array, Floats, Rng, to_host
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import just_inside
+from driftwell.equations.simulation import reflected
 from driftwell.matching.density.window import DensityWindow
 
 # Compiled code sees this many paths, and looks at each at the ends of this many intervals.
@@ -81,8 +82,7 @@ class Paths(NamedTuple):
 class PathValues(NamedTuple):
     """What a window's log density does along paths. Leading axes run over times, then paths."""
 
-    z: Array
-    shape: Array  # g less its level
+    log_density: Array
     integral: Array  # of the residual, from the first of the times
     leaks: Array | None  # each interval's part of that which is due to walls
 
@@ -129,7 +129,7 @@ def simulated(
             x = guess + (move(t + dt, guess, abs(dt)) - before) / 2
             if contacts is None:
                 return x, None
-            return _reflected(equation, t, x, contacts, jax.scipy.special.ndtr(noise[:, -1]))
+            return _with_contacts(equation, t, x, contacts, jax.scipy.special.ndtr(noise[:, -1]))
 
         contacts = WallContacts(0 * x[:, 0], x, 0 * x) if domain.has_walls else None
         x, contacts = jax.lax.fori_loop(0, stepping.steps, step, (x, contacts))
@@ -139,18 +139,16 @@ def simulated(
     return Paths(times, jnp.concatenate([x[None], later]), contacts)
 
 
-def _reflected(
+def _with_contacts(
     equation: DriftDiffusion, t: Array, x: Array, contacts: WallContacts, chance: Array
 ) -> tuple[Array, WallContacts]:
     """Pushes x inside along D n. Each contact is kept with a chance in proportion to its time."""
-    domain, values = equation.domain, equation.diffusion(t, x)
-    push = (domain.reflect(x, jnp) - x) / (diffusion.diagonals(values) + 1e-300)
+    inside, push = reflected(equation.domain, equation.diffusion(t, x), x)
     spent = jnp.abs(push).sum(1)
     total = contacts.local_time + spent
     is_kept = (chance * total < spent)[:, None]
-    place = jnp.where(is_kept, jnp.clip(x, *domain.walls), contacts.place)
+    place = jnp.where(is_kept, jnp.clip(x, *equation.domain.walls), contacts.place)
     normal = jnp.where(is_kept, push / spent[:, None], contacts.normal)
-    inside = domain.reflect(x + diffusion.multiply(values, push), jnp)
     return inside, WallContacts(total, place, normal)
 
 
@@ -161,7 +159,7 @@ def values_along(
 
     The trapezoid rule would leave the network's fastest changes in time unchecked.
     """
-    z, shape, residual, leaks, times = to_host(_at_nodes(equation, stepping, window, paths))
+    log_density, residual, leaks, times = to_host(_at_nodes(equation, stepping, window, paths))
     places = 2 * (times - times[0]) / (times[-1] - times[0]) - 1
     antiderivatives = chebvander(places, INTERVALS + 1) @ _ANTIDERIVATIVES
     rule = antiderivatives @ np.linalg.inv(chebvander(places, INTERVALS))
@@ -169,14 +167,14 @@ def values_along(
         integral = abs(times[-1] - times[0]) / 2 * rule @ residual
     if leaks is not None:
         integral[1:] += np.cumsum(leaks, axis=0)
-    return PathValues(z, shape, integral, leaks)
+    return PathValues(log_density, integral, leaks)
 
 
 @jax.jit
 def _at_nodes(
     equation: DriftDiffusion, stepping: Stepping, window: DensityWindow, paths: Paths
-) -> tuple[Array, Array, Array, Array | None, Array]:
-    def at(node: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array | None, Array]:
+    def at(node: tuple[Array, Array]) -> tuple[Array, Array]:
         return window.residual(equation, stepping.root_at(equation, *node), *node)
 
     def leak(interval: tuple[Array, WallContacts]) -> Array:
@@ -184,10 +182,10 @@ def _at_nodes(
         return local_time * (window.velocity(equation, t, place) * normal).sum(1)
 
     times = paths.times
-    z, shape, residual = jax.lax.map(at, (times, paths.x))
+    log_density, residual = jax.lax.map(at, (times, paths.x))
     middles = (times[1:] + times[:-1]) / 2
     leaks = None if paths.contacts is None else jax.lax.map(leak, (middles, paths.contacts))
-    return z, shape, residual, leaks, window.local_time(times)
+    return log_density, residual, leaks, window.local_time(times)
 
 
 def run_back(

@@ -22,6 +22,8 @@ from driftwell.matching.density.paths import (
     simulated,
 )
 from driftwell.matching.density.points import Population
+from driftwell.matching.density.queries import first_shape_of
+from driftwell.matching.density.registration import can_register, registered
 from driftwell.matching.density.training import LogDensity, WindowTask
 from driftwell.matching.density.window import DensityWindow, shape_of
 from driftwell.matching.fit_windows import LONGEST_TRAVEL
@@ -32,8 +34,6 @@ from driftwell.matching.windows.change_search import ChangeSearch, Cut
 from driftwell.matching.windows.timeline import Timeline
 from driftwell.matching.windows.whitening import whitening_frame
 
-# A window's frame must follow its paths to this error in z.
-FRAME_ERROR = 0.05
 # A window spans at most this many e-folds of the time since the start.
 LONGEST_WARP = 0.4
 # A step is this share of the fastest time scale. Contacts with a wall need some steps to show.
@@ -45,10 +45,6 @@ START_HASTE = 3.0, 20.0
 SHORTEST_MIXING, LONGEST_MIXING = 1.2, 3.5
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
-# A smaller change lowers the learning rate in proportion, down to this share.
-LEAST_PACE = 0.15
-# A frame that is no longer held moves all features at once.
-REFRAMING_PACE = 3.0
 # A rough sweep's windows may be this much longer.
 ROUGH_STRETCH = 1.6
 
@@ -57,11 +53,12 @@ class SweepFailure(Exception):
     """The sweep cannot go on. The message is a clause that says why."""
 
 
-def _rate_of_change(window: DensityWindow, x: Floats) -> float:
-    """Returns how fast the log density changed in the frame, at points x of the window's end."""
-    z = window.to_z(1.0, x)
-    change = shape_of(window.network, 1.0, z) - shape_of(window.network, 0.0, z)
-    return float(np.abs(change).mean() + 1e-9) / (window.end - window.start)
+def _suitable_lengths(last: DensityWindow, x: Floats) -> Floats:
+    """Returns how long the usual change takes at points x, in the last frame and in one at rest."""
+    z = last.to_z(1.0, x)
+    in_frame = shape_of(last.network, 1.0, z) - shape_of(last.network, 0.0, z)
+    at_rest = last.log_density(1.0, x) - last.log_density(0.0, x)
+    return USUAL_CHANGE * (last.end - last.start) / (np.abs([in_frame, at_rest]).mean(1) + 1e-9)
 
 
 class DensityPlanner:
@@ -92,8 +89,10 @@ class DensityPlanner:
         equation.check_law(t, starts.x)
         x = starts.resampled(4 * BLOCK, rng).x
         limits = np.array([SHORTEST_MIXING, LONGEST_MIXING]) / mixing_rate(equation, t, x)
-        suitable = USUAL_CHANGE / _rate_of_change(last, x) if last else 0.0
-        length = np.clip(suitable, limits[0], limits[1] * (ROUGH_STRETCH if is_rough else 1))
+        limits[1] *= ROUGH_STRETCH if is_rough else 1
+        length, resting = np.clip(_suitable_lengths(last, x) if last else np.zeros(2), *limits)
+        shape = first_shape_of(network)
+        register = partial(registered, shape=shape) if can_register(equation.domain) else None
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
             span = timeline.span(t, length, stop)
             if cut := self._cut(span, starts):
@@ -101,18 +100,14 @@ class DensityPlanner:
                 stop = stop if cut.is_jump else cut.time
                 continue
             stepping, paths = self._pilot(t, span.end, starts, threads, rng)
+            frame, length = None, (span.end - t) / 2
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
                 given = NODES, paths, starts.weights, last and last.frame
-                shape, may_hold = partial(shape_of, network, 0.0), span.end - t > limits[1] / 2
-                frame, error = fitted_frame(equation.domain, *given, shape, bool(may_hold))
-                if error < FRAME_ERROR:
-                    window = DensityWindow(span.start, span.end, equation.domain, frame, network)
-                    ends = Population(paths[-1], starts.weights)
-                    pace = np.clip((span.end - t) / suitable if last else 1, LEAST_PACE, 1)
-                    if last and last.frame.is_held and not frame.is_held:
-                        pace = REFRAMING_PACE
-                    return WindowTask(equation, stepping, window, before, starts, ends, pace)
-            length = (span.end - t) / 2
+                frame = fitted_frame(equation.domain, *given, register)
+            if frame and not (frame.is_at_rest and length > 0.75 * resting):
+                window = DensityWindow(span.start, span.end, equation.domain, frame, network)
+                ends = Population(paths[-1], starts.weights)
+                return WindowTask(equation, stepping, window, before, starts, ends)
         raise SweepFailure("the solution diverged: its velocity grows without limit")
 
     def task_for(

@@ -10,8 +10,9 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import in_blocks
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import BLOCK
-from driftwell.matching.density.window import DensityWindow
+from driftwell.matching.density.window import DensityWindow, shape_and_score
 
 LARGE_BLOCK = 1_024
 
@@ -19,12 +20,18 @@ LARGE_BLOCK = 1_024
 Target = Callable[[Floats], tuple[Floats, Floats]]
 
 _scored = jax.jit(DensityWindow.log_density_and_score)
+_shape_and_score = jax.jit(shape_and_score)
 _velocity = jax.jit(DensityWindow.velocity)
 
 
 def target_of(window: DensityWindow, s: float) -> Target:
     """Returns a window's law at the local time s."""
     return partial(_in_blocks, partial(_scored, jax.device_put(window), np.float64(s)))
+
+
+def first_shape_of(network: Perceptron) -> Target:
+    """Returns a network's law in z, at the start of its window."""
+    return partial(_in_blocks, partial(_shape_and_score, jax.device_put(network)))
 
 
 def score_at(window: DensityWindow, t: float, x: Floats) -> Floats:

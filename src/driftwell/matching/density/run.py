@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from driftwell.core.errors import Status
-from driftwell.core.interrupts import first_interrupt_calls
 from driftwell.core.threads import compiled_code_threads
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.first_step import start_of
@@ -17,7 +15,8 @@ from driftwell.matching.density.planning import DensityPlanner, SweepFailure
 from driftwell.matching.density.sweep import DensitySweeper, TooLittleTraining
 from driftwell.matching.density.trained_window import TrainedWindow
 from driftwell.matching.density.training import ROUND_STEPS
-from driftwell.matching.fit_windows import HURRYING
+from driftwell.matching.driver import earlier_path, interruptible
+from driftwell.matching.fit_windows import HURRYING, OUT_OF_TIME
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.windows.change_search import ChangeSearch
 from driftwell.solution.method import Method, Outcome, Settings
@@ -35,32 +34,20 @@ class DensityRun:
         self._checkpoint = Checkpoint(equation, method, settings, self._budget)
         self._search = ChangeSearch(equation, settings.tol)
         finished, begun = (stored and stored[0] for stored in self._checkpoint.read())
-        earlier = settings.earlier and settings.earlier.path
-        if earlier and not isinstance(earlier, DensityPath):
-            raise ValueError("the solution came from another kind of method: pass that as method=")
         self.best: DensityPath | None = None
         self.partial = begun if isinstance(begun, DensityPath) else None
         self._failure: SweepFailure | None = None
         self._is_short_of_time = self._is_stuck = False
-        for path in (earlier, finished):
+        for path in (earlier_path(settings, DensityPath), finished):
             if isinstance(path, DensityPath):
                 self._offer(path.given(equation))
 
     def outcome(self, network: Perceptron) -> Outcome:
-        """A first Ctrl-C asks it to finish roughly, and a second keeps the best whole sweep."""
         budget = self._budget
-        try:
-            with first_interrupt_calls(budget.interrupt):
-                if not self._is_met:
-                    self._sweep_until_tol(network)
-        except KeyboardInterrupt:
-            if not self.best:
-                raise
-            budget.interrupt()
-        finally:
-            self._checkpoint.flush()
-        status: Status = "time_limit" if self._is_short_of_time or budget.out_of_time else "stalled"
-        status = "interrupted" if budget.interrupted else status
+        with interruptible(budget, self._checkpoint, lambda: self.best is not None):
+            if not self._is_met:
+                self._sweep_until_tol(network)
+        status = budget.status(self._is_short_of_time)
         if not self.best:
             return Outcome(self.partial, budget.steps, status, str(self._failure))
         return Outcome(self.best, budget.steps, status, None, self._search.doubts, self._is_stuck)
@@ -74,11 +61,8 @@ class DensityRun:
             self.best = path
 
     def _sweep_until_tol(self, network: Perceptron) -> None:
-        equation, budget, (tol, _, _, rng, report, *_) = (
-            self._equation,
-            self._budget,
-            self._settings,
-        )
+        equation, budget = self._equation, self._budget
+        tol, rng, report = self._settings.tol, self._settings.rng, self._settings.report
         start = start_of(equation, tol, may_unroll=False)
         planner = DensityPlanner(equation, start, start.draw(rng, 512), self._search)
         # The start's first step depends on the tolerance.
@@ -134,7 +118,7 @@ class DensityRun:
                 if is_whole:
                     return path
                 if budget.exhausted if self.best else budget.overdue:
-                    raise SweepFailure("the time ran out; raise max_time")
+                    raise SweepFailure(OUT_OF_TIME)
         except SweepFailure as failure:
             self._failure = failure
         return None

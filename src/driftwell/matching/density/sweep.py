@@ -11,7 +11,6 @@ from driftwell.core.arrays import Floats, Rng, to_host
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching.density.check import Check, checked, error_of, mass_variances
-from driftwell.matching.density.drift_fit import DriftFit
 from driftwell.matching.density.effort import LEAST_ROUNDS, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.normalisation import normalised
@@ -21,6 +20,8 @@ from driftwell.matching.density.planning import DensityPlanner, SweepFailure
 from driftwell.matching.density.points import Population
 from driftwell.matching.density.trained_window import Record, TrainedWindow
 from driftwell.matching.density.training import ROUND_STEPS, Learner, LogDensity, WindowTask, train
+from driftwell.matching.density.velocity_fit import VelocityFit
+from driftwell.matching.density.window import DensityWindow
 from driftwell.matching.fit_windows import DIVERGED_ESTIMATE
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.training.optimiser import OptimiserState
@@ -31,10 +32,8 @@ POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 1_024, 2**12, 2**15
 ANCHORS = 1_024
 # A window is checked on this many pairs of paths for each round of its training, within limits.
 PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 768, 4_096, 256
-# A window that is trained further takes this share of the usual learning rate.
-FURTHER_PACE = 0.4
-# A second try takes this many times the rounds, if the budget holds this many such tries.
-RETRY, RETRY_RESERVE = 3, 12
+# A window gets at most this many further tries, each with this many times its usual rounds.
+MOST_RETRIES, RETRY = 2, 2.0
 
 
 class TooLittleTraining(SweepFailure):
@@ -65,42 +64,41 @@ class DensitySweeper(NamedTuple):
         is_rough = isinstance(effort, FirstEffort) and effort.multiple == 1
         points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
         before: LogDensity = start.log_density
-        optimiser, checks, trained = (
-            Learner.begin(network).optimiser,
-            list[Check](),
-            list[TrainedWindow](),
-        )
+        optimiser = Learner.begin(network).optimiser
+        checks, trained = list[Check](), list[TrainedWindow]()
         size = LEAST_POINTS if is_rough else MOST_POINTS
         while not trained or trained[-1].window.end < equation.t1:
             starts, earlier = points.enriched(before(points.x), size, rng), 0
             if is_given := len(trained) < len(given):
                 window, _, (earlier, *_), _ = given[len(trained)]
                 task = planner.task_for(window, before, starts, threads, rng)
-                task = task._replace(pace=FURTHER_PACE)
             else:
                 last = trained[-1].window if trained else None
                 network = last.network.held_at_end() if last else network
                 task = planner.next_task(last, network, before, starts, threads, rng, is_rough)
-            rounds, last_check = 0, checks[-1] if checks else None
-            if goes_on or not is_given:
-                rounds = round(max(LEAST_ROUNDS, effort.rounds(task, checks, budget)))
-            attempt = partial(self._attempt, task, optimiser, last_check, int(earlier), is_rough)
-            check, optimiser, taken = attempt(rounds)
-            # A window's error stays with all later ones, so a bad one is worth a second try.
-            is_affordable = budget.affords(RETRY_RESERVE * RETRY * rounds * ROUND_STEPS)
-            if (
-                rounds
-                and is_affordable
-                and not check.path_divergence < effort.most_divergence(checks)
-            ):
-                check, optimiser, taken = attempt(RETRY * rounds)
+            rounds = max(LEAST_ROUNDS, effort.rounds(task, checks, budget))
+            rounds, tries = rounds if goes_on or not is_given else 0, MOST_RETRIES
+            attempt = partial(self._attempt, checks[-1] if checks else None, is_rough)
+            check, reached, taken = attempt(task, optimiser, int(earlier), round(rounds))
+            while rounds and tries and effort.falls_short(check, checks) and not budget.exhausted:
+                rounds, tries = effort.rounds(task, checks, budget, RETRY), tries - 1
+                if rounds < max(LEAST_ROUNDS, (taken - earlier) / 2):
+                    break
+                if not check.is_astray:
+                    task, optimiser = task._replace(window=check.window), reached
+                check, reached, taken = attempt(task, optimiser, taken, round(rounds))
+            optimiser = reached
             checks.append(check)
             if not check.estimate < DIVERGED_ESTIMATE:
                 cause = f"with an estimated error of {check.estimate:.2g} nats"
                 raise TooLittleTraining(f"the solution diverged, {cause}")
-            window, anchors, variances = check.window, _anchors(task), mass_variances(checks)
+            window, anchors, variances = (
+                check.window,
+                _anchors(check.window, task),
+                mass_variances(checks),
+            )
             record = Record(taken, check.path_divergence, *task.stepping[1:])
-            fit = cache(partial(DriftFit.of, equation, window, anchors))
+            fit = cache(partial(VelocityFit.of, equation, window, anchors))
             trained.append(TrainedWindow(window, anchors, record, fit))
             if window.end >= equation.t1:
                 trained, variances = normalised(trained, variances, threads, rng)
@@ -115,11 +113,11 @@ class DensitySweeper(NamedTuple):
 
     def _attempt(
         self,
+        last: Check | None,
+        is_rough: bool,
         task: WindowTask,
         optimiser: OptimiserState,
-        last: Check | None,
         earlier_rounds: int,
-        is_rough: bool,
         rounds: int,
     ) -> tuple[Check, OptimiserState, int]:
         """Trains a window and checks it. It also returns all the rounds that the window has had."""
@@ -132,14 +130,14 @@ class DensitySweeper(NamedTuple):
             self.report(float(task.window.time(done / rounds)))
             if budget.exhausted and done >= LEAST_ROUNDS:
                 break
-        task = task._replace(window=task.window._replace(network=to_host(learner.network)))
+        task = task._replace(window=to_host(learner.weights).in_window(task.window))
         taken = earlier_rounds + done
         pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, LEAST_PAIRS, MOST_PAIRS)
         pairs = ROUGH_PAIRS if is_rough or budget.exhausted else int(pairs)
         return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
 
 
-def _anchors(task: WindowTask) -> Floats:
+def _anchors(window: DensityWindow, task: WindowTask) -> Floats:
     """Takes half from each end of the window."""
     ends = enumerate((task.starts.x, task.ends.x))
-    return np.concatenate([task.window.to_z(float(s), x[: ANCHORS // 2]) for s, x in ends])
+    return np.concatenate([window.to_z(float(s), x[: ANCHORS // 2]) for s, x in ends])

@@ -9,9 +9,9 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats, stack, take
 from driftwell.core.storage import Arrays, packed, unpacked
 from driftwell.distributions.domains import Domain
-from driftwell.matching.density.drift_fit import DriftFit
 from driftwell.matching.density.frame import DensityFrame
 from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.velocity_fit import VelocityFit
 from driftwell.matching.density.window import DensityWindow
 
 
@@ -35,7 +35,7 @@ class TrainedWindow(NamedTuple):
     window: DensityWindow
     anchors: Array
     record: Record
-    drift_fit: Callable[[], DriftFit]
+    velocity_fit: Callable[[], VelocityFit]
 
 
 def packed_windows(windows: tuple[TrainedWindow, ...]) -> Arrays:
@@ -44,7 +44,7 @@ def packed_windows(windows: tuple[TrainedWindow, ...]) -> Arrays:
         "frame": [each.window.frame for each in windows],
         "network": [each.window.network for each in windows],
         "record": [each.record for each in windows],
-        "drift": [each.drift_fit() for each in windows],
+        "drift": [each.velocity_fit() for each in windows],
     }
     arrays = {"anchors": np.array([each.anchors for each in windows])}
     for name, trees in parts.items():
@@ -54,11 +54,9 @@ def packed_windows(windows: tuple[TrainedWindow, ...]) -> Arrays:
 
 
 def unpacked_windows(arrays: Arrays, times: Floats, domain: Domain) -> tuple[TrainedWindow, ...]:
-    frames, networks = (
-        DensityFrame(**unpacked("frame", arrays)),
-        Perceptron(**unpacked("network", arrays)),
-    )
-    records, fits = Record(**unpacked("record", arrays)), DriftFit(**unpacked("drift", arrays))
+    frames = DensityFrame(**unpacked("frame", arrays))
+    networks = Perceptron(**unpacked("network", arrays))
+    records, fits = Record(**unpacked("record", arrays)), VelocityFit(**unpacked("drift", arrays))
     return tuple(
         TrainedWindow(
             DensityWindow(times[k], times[k + 1], domain, take(frames, k), take(networks, k)),

@@ -16,6 +16,8 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.matching import chebyshev
+from driftwell.matching.density.frame import TERMS
 from driftwell.matching.density.hamiltonian import tail_weighted
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
@@ -38,10 +40,15 @@ ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 4
 ROUND_BLOCKS = 6
 BACKWARD_SHARE = 1 / (2 * ROUND_BLOCKS - 1)
 LEARNING_RATE, REFRESH_ROUNDS = 3e-3, 3
+# The rate is lower in proportion if a window's first guess is off by less than this, in nats.
+FULL_PACE_GAP = 0.25
 # Labels come from a running mean of the weights, which is steadier than the weights are.
 AVERAGING = 0.02
 # No error counts as more nats than this, and no point lies further out than this in z.
 LARGEST_ERROR, FARTHEST = 20.0, 100.0
+
+# The frame's terms in time learn at these shares of the rate.
+_TERM_SIZES = np.full(TERMS, 0.3, np.float32)
 
 _SOAP = scale_by_soap(joined=False)
 LogDensity = Callable[[Floats], Floats]
@@ -54,8 +61,6 @@ class WindowTask(NamedTuple):
         before: the log density of the law at the window's start.
         starts: points of that law.
         ends: where they arrived, in the simulation that set the frame.
-        pace: how much there is to learn. Below one it lowers the learning rate, and above one
-            it calls for more rounds.
     """
 
     equation: DriftDiffusion
@@ -64,19 +69,39 @@ class WindowTask(NamedTuple):
     before: LogDensity
     starts: Population
     ends: Population
-    pace: float = 1.0
+
+
+class Weights(NamedTuple):
+    """A network, and a series (m + 1, terms * m) of changes to its frame, learned with it."""
+
+    network: Perceptron
+    reframing: Array
+
+    def in_window(self, planned: DensityWindow) -> DensityWindow:
+        series = np.asarray(self.reframing, float).reshape(len(self.reframing), TERMS, -1)
+        frame = planned.frame.adjusted(series.swapaxes(0, 1) * _TERM_SIZES[:, None, None])
+        return planned._replace(frame=frame, network=self.network)
+
+    def shape(self, s: Array, z: Array) -> Array:
+        """Returns the log density less the planned frame's level, at points z of that frame."""
+        terms = chebyshev.basis(s, TERMS) * _TERM_SIZES
+        shifts = (z @ self.reframing[:-1] + self.reframing[-1]).reshape(len(z), TERMS, -1)
+        volumes = jnp.einsum("iti->t", self.reframing[:-1].reshape(z.shape[1], TERMS, -1))
+        return shape_of(self.network, s, z + (shifts * terms[:, :, None]).sum(1)) + terms @ volumes
 
 
 class Learner(NamedTuple):
-    """A network in training, the running mean of its weights, and its optimiser."""
+    """Weights in training, their running mean, and their optimiser."""
 
-    network: Perceptron
-    average: Perceptron
+    weights: Weights
+    average: Weights
     optimiser: OptimiserState
 
     @classmethod
     def begin(cls, network: Perceptron, optimiser: OptimiserState | None = None) -> Learner:
-        return cls(network, network, optimiser or OptimiserState.begin(_SOAP, network))
+        inputs = len(network.layers[0]) - 2
+        weights = Weights(network, np.zeros((inputs + 1, TERMS * inputs), np.float32))
+        return cls(weights, weights, optimiser or OptimiserState.begin(_SOAP, weights))
 
     def after_round(self, rows: Array, done: int, rounds: int, pace: float, rng: Rng) -> Learner:
         """Takes one round's steps on batches of the rows, as round `done` of so many."""
@@ -96,95 +121,93 @@ def train(
     order = cycle(range(len(task.starts.x) // BLOCK))
     walkers = task.ends.resampled(BLOCK, rng).x
     task = task._replace(**jax.device_put({"equation": task.equation, "stepping": task.stepping}))
-    window, recent = jax.device_put(task.window), deque[Array](maxlen=ROUNDS_KEPT)
+    recent = deque[Array](maxlen=ROUNDS_KEPT)
+    pace = 1.0
     for done in range(-1, rounds):
         fitting: Future[Learner] | None = None
         if recent:
-            arguments = np.concatenate(recent), done, rounds, min(task.pace, 1), rng.spawn(1)[0]
+            arguments = np.concatenate(recent), done, rounds, pace, rng.spawn(1)[0]
             fitting = threads.submit(learner.after_round, *arguments)
         if done < rounds - 1:
-            frozen = task._replace(window=window._replace(network=learner.average))
-            backward = done % 2 and threads.submit(_backward, frozen, walkers, *rng.spawn(1))
+            frozen = task, jax.device_put(learner.average.in_window(task.window))
+            backward = done % 2 and threads.submit(_backward, *frozen, walkers, *rng.spawn(1))
             blocks = islice(order, ROUND_BLOCKS - 2 * bool(backward))
-            jobs = [threads.submit(_forward, frozen, block, *rng.spawn(1)) for block in blocks]
+            jobs = [threads.submit(_forward, *frozen, block, *rng.spawn(1)) for block in blocks]
             labels = [job.result() for job in jobs]
             if backward:
                 rows, walkers = backward.result()
                 labels.append(rows)
             recent.append(np.concatenate(labels))
+            if done < 0:
+                pace = _pace(task.window.network, recent[0])
         if fitting:
             yield (learner := fitting.result())
 
 
-def _forward(task: WindowTask, block: int, rng: Rng) -> Array:
+def _pace(network: Perceptron, rows: Array) -> float:
+    """Returns a share of the learning rate. Long steps would undo a first guess that is good."""
+    z, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
+    squares = np.minimum((shape_of(network, s, z) - label) ** 2, 4)
+    return min(1, np.sqrt(weight @ squares / (weight.sum() + 1e-30)) / FULL_PACE_GAP)
+
+
+def _forward(task: WindowTask, window: DensityWindow, block: int, rng: Rng) -> Array:
     """Labels a block of the SDE's paths."""
-    equation, stepping, window, _, starts, *_ = task
-    rows, times = slice(block * BLOCK, (block + 1) * BLOCK), node_times(*_span(window), rng)
+    equation, stepping, _, _, starts, _ = task
+    rows, times = slice(block * BLOCK, (block + 1) * BLOCK), node_times(*task.window[:2], rng)
     paths = simulated(equation, stepping, None, times, starts.x[rows], rng.integers(2**31))
-    return _labelled(task, paths, starts.weights[rows], False)
+    return _labelled(task, window, paths, starts.weights[rows], False)
 
 
-def _backward(task: WindowTask, walkers: Floats, rng: Rng) -> tuple[Array, Floats]:
+def _backward(
+    task: WindowTask, window: DensityWindow, walkers: Floats, rng: Rng
+) -> tuple[Array, Floats]:
     """Labels paths that run back from draws of exp(g), and returns those draws too.
 
     They show mass that g has put where the SDE's own paths never go. Half the draws go on from the
     last ones, so that they can follow such mass far out.
     """
-    equation, stepping, window, _, _, ends, _ = task
+    equation, stepping, _, _, _, ends = task
     x, weights = tail_weighted(window, ends, BLOCK, rng, rng.permutation(walkers)[: BLOCK // 2])
-    times = node_times(*_span(window)[::-1], rng)
+    times = node_times(*task.window[:2][::-1], rng)
     paths = simulated(equation, stepping.halved(), window, times, x, rng.integers(2**31))
-    return _labelled(task, paths, weights, True), x
+    return _labelled(task, window, paths, weights, True), x
 
 
-def _span(window: DensityWindow) -> tuple[float, float]:
-    return float(window.start), float(window.end)
-
-
-def _labelled(task: WindowTask, paths: Paths, weights: Floats, is_backward: bool) -> Array:
+def _labelled(
+    task: WindowTask, window: DensityWindow, paths: Paths, weights: Floats, is_backward: bool
+) -> Array:
     """Returns a row of z, s, the label and the weight for each point of the paths."""
-    window, first = task.window, -1 if is_backward else 0
-    z, shape, integral, leaks = values_along(task.equation, task.stepping, window, paths)
-    start, end = _span(window)
-    local_times = (np.asarray(paths.times)[:, None] - start) / (end - start)
-    host = to_host(window)
-    level = host.frame.at(0.0)[2]
+    first, s = -1 if is_backward else 0, task.window.local_time(np.asarray(paths.times))
+    log_density, integral, leaks = values_along(task.equation, task.stepping, window, paths)
     with np.errstate(all="ignore"):
-        gaps = shape[first] + level - task.before(np.asarray(paths.x)[first])
+        gaps = log_density[first] - task.before(np.asarray(paths.x)[first])
         gaps = gaps + (integral[first] - integral if is_backward else integral)
         # A backward path that is lost began at mass that the SDE cannot have brought there.
-        gaps = np.nan_to_num(gaps, nan=LARGEST_ERROR * is_backward)
-        columns = np.broadcast_arrays(local_times, shape - gaps.clip(-1e3, 1e3), weights)
-    rows = np.concatenate([z, np.stack(columns, 2)], 2, dtype=np.float32)
-    rows = rows[np.abs(z).max(2) < FARTHEST]
+        gaps = np.nan_to_num(gaps, nan=LARGEST_ERROR * is_backward).clip(-1e3, 1e3)
+        rows = _rows(task.window, s, np.asarray(paths.x), log_density - gaps, weights)
+    rows = rows[np.abs(rows[..., :-3]).max(2) < FARTHEST]
     if paths.contacts is None or leaks is None:
         return rows
-    middles = (local_times[1:, 0] + local_times[:-1, 0]) / 2
-    contacts = zip(middles, np.asarray(paths.contacts.place), np.asarray(leaks), strict=True)
-    return np.concatenate([rows, *(_wall_rows(host, weights, *each) for each in contacts)])
+    # A label holds its own point's residual for half an interval, however soon the path left it.
+    # That would make a thin layer at a wall grow, so contacts are labelled with half their leak.
+    s, x, host = (s[1:] + s[:-1]) / 2, np.asarray(paths.contacts.place), to_host(window)
+    labels = np.array(list(map(host.log_density, s, x, strict=True))) - leaks / 2
+    return np.concatenate([rows, _rows(task.window, s, x, labels, weights)[np.abs(leaks) > 0]])
 
 
-def _wall_rows(
-    window: DensityWindow, weights: Floats, s: float, x: Floats, leaks: Floats
-) -> Floats:
-    """Labels the places where paths met a wall with half of what leaked there.
-
-    A label holds its own point's residual for half an interval, however soon the path left it.
-    Without the flux to match, that would make a thin layer at the wall grow.
-    """
-    met = np.abs(leaks) > 0
-    z = window.to_z(s, x)
-    columns = np.broadcast_arrays(s, shape_of(window.network, s, z) - leaks / 2, weights)
-    return np.c_[z, np.transpose(columns)][met].astype(np.float32)
+def _rows(planned: DensityWindow, s: Floats, x: Floats, labels: Array, weights: Floats) -> Array:
+    columns = np.broadcast_arrays(s[:, None], labels - planned.frame.at(s)[2][:, None], weights)
+    return np.concatenate([planned.to_z(s, x), np.stack(columns, 2)], 2, dtype=np.float32)
 
 
-def _loss(network: Perceptron, rows: Array) -> Array:
+def _loss(weights: Weights, rows: Array) -> Array:
     """Its gradient is the integral of (q - p) grad g, which is that of maximum likelihood.
 
     The denominator is the density of forward and backward paths together, over the forward ones'.
     """
     z, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
-    shape = shape_of(network, s, z)
+    shape = weights.shape(s, z)
     excess = jnp.expm1(jnp.clip(shape - label, -LARGEST_ERROR, LARGEST_ERROR))
     return (jax.lax.stop_gradient(weight * excess / (1 + BACKWARD_SHARE * excess)) * shape).mean()
 
@@ -192,10 +215,10 @@ def _loss(network: Perceptron, rows: Array) -> Array:
 @jax.jit
 def _steps(learner: Learner, batches: Array, rates: Array) -> Learner:
     def step(learner: Learner, batch: tuple[Array, Array]) -> tuple[Learner, Any]:
-        (network, average, optimiser), (rows, rate) = learner, batch
-        gradient = jax.grad(_loss)(network, rows)
-        network, optimiser = optimiser.stepped(_SOAP, network, gradient, rate)
-        average = jax.tree.map(lambda a, w: a + AVERAGING * (w - a), average, network)
-        return Learner(network, average, optimiser), None
+        (weights, average, optimiser), (rows, rate) = learner, batch
+        gradient = jax.grad(_loss)(weights, rows)
+        weights, optimiser = optimiser.stepped(_SOAP, weights, gradient, rate)
+        average = jax.tree.map(lambda a, w: a + AVERAGING * (w - a), average, weights)
+        return Learner(weights, average, optimiser), None
 
     return jax.lax.scan(step, learner, (batches, rates))[0]

@@ -11,7 +11,7 @@ from driftwell.core.arrays import Array, Floats, Scalar, slices
 from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.matching.density.frame import DensityFrame, embedded, unembedded
+from driftwell.matching.density.frame import DensityFrame, embedded, inverse, unembedded
 from driftwell.matching.density.network import Perceptron
 
 # NumPy is fastest on blocks whose hidden layers fit the cache.
@@ -34,14 +34,14 @@ class DensityWindow(NamedTuple):
         return (t - self.start) / (self.end - self.start)
 
     def to_z(self, s: Scalar, x: Array) -> Array:
+        """Takes one time and points (n, d), or else k times and points (k, n, d)."""
         mean, whitener, _ = self.frame.at(s)
-        return ((embedded(self.domain, x) - mean) @ whitener).astype(self.network.layers[0].dtype)
+        z = (embedded(self.domain, x) - mean[..., None, :]) @ whitener
+        return z.astype(self.network.layers[0].dtype)
 
     def to_x(self, s: float, z: Array) -> Floats:
         mean, whitener, _ = self.frame.at(s)
-        # Rows carry the units of x, which would mislead the choice of pivots.
-        units = np.linalg.norm(whitener, axis=1)
-        return unembedded(self.domain, mean + z @ np.linalg.inv(whitener / units[:, None]) / units)
+        return unembedded(self.domain, mean + z @ inverse(whitener))
 
     def log_density(self, s: Scalar, x: Array) -> Array:
         return self.frame.at(s)[2] + shape_of(self.network, s, self.to_z(s, x))
@@ -59,17 +59,17 @@ class DensityWindow(NamedTuple):
     def velocity(self, equation: DriftDiffusion, t: Scalar, x: Array) -> Array:
         """Returns b - div D - D grad g, which is the velocity that this law asks for."""
         score = self.log_density_and_score(self.local_time(t), x)[1]
-        return _net_drift(equation, t, x) - diffusion.multiply(equation.diffusion(t, x), score)
+        return equation.net_drift(t, x) - diffusion.multiply(equation.diffusion(t, x), score)
 
     def residual(
         self, equation: DriftDiffusion, root: Array, t: Array, x: Array
-    ) -> tuple[Array, Array, Array]:
-        """Returns z, g less its level, and r = (dq/dt + div(v q)) / q for q = exp(g), a unit of s.
+    ) -> tuple[Array, Array]:
+        """Returns g, and r = (dq/dt + div(v q)) / q for q = exp(g), a unit of s.
 
         `root` is a factor R of the diffusion R R^T, with shape (n, d, k) or (1, d, k).
         """
         s, length = self.local_time(t), self.end - self.start
-        mean, whitener, _ = self.frame.at(s)
+        mean, whitener, level = self.frame.at(s)
         mean_rate, whitener_rate, level_rate = self.frame.rates_at(s)
         drift = length * (equation.drift(t, x) - 2 * equation.diffusion.divergence(t, x))
         directions: Array = jnp.sqrt(length) * jnp.moveaxis(root, 2, 0)
@@ -82,18 +82,19 @@ class DensityWindow(NamedTuple):
         value, slopes, operator = self.network.with_derivatives(s, z, directions, drift)
         slopes -= (directions * z).sum(2)
         operator += (directions**2).sum((0, 2)) - (drift * z).sum(1) - (slopes**2).sum(0)
-        jacobians = jax.vmap(jax.jacfwd(lambda at: _net_drift(equation, t, at[None])[0]))(x)
+        jacobians = jax.vmap(jax.jacfwd(lambda at: equation.net_drift(t, at[None])[0]))(x)
         source = level_rate + length * jnp.einsum("nii->n", jacobians)
-        return z, value - (z * z).sum(1) / 2, operator + source
+        return level + (value - (z * z).sum(1) / 2), operator + source
 
 
 def shape_of(network: Perceptron, s: Scalar, z: Array) -> Array:
     """Returns the log density less its level."""
-    return network(s, z)[:, 0] - (z * z).sum(1) / 2
+    return network(s, z) - (z * z).sum(1) / 2
 
 
-def _net_drift(equation: DriftDiffusion, t: Scalar, x: Array) -> Array:
-    return equation.drift(t, x) - equation.diffusion.divergence(t, x)
+def shape_and_score(network: Perceptron, z: Array) -> tuple[Array, Array]:
+    values, pull_back = jax.vjp(partial(shape_of, network, 0.0), z.astype(jnp.float32))
+    return values, pull_back(jnp.ones_like(values))[0]
 
 
 def _on_circles(domain: Domain, y: Array, drift: Array, directions: Array) -> tuple[Array, Array]:

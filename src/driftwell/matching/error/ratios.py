@@ -6,6 +6,8 @@ from driftwell.core.arrays import Floats
 
 # An estimate's upper limit lies this many standard errors above it.
 CONFIDENCE = 2.0
+# A path counts for at most exp of this times the mean, or one of them could swamp the rest.
+HEAVIEST_PATH = 3.0
 
 
 def divergence(log_ratios: Floats) -> Floats:

@@ -1,12 +1,13 @@
-"""A second bound on the KL divergence, which stays tight over stiff and long horizons.
+"""A flow's error from paths that run back in time, which stays tight over stiff and long horizons.
 
-The first bound counts ripples in the flow's score, which the true diffusion would erase at once.
-This one never uses that score. Let Q draw X_t from the solution q_t and run back in time, as
+The residual counts ripples in the flow's score, which the true diffusion would erase at once.
+These paths never use that score. Let Q draw X_t from the solution q_t and run back in time, as
 `paths/backward.py` does, and let P be the true SDE. Their log ratio W is log q_t(X_t) less the log
 of the path's estimate of the true density, and KL(q_t, p_t) <= KL(Q, P) = E_Q[W - 1 + exp(-W)].
+Two paths from the same point estimate KL(q_t, p_t) itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +15,9 @@ import numpy as np
 from driftwell.core.arrays import Floats, Rng
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
-from driftwell.matching.error.ratios import divergence
+from driftwell.matching.error.ratios import CONFIDENCE, HEAVIEST_PATH, divergence, paired_divergence
 from driftwell.matching.error.residual_integral import ROUNDING, upper_limit
-from driftwell.matching.paths.flow import Flow
+from driftwell.matching.paths.flow import FINENESS, Flow
 from driftwell.matching.paths.integration import BLOCK
 from driftwell.matching.paths.points import WeightedPoints
 from driftwell.solution.error import Error
@@ -24,41 +25,73 @@ from driftwell.solution.error import Error
 CHECKED_TIMES = 6
 # This covers the times between the checked ones, and the steps' effect on the law of the paths.
 SAFETY = 2.0
+# No path counts as more nats than this.
+LARGEST_RATIO = 1e3
 
 
-def with_reversal_bound(
+def with_backward_paths(
     equation: Equation, flow: Flow, rng: Rng, give_up: Callable[[], bool]
 ) -> Flow:
-    """Lowers a flow's error to this bound, wherever that is less and can be had in time."""
+    """Returns the flow with the error that these paths show, if they can be had in time."""
     error, sde = flow.error, as_sde(equation)
-    if error.bounds is None or not sde or not (found := reversal_bounds(sde, flow, rng, give_up)):
+    if not sde or sde.interacts:
+        return flow
+    checked = _checked_ends(error)
+    found = list(_measurements(sde, flow, checked, rng, give_up))
+    if len(found) < len(checked):
         return flow
     # Distances between laws add up as square roots of KL divergences.
-    bounds = np.maximum.accumulate((np.sqrt(found[1]) + np.sqrt(flow.start.error)) ** 2)
-    least = np.minimum(error.bounds, bounds[np.searchsorted(found[0], error.times)])
-    return replace(flow, error=Error(error.times, least, np.minimum(error.estimates, least)))
+    figures = (np.sqrt(np.add(found, ROUNDING)) + np.sqrt(flow.start.error)) ** 2
+    following = np.searchsorted(checked, np.arange(len(error.times)))
+    estimates, limits, bounds = np.maximum.accumulate(figures)[following].T
+    if error.bounds is None:
+        return replace(flow, error=Error(error.times, None, estimates, limits))
+    least = np.minimum(error.bounds, np.maximum(bounds, limits))
+    return replace(flow, error=Error(error.times, least, *np.minimum([estimates, limits], least)))
 
 
-def reversal_bounds(
-    equation: DriftDiffusion, flow: Flow, rng: Rng, give_up: Callable[[], bool]
-) -> tuple[Floats, Floats] | None:
-    """Returns some window ends and an upper confidence limit at each, or None if it gives up."""
-    count = len(flow.windows)
-    checked = np.unique(np.ceil(np.linspace(0, count, CHECKED_TIMES + 1)[1:]).astype(int))
-    paths, bounds = WeightedPoints.tail_weighted(flow.start, rng, BLOCK), []
+def _checked_ends(error: Error) -> Floats:
+    """Spreads indices of the error's times both evenly, and where the residual is large."""
+    added = error.estimates - error.estimates[0]
+    progress = (np.linspace(0, 1, len(added)) + added / (added[-1] + 1e-300)) / 2
+    shares = np.linspace(0, progress[-1], CHECKED_TIMES + 1)[1:]
+    return np.unique(np.searchsorted(progress, shares))
+
+
+def _measurements(
+    equation: DriftDiffusion, flow: Flow, checked: Floats, rng: Rng, give_up: Callable[[], bool]
+) -> Iterator[tuple[float, float, float]]:
+    """Yields `_figures` for each checked end of a window, and stops early if it gives up."""
+    paths = WeightedPoints.tail_weighted(flow.start, rng, BLOCK)
+    # Along a direction with no noise, nothing makes up for the error of a step.
+    fineness = 1 if equation.has_bound else FINENESS
     for crossed, window in enumerate(flow.windows, 1):
         if flow.start.unrolled and window.span.start == flow.wrapping_time:
             paths = paths.wrapped(flow, flow.wrapping_time)
-        paths = paths.through(window)
+        paths, t = paths.through(window), window.span.end
         if crossed in checked:
             # Paths run back from the law on the circles, even while the flow is unrolled.
-            ends, ratios = paths.wrapped(flow, window.span.end) if window.unrolled else paths, []
-            for k, (x, log_density) in enumerate(zip(ends.x, ends.points.log_density, strict=True)):
-                if (
-                    true := flow.run_back(equation, k, window.span.end, x, rng, 1, give_up)
-                ) is None:
-                    return None
-                ratios.append(log_density - true)
-            w = np.nan_to_num(ratios, nan=1e30, posinf=1e30).clip(-60, None)
-            bounds.append(upper_limit(flow.start.weights @ (paths.weights * divergence(w))))
-    return flow.error.times[checked], SAFETY * (np.array(bounds) + ROUNDING)
+            ends, true = paths.wrapped(flow, t) if window.unrolled else paths, []
+            for k, x in 2 * list(enumerate(ends.x)):
+                if (logs := flow.run_back(equation, k, t, x, rng, fineness, give_up)) is None:
+                    return
+                true.append(logs)
+            ratios = ends.points.log_density - np.reshape(true, (2, *paths.weights.shape))
+            yield _figures(ratios, flow.start.weights[:, None] * paths.weights)
+
+
+def _figures(log_ratios: Floats, weights: Floats) -> tuple[float, float, float]:
+    """Returns the estimate, its upper limit and the bound, from log ratios (2, components, n)."""
+
+    def pooled(values: Floats) -> Floats:
+        # KL is convex, so a mixture's is at most the weighted sum of its components'.
+        return (weights * values).sum(0)
+
+    w = np.nan_to_num(log_ratios, nan=LARGEST_RATIO).clip(-60, LARGEST_RATIO)
+    # Squares of small ratios miss mass that the truth has where the flow has none.
+    missing = max(0.0, -upper_limit(pooled(np.expm1(-w).mean(0))))
+    products = pooled(paired_divergence(w.clip(-HEAVIEST_PATH)))
+    noise = products.std() / np.sqrt(len(products))
+    estimate = max(products.mean(), noise / 2) + missing
+    bound = upper_limit(pooled(divergence(w).mean(0))) + missing
+    return estimate, SAFETY * estimate + CONFIDENCE * noise, SAFETY * bound

@@ -38,7 +38,7 @@ def crossed_back(
     def fields(t: Array, x: Array) -> tuple[Array, Array, Array]:
         """Returns u, w and div v."""
         v, divergence = window.velocity(t, x)
-        drift = equation.drift(t, x) - equation.diffusion.divergence(t, x)
+        drift = equation.net_drift(t, x)
         values = equation.diffusion(t, x)
         if equation.has_bound:
             return diffusion.multiply(diffusion.inverse(values, 0.0), drift - v), v, divergence

@@ -1,10 +1,13 @@
 """Measures the time and the training steps of a solve, and says how many more steps would fit."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from driftwell.core.devices import agreed_seconds
+from driftwell.core.errors import Status
 
 # The share of `max_time` that is planned for. The rest absorbs a misjudged speed.
 PLANNED_SHARE = 0.93
@@ -13,7 +16,7 @@ GRACE_SECONDS = 10.0
 
 
 class Budget:
-    """A meter of what a solve has spent. Only `begin_sweep`, `record` and `interrupt` change it."""
+    """A meter of what a solve has spent."""
 
     def __init__(self, max_time: float, max_steps: float) -> None:
         self._max_time, self._max_steps = max_time, max_steps
@@ -21,6 +24,7 @@ class Budget:
         self.is_open_ended = max_time == max_steps == math.inf
         self.steps, self.interrupted = 0, False
         self._step_seconds: list[float] = []
+        self._reserved = 0.0
         self.begin_sweep(0)
 
     @property
@@ -47,10 +51,25 @@ class Budget:
     def steps_in_time(self, windows: float) -> float:
         """Returns how many steps each of so many windows can take in the time that remains."""
         step, overhead = self._speed()
-        return (PLANNED_SHARE * self._max_time - self.elapsed - windows * overhead) / step / windows
+        left = PLANNED_SHARE * self._max_time - self.elapsed - self._reserved
+        return (left - windows * overhead) / step / windows
 
-    def affords(self, steps: float) -> bool:
-        return not self.exhausted and steps <= min(self.steps_left, self.steps_in_time(1))
+    def status(self, is_short_of_time: bool) -> Status:
+        """Says what ended a run that has not met its tolerance."""
+        if self.interrupted:
+            return "interrupted"
+        return "time_limit" if is_short_of_time or self.out_of_time else "stalled"
+
+    def must_stop(self) -> bool:
+        """Tells whether even work that takes no training steps has to end."""
+        return self.out_of_time or self.interrupted
+
+    @contextmanager
+    def reserving(self) -> Iterator[None]:
+        """Times work that follows each sweep, and keeps as much time free after the next one."""
+        began = self.elapsed
+        yield
+        self._reserved = self.elapsed - began
 
     def seconds_for(self, steps: float, windows: float) -> float | None:
         """Predicts the time for so many steps in so many windows, once a step has been timed."""

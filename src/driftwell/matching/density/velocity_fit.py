@@ -1,4 +1,4 @@
-"""A regression that stands in for the drift, so that a stored solution needs no equation."""
+"""A regression that gives the velocity, so that a stored solution needs no equation."""
 
 from typing import NamedTuple, Self
 
@@ -18,7 +18,7 @@ COPIES, SCATTER = 4, 0.2
 RIDGE = 1e-9
 
 
-class DriftFit(NamedTuple):
+class VelocityFit(NamedTuple):
     """Gives the velocity from the network's units and the score, which bend where it does."""
 
     weights: Array  # (TIME_TERMS, features, d)
