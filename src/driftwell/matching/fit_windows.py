@@ -30,6 +30,8 @@ DIVERGED_ESTIMATE = 2.0
 SUSPECT_STEPS = 8_000
 # A sweep with this many steps a window is accurate enough to be worth twice the test paths.
 LONG_TRAINING = 500
+# A first sweep takes all the time, if that is less than this multiple of what it needs.
+LAST_SWEEP = 4
 # A law that went more widths than this in one window could pass an obstacle between two checks.
 LONGEST_TRAVEL = 8.0
 OUT_OF_TIME = "the time ran out; raise max_time"
@@ -199,6 +201,9 @@ def _train_window(task: SweepTask, state: SweepState, window: Window) -> tuple[S
     # The first window has no predecessor to start from, and so trains twice as long.
     shares, planned = 1 if last else 2, state.sweep.steps
     in_time = budget.steps_in_time(left + shares - 1)
+    is_last = in_time < LAST_SWEEP * planned and state.integral.error.estimate > settings.tol
+    if is_last and not (finished.sweeps or equation.interacts):
+        planned = LAST_SWEEP * planned
     affordable = min(planned, budget.steps_left / (left + shares - 1))
     steps = 0 if budget.exhausted else shares * min(affordable, in_time)
     steps = int(min(max(steps // CHUNK, 1) * CHUNK, budget.steps_left))

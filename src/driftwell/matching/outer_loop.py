@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from driftwell.matching.error.reversal import has_backward_paths
 from driftwell.matching.fit_windows import SweepTask, fit_windows
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
@@ -17,6 +18,8 @@ CONVERGENCE_ORDER = 1.5
 LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 # Training the same windows further is worthwhile from this multiple on.
 LEAST_FURTHER = 0.3
+# Until they have been timed, the backward paths after a sweep count as this share of `max_time`.
+CHECK_SHARE = 0.2
 # With no limit from the user, no sweep after the first takes the total past this.
 USUAL_MOST_STEPS = 60_000
 
@@ -32,6 +35,8 @@ def sweep_until_tol(
     begun = begun if begun and begun.flow.t0 == planner.start.time else None
     steps, residual_to_beat = begun.steps if begun else FIRST_STEPS, np.inf
     goes_on = False
+    if has_backward_paths(equation) and settings.max_time < np.inf:
+        budget.reserved = CHECK_SHARE * settings.max_time
     if state.sweeps and not begun:
         state, planned = _planned(context, state)
         steps = max(planned or 0, state.sweeps[-1].steps, FIRST_STEPS)

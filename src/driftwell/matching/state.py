@@ -33,8 +33,9 @@ class Context(NamedTuple):
         equation, _, settings, budget, *_ = self
         if sweep.flow.error.figure <= settings.tol or budget.interrupted:
             return sweep
-        with budget.reserving():
-            flow = with_backward_paths(equation, sweep.flow, settings.rng, budget.must_stop)
+        began = budget.elapsed
+        flow = with_backward_paths(equation, sweep.flow, settings.rng, budget.must_stop)
+        budget.reserved = budget.elapsed - began
         return sweep._replace(flow=flow)
 
 

@@ -6,17 +6,27 @@ regression that the window before left behind. There is one for each member of a
 """
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from scipy import optimize, special
 
-from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.arrays import Floats, Rng, slices, take
 from driftwell.equations.start import Start
 from driftwell.matching.density.hamiltonian import tail_weighted
-from driftwell.matching.density.paths import BLOCK, run_back
-from driftwell.matching.density.training import LARGEST_ERROR, WindowTask
+from driftwell.matching.density.paths import BLOCK, followed
+from driftwell.matching.density.points import Population
+from driftwell.matching.density.training import WindowTask
 from driftwell.matching.density.window import DensityWindow
-from driftwell.matching.error.ratios import CONFIDENCE, HEAVIEST_PATH, divergence, paired_divergence
+from driftwell.matching.error.ratios import (
+    CONFIDENCE,
+    HEAVIEST_PATH,
+    LARGEST_ERROR,
+    divergence,
+    paired_divergence,
+)
 from driftwell.matching.error.residual_integral import ROUNDING, upper_limit
 from driftwell.matching.error.reversal import SAFETY
 from driftwell.solution.error import Error
@@ -38,6 +48,7 @@ class Check(NamedTuple):
 
     Attributes:
         window: the window, normalised.
+        draws: points of its law at the end.
         coefficients: two independent fits of 1 - p / q there, on the network's features.
         estimate, standard_error: the error there.
         path_divergence: an upper limit on how far this window's paths are from the SDE's.
@@ -45,6 +56,7 @@ class Check(NamedTuple):
     """
 
     window: DensityWindow
+    draws: Population
     coefficients: Floats
     estimate: float
     standard_error: float
@@ -67,21 +79,32 @@ class Check(NamedTuple):
 
 def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng: Rng) -> Check:
     """Checks the task's window on n pairs."""
-    equation, stepping, window, before, _, ends = task
-    x, weights = tail_weighted(window, ends, n, rng)
+    equation, stepping, window, before, starts, ends = task
+    x, weights = draws = tail_weighted(window, ends, n, rng)
+    earlier = last.draws if last else starts
+    earlier = take(earlier, np.arange(n) % len(earlier.x))
+    span = window.start, window.end
+    resident = jax.device_put((equation, stepping, window))
+    follow = partial(followed, resident[0], resident[1], resident[2])
 
-    def follow(member: int, rows: slice, rng: Rng) -> tuple[Floats, Floats]:
-        first, own = run_back(equation, stepping, window, float(window.end), x[rows], rng)
-        with np.errstate(all="ignore"):
-            own += window.host_log_density(0.0, first) - before(first)
-            return own, last.log_ratios(member, first) if last else np.zeros(len(own))
+    def gaps_at(first: Floats) -> Floats:
+        return window.host_log_density(0.0, first) - before(first)
 
-    blocks = [(member, rows) for member in (0, 1) for rows in slices(n, BLOCK)]
-    jobs = [threads.submit(follow, *block, *rng.spawn(1)) for block in blocks]
+    def backward(member: int, rows: slice, rng: Rng) -> tuple[Floats, Floats]:
+        first, own = follow(span[::-1], x[rows], rng)
+        return own + gaps_at(first), last.log_ratios(member, first) if last else np.zeros(len(own))
+
+    def forward(rows: slice, rng: Rng) -> Floats:
+        return follow(span, earlier.x[rows], rng)[1] + gaps_at(earlier.x[rows])
+
+    with np.errstate(all="ignore"):
+        blocks = slices(n, BLOCK)
+        jobs = [threads.submit(backward, k, rows, *rng.spawn(1)) for k in (0, 1) for rows in blocks]
+        onward = np.concatenate(list(threads.map(forward, blocks, rng.spawn(len(blocks)))))
     own, inherited = np.stack([job.result() for job in jobs], 1).reshape(2, 2, n)
+    log_mass, variance = _log_mass(onward, earlier.weights, own, weights)
     own = np.nan_to_num(own, nan=LARGEST_ERROR).clip(-HEAVIEST_PATH, LARGEST_ERROR)
-    log_masses = -np.log((weights * np.exp(-own - inherited)).mean(1, keepdims=True))
-    gaps, log_mass = own + inherited - log_masses, log_masses.mean()
+    gaps = own + inherited + np.log((weights * np.exp(-own - inherited)).mean(1, keepdims=True))
 
     features, responses = _features(window, x), -weights * np.expm1(-gaps)
     gram = (features * weights[:, None]).T @ features / n + RIDGE * np.diag(features.var(0) + 1e-9)
@@ -93,12 +116,35 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     path_divergence = upper_limit((weights * divergence(own - log_mass)).mean(0))
 
     # Training has set the mass too, with less noise but with a bias that adds up over windows.
-    variance = responses.mean(0).var() / n + 1e-30
     prior = TRAINING_NOISE * variance + USUAL_WINDOWS * (MASS_BIAS * path_divergence) ** 2
     gain = prior / (prior + variance)
     frame = window.frame.raised(0.0, -gain * log_mass)
     figures = max(products.mean(), noise / 2), noise, path_divergence, gain * variance
-    return Check(window._replace(frame=frame), coefficients, *figures)
+    return Check(window._replace(frame=frame), draws, coefficients, *figures)
+
+
+def _log_mass(
+    forward: Floats, forward_weights: Floats, backward: Floats, weights: Floats
+) -> tuple[float, float]:
+    """Returns the change in the log mass, by Bennett's acceptance ratio, and its variance.
+
+    It takes A on forward paths (n,) and on backward ones (2, n). A mean of exp(-A) over the latter
+    alone would seldom meet its largest values, and lose some mass in each window.
+    """
+    forward = np.nan_to_num(forward, nan=-LARGEST_ERROR).clip(-LARGEST_ERROR, LARGEST_ERROR)
+    backward = np.nan_to_num(backward, nan=LARGEST_ERROR).clip(-LARGEST_ERROR, LARGEST_ERROR)
+    shares = np.array([forward_weights / forward_weights.sum(), weights / weights.sum()])
+
+    def chances(level: float) -> Floats:
+        return np.array([special.expit(forward - level), special.expit(level - backward).mean(0)])
+
+    def imbalance(level: float) -> float:
+        return np.subtract(*(shares * chances(level)).sum(1))
+
+    level = optimize.brentq(imbalance, -2 * LARGEST_ERROR, 2 * LARGEST_ERROR)
+    found = chances(level)
+    deviations = shares * (found - shares[0] @ found[0])
+    return level, (deviations**2).sum() / (shares * found * (1 - found)).sum() ** 2 + 1e-30
 
 
 def mass_variances(checks: list[Check]) -> Floats:
@@ -115,7 +161,7 @@ def error_of(start: Start, checks: list[Check], mass_variances: Floats) -> Error
         return (np.sqrt(worst) + np.sqrt(start.error + ROUNDING)) ** 2
 
     times = np.r_[start.time, [check.window.end for check in checks]]
-    estimates, standard_errors, divergences = np.array([check[2:5] for check in checks]).T
+    estimates, standard_errors, divergences = np.array([check[3:6] for check in checks]).T
     # The worst of many noisy figures would overstate the error, so neighbours are averaged.
     estimates, standard_errors = smoothed(estimates), np.sqrt(smoothed(standard_errors**2) / 2)
     limits = from_start(estimates + CONFIDENCE * standard_errors)

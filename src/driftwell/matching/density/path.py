@@ -21,7 +21,7 @@ from driftwell.equations.events import just_inside
 from driftwell.equations.first_step import start_of
 from driftwell.matching.density.draws import Proposal, tempered_draws
 from driftwell.matching.density.hamiltonian import tail_power
-from driftwell.matching.density.paths import BLOCK, INTERVALS, Stepping, run_back
+from driftwell.matching.density.paths import BLOCK, INTERVALS, Stepping, followed
 from driftwell.matching.density.queries import LARGE_BLOCK, score_at, target_of, velocity_at
 from driftwell.matching.density.trained_window import (
     TrainedWindow,
@@ -109,7 +109,7 @@ class DensityPath(ProbabilityPath):
                 end = min(t, window.end)
                 own = stepping._replace(steps=record.steps, reach=record.reach)
                 logs += window.host_log_density(float(window.local_time(end)), y)
-                y, integral = run_back(resident[0], own, placed, end, y, rng)
+                y, integral = followed(resident[0], own, placed, (end, window.start), y, rng)
                 logs -= integral + window.host_log_density(0.0, y)
             return (logs + start.log_density(y))[: len(x[rows])]
 

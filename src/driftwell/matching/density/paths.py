@@ -6,6 +6,7 @@ arrive there, and p / q is the mean of exp(-A) over paths that run back from it 
 exact, A is zero on any path, however coarsely that was simulated.
 """
 
+import math
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -188,23 +189,23 @@ def _at_nodes(
     return log_density, residual, leaks, window.local_time(times)
 
 
-def run_back(
+def followed(
     equation: DriftDiffusion,
     stepping: Stepping,
     window: DensityWindow,
-    t: float,
+    span: tuple[float, float],
     x: Floats,
     rng: Rng,
 ) -> tuple[Floats, Floats]:
-    """Follows a block back from time t to the window's start, twice as finely as training does.
+    """Follows a block forwards or backwards, and looks at it twice as often as training does.
 
-    It returns the points there, and the integral of the residual on the way.
+    It returns the points at the span's end, and the integral of the residual on the way.
     """
-    stepping, start = stepping.halved().halved(), float(window.start)
-    integral = np.zeros(len(x))
-    for span in pairwise(np.linspace(t, start, 3)) if t > start * (1 + 1e-12) else ():
-        times = node_times(*span, rng)
-        paths = simulated(equation, stepping, window, times, x, rng.integers(2**31))
+    is_backward, integral = span[1] < span[0], np.zeros(len(x))
+    stepping = stepping.halved().halved() if is_backward else stepping.halved()
+    for half in () if math.isclose(*span, rel_tol=1e-12) else pairwise(np.linspace(*span, 3)):
+        times, seed = node_times(*half, rng), rng.integers(2**31)
+        paths = simulated(equation, stepping, window if is_backward else None, times, x, seed)
         integral += values_along(equation, stepping, window, paths).integral[-1]
         x = np.asarray(paths.x)[-1]
     return x, integral

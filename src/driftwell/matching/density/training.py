@@ -30,6 +30,7 @@ from driftwell.matching.density.paths import (
 )
 from driftwell.matching.density.points import Population
 from driftwell.matching.density.window import DensityWindow, shape_of
+from driftwell.matching.error.ratios import LARGEST_ERROR
 from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.recipe import WARM_UP_STEPS
 from driftwell.matching.training.soap import refresh_bases, scale_by_soap
@@ -44,9 +45,8 @@ LEARNING_RATE, REFRESH_ROUNDS = 3e-3, 3
 FULL_PACE_GAP = 0.25
 # Labels come from a running mean of the weights, which is steadier than the weights are.
 AVERAGING = 0.02
-# No error counts as more nats than this, and no point lies further out than this in z.
-LARGEST_ERROR, FARTHEST = 20.0, 100.0
-
+# No point lies further out than this in z.
+FARTHEST = 100.0
 # The frame's terms in time learn at these shares of the rate.
 _TERM_SIZES = np.full(TERMS, 0.3, np.float32)
 

@@ -8,6 +8,8 @@ from driftwell.core.arrays import Floats
 CONFIDENCE = 2.0
 # A path counts for at most exp of this times the mean, or one of them could swamp the rest.
 HEAVIEST_PATH = 3.0
+# No error counts as more nats than this.
+LARGEST_ERROR = 20.0
 
 
 def divergence(log_ratios: Floats) -> Floats:

@@ -15,9 +15,15 @@ import numpy as np
 from driftwell.core.arrays import Floats, Rng
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
-from driftwell.matching.error.ratios import CONFIDENCE, HEAVIEST_PATH, divergence, paired_divergence
+from driftwell.matching.error.ratios import (
+    CONFIDENCE,
+    HEAVIEST_PATH,
+    LARGEST_ERROR,
+    divergence,
+    paired_divergence,
+)
 from driftwell.matching.error.residual_integral import ROUNDING, upper_limit
-from driftwell.matching.paths.flow import FINENESS, Flow
+from driftwell.matching.paths.flow import Flow
 from driftwell.matching.paths.integration import BLOCK
 from driftwell.matching.paths.points import WeightedPoints
 from driftwell.solution.error import Error
@@ -25,8 +31,10 @@ from driftwell.solution.error import Error
 CHECKED_TIMES = 6
 # This covers the times between the checked ones, and the steps' effect on the law of the paths.
 SAFETY = 2.0
-# No path counts as more nats than this.
-LARGEST_RATIO = 1e3
+
+
+def has_backward_paths(equation: Equation) -> bool:
+    return as_sde(equation) is not None and not equation.interacts
 
 
 def with_backward_paths(
@@ -34,7 +42,7 @@ def with_backward_paths(
 ) -> Flow:
     """Returns the flow with the error that these paths show, if they can be had in time."""
     error, sde = flow.error, as_sde(equation)
-    if not sde or sde.interacts:
+    if not (sde and has_backward_paths(sde)):
         return flow
     checked = _checked_ends(error)
     found = list(_measurements(sde, flow, checked, rng, give_up))
@@ -47,7 +55,9 @@ def with_backward_paths(
     if error.bounds is None:
         return replace(flow, error=Error(error.times, None, estimates, limits))
     least = np.minimum(error.bounds, np.maximum(bounds, limits))
-    return replace(flow, error=Error(error.times, least, *np.minimum([estimates, limits], least)))
+    # Where paths are very noisy, their pairs overstate the error more than the residual does.
+    estimates = np.minimum(np.minimum(estimates, error.estimates), least)
+    return replace(flow, error=Error(error.times, least, estimates, np.minimum(limits, least)))
 
 
 def _checked_ends(error: Error) -> Floats:
@@ -64,7 +74,7 @@ def _measurements(
     """Yields `_figures` for each checked end of a window, and stops early if it gives up."""
     paths = WeightedPoints.tail_weighted(flow.start, rng, BLOCK)
     # Along a direction with no noise, nothing makes up for the error of a step.
-    fineness = 1 if equation.has_bound else FINENESS
+    fineness = 1 if equation.has_bound else 2
     for crossed, window in enumerate(flow.windows, 1):
         if flow.start.unrolled and window.span.start == flow.wrapping_time:
             paths = paths.wrapped(flow, flow.wrapping_time)
@@ -87,10 +97,10 @@ def _figures(log_ratios: Floats, weights: Floats) -> tuple[float, float, float]:
         # KL is convex, so a mixture's is at most the weighted sum of its components'.
         return (weights * values).sum(0)
 
-    w = np.nan_to_num(log_ratios, nan=LARGEST_RATIO).clip(-60, LARGEST_RATIO)
+    w = np.nan_to_num(log_ratios, nan=1e30, posinf=1e30).clip(-60)
     # Squares of small ratios miss mass that the truth has where the flow has none.
     missing = max(0.0, -upper_limit(pooled(np.expm1(-w).mean(0))))
-    products = pooled(paired_divergence(w.clip(-HEAVIEST_PATH)))
+    products = pooled(paired_divergence(w.clip(-HEAVIEST_PATH, LARGEST_ERROR)))
     noise = products.std() / np.sqrt(len(products))
     estimate = max(products.mean(), noise / 2) + missing
     bound = upper_limit(pooled(divergence(w).mean(0))) + missing

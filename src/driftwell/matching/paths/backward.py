@@ -19,6 +19,8 @@ from driftwell.equations.simulation import COURANT, SimulationState
 from driftwell.matching.paths.window import Window
 
 FEWEST_STEPS_IN_WINDOW, MOST_STEPS = 6, 20_000
+# A path has run away once it is this far out in z, and the step is this share of the longest.
+FAR, COLLAPSE = 100.0, 0.01
 GAUSS_NODES = 0.5 + np.array([-1, 1]) / 12**0.5
 
 
@@ -32,7 +34,7 @@ def crossed_back(
     fineness: Array,
 ) -> tuple[SimulationState, Array]:
     """Goes on to the window's start, and adds to the integral. The simulation's own time is -t."""
-    span = window.span
+    span, centre = window.span, window.map_at(0.5)
     longest = (span.end - span.start) / FEWEST_STEPS_IN_WINDOW / fineness
 
     def fields(t: Array, x: Array) -> tuple[Array, Array, Array]:
@@ -65,7 +67,12 @@ def crossed_back(
                 divergence = jnp.einsum("nii->n", slopes)
             return (u * (dx - w * dt)).sum(1) - divergence * dt
 
-        return new, integral + jax.lax.map(change, GAUSS_NODES).mean(0)
+        # A path that runs away would shorten the step without end. It gets no weight.
+        sizes = jnp.linalg.norm((new.x - centre.mean) @ centre.inverse.T, axis=1)
+        is_lost = (new.step < COLLAPSE * longest) & (sizes >= jnp.maximum(sizes.max(), FAR))
+        new = new._replace(x=jnp.where(is_lost[:, None], new.x[sizes.argmin()], new.x))
+        integral += jax.lax.map(change, GAUSS_NODES).mean(0)
+        return new, jnp.where(is_lost, -jnp.inf, integral)
 
     return jax.lax.while_loop(
         lambda state: state[0].is_going(-span.start, MOST_STEPS * fineness, 0.0),

@@ -1,8 +1,6 @@
 """Measures the time and the training steps of a solve, and says how many more steps would fit."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -16,7 +14,7 @@ GRACE_SECONDS = 10.0
 
 
 class Budget:
-    """A meter of what a solve has spent."""
+    """A meter of what a solve has spent. Plans leave the `reserved` seconds free."""
 
     def __init__(self, max_time: float, max_steps: float) -> None:
         self._max_time, self._max_steps = max_time, max_steps
@@ -24,7 +22,7 @@ class Budget:
         self.is_open_ended = max_time == max_steps == math.inf
         self.steps, self.interrupted = 0, False
         self._step_seconds: list[float] = []
-        self._reserved = 0.0
+        self.reserved = 0.0
         self.begin_sweep(0)
 
     @property
@@ -51,7 +49,7 @@ class Budget:
     def steps_in_time(self, windows: float) -> float:
         """Returns how many steps each of so many windows can take in the time that remains."""
         step, overhead = self._speed()
-        left = PLANNED_SHARE * self._max_time - self.elapsed - self._reserved
+        left = PLANNED_SHARE * self._max_time - self.elapsed - self.reserved
         return (left - windows * overhead) / step / windows
 
     def status(self, is_short_of_time: bool) -> Status:
@@ -63,13 +61,6 @@ class Budget:
     def must_stop(self) -> bool:
         """Tells whether even work that takes no training steps has to end."""
         return self.out_of_time or self.interrupted
-
-    @contextmanager
-    def reserving(self) -> Iterator[None]:
-        """Times work that follows each sweep, and keeps as much time free after the next one."""
-        began = self.elapsed
-        yield
-        self._reserved = self.elapsed - began
 
     def seconds_for(self, steps: float, windows: float) -> float | None:
         """Predicts the time for so many steps in so many windows, once a step has been timed."""
