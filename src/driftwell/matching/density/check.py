@@ -82,7 +82,7 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     equation, stepping, window, before, starts, ends = task
     x, weights = draws = tail_weighted(window, ends, n, rng)
     earlier = last.draws if last else starts
-    earlier = take(earlier, np.arange(n) % len(earlier.x))
+    earlier = take(earlier, np.arange(BLOCK * -(-n // (2 * BLOCK))) % len(earlier.x))
     span = window.start, window.end
     resident = jax.device_put((equation, stepping, window))
     follow = partial(followed, resident[0], resident[1], resident[2])
@@ -98,9 +98,9 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
         return follow(span, earlier.x[rows], rng)[1] + gaps_at(earlier.x[rows])
 
     with np.errstate(all="ignore"):
-        blocks = slices(n, BLOCK)
+        blocks, halves = slices(n, BLOCK), slices(len(earlier.x), BLOCK)
         jobs = [threads.submit(backward, k, rows, *rng.spawn(1)) for k in (0, 1) for rows in blocks]
-        onward = np.concatenate(list(threads.map(forward, blocks, rng.spawn(len(blocks)))))
+        onward = np.concatenate(list(threads.map(forward, halves, rng.spawn(len(halves)))))
     own, inherited = np.stack([job.result() for job in jobs], 1).reshape(2, 2, n)
     log_mass, variance = _log_mass(onward, earlier.weights, own, weights)
     own = np.nan_to_num(own, nan=LARGEST_ERROR).clip(-HEAVIEST_PATH, LARGEST_ERROR)
@@ -128,23 +128,23 @@ def _log_mass(
 ) -> tuple[float, float]:
     """Returns the change in the log mass, by Bennett's acceptance ratio, and its variance.
 
-    It takes A on forward paths (n,) and on backward ones (2, n). A mean of exp(-A) over the latter
+    It takes A on forward paths and on pairs of backward ones. A mean of exp(-A) over the latter
     alone would seldom meet its largest values, and lose some mass in each window.
     """
     forward = np.nan_to_num(forward, nan=-LARGEST_ERROR).clip(-LARGEST_ERROR, LARGEST_ERROR)
     backward = np.nan_to_num(backward, nan=LARGEST_ERROR).clip(-LARGEST_ERROR, LARGEST_ERROR)
-    shares = np.array([forward_weights / forward_weights.sum(), weights / weights.sum()])
+    shares = [each / each.sum() for each in (forward_weights, weights)]
 
-    def chances(level: float) -> Floats:
-        return np.array([special.expit(forward - level), special.expit(level - backward).mean(0)])
+    def chances(level: float) -> list[Floats]:
+        return [special.expit(forward - level), special.expit(level - backward).mean(0)]
 
     def imbalance(level: float) -> float:
-        return np.subtract(*(shares * chances(level)).sum(1))
+        return np.subtract(*map(np.dot, shares, chances(level), strict=True))
 
     level = optimize.brentq(imbalance, -2 * LARGEST_ERROR, 2 * LARGEST_ERROR)
-    found = chances(level)
-    deviations = shares * (found - shares[0] @ found[0])
-    return level, (deviations**2).sum() / (shares * found * (1 - found)).sum() ** 2 + 1e-30
+    share, chance = np.concatenate(shares), np.concatenate(chances(level))
+    noise = np.linalg.norm(share * (chance - share @ chance / 2))
+    return level, (noise / (share @ (chance * (1 - chance)))) ** 2 + 1e-30
 
 
 def mass_variances(checks: list[Check]) -> Floats:

@@ -18,11 +18,15 @@ ROUGH_DIVERGENCE = 0.05
 # A window takes this many rounds even in a hurry.
 LEAST_ROUNDS = 3
 # The error falls about as rounds^-CONVERGENCE_ORDER, and a sweep aims at this share of `tol`.
-CONVERGENCE_ORDER, AIM = 1.5, 0.3
+CONVERGENCE_ORDER, AIM = 1.5, 0.5
 # The error of the window before changes a window's planned rounds by a factor within these limits.
-CORRECTIONS = 0.6, 2.5
-# A window whose error passes this share of `tol` is trained further, out of this reserve.
-RETRY_SHARE, RESERVE = 0.75, 0.2
+CORRECTIONS = 0.4, 2.5
+# A window whose error passes this multiple of the aim is trained further, out of this reserve.
+RETRY_EXCESS, RESERVE = 1.4, 0.25
+# A further try multiplies the rounds by this. Past this multiple of that error it needs no reserve.
+RETRY, FAR_OFF = 2.0, 5.0
+# A rough sweep has fewer windows than the next, by about this factor.
+CROWDING = 1.4
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
 # With no limit from the user, no sweep after the first takes the total past this.
@@ -35,26 +39,26 @@ class FirstEffort(NamedTuple):
     timeline: Timeline
     multiple: int
 
-    def falls_short(self, check: Check, checks: list[Check]) -> bool:
-        """Tells whether a window is worth more training. `checks` are those of the ones before."""
-        return check.is_astray
-
-    def rounds(
-        self, task: WindowTask, checks: list[Check], budget: Budget, factor: float = 1.0
+    def further_rounds(
+        self, task: WindowTask, check: Check, checks: list[Check], budget: Budget
     ) -> float:
-        """Returns `factor` times the usual rounds, if it can. The first window starts from none."""
+        """Returns the rounds of another try at a window that has had this `check`, or zero."""
+        return RETRY * self.rounds(task, checks, budget) if check.is_astray else 0
+
+    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
+        """`checks` are those of the windows before. The first has none to start from."""
         before, after = (self.timeline.progress(float(t)) for t in task.window[:2])
         hardness = np.clip(checks[-1].path_divergence / ROUGH_DIVERGENCE, 1, 9) if checks else 4
-        usual = factor * self.multiple * FIRST_ROUNDS * np.sqrt(hardness)
+        usual = self.multiple * FIRST_ROUNDS * np.sqrt(hardness)
         windows = (1 - before) / (after - before)
-        most = 2 * FIRST_SHARE * min(_affordable(budget, windows))
-        return min(usual, most * factor / (windows + factor - 1))
+        return min(usual, 2 * FIRST_SHARE * min(_affordable(budget, windows)) / windows)
 
 
 class PlannedEffort(NamedTuple):
     """The rounds that a sweep should have taken by each of the last sweep's times.
 
     Attributes:
+        crowding: how many windows this sweep may have for each of the last one's.
         least_aim: an error that is small enough.
         goes_on: whether the last sweep's windows are trained further, since too little time is
             left to gain by starting afresh.
@@ -63,6 +67,7 @@ class PlannedEffort(NamedTuple):
 
     times: Floats
     totals: Floats
+    crowding: float
     least_aim: float
     goes_on: bool
     is_cut_short: bool
@@ -70,8 +75,9 @@ class PlannedEffort(NamedTuple):
     @classmethod
     def after(cls, last: DensityPath, budget: Budget, tol: float) -> Self:
         """Gives more rounds to the windows that added more error."""
-        in_time, in_steps = _affordable(budget, len(last.trained))
-        most = min(in_time, in_steps)
+        crowding = CROWDING if last.rounds < 3 * FIRST_ROUNDS * len(last.trained) else 1
+        in_time, in_steps = _affordable(budget, crowding * len(last.trained))
+        most = min(in_time, in_steps) / (1 + RESERVE)
         needed = last.rounds * (last.error.figure / (AIM * tol)) ** (1 / CONVERGENCE_ORDER)
         wanted = np.clip(needed, LEAST_GROWTH * last.rounds, MOST_GROWTH * last.rounds)
         # If this sweep would leave too little for a better one, it takes more of what there is.
@@ -84,32 +90,44 @@ class PlannedEffort(NamedTuple):
         shares = shares.clip(np.median(shares) * 0.7, np.median(shares) * 6)
         totals = np.r_[0, np.cumsum(shares)] / shares.sum() * total
         goes_on = total < LEAST_GROWTH * last.rounds
-        return cls(last.error.times, totals, AIM * tol, goes_on, total == in_time)
-
-    def falls_short(self, check: Check, checks: list[Check]) -> bool:
-        """The worst window sets the solution's error, and later ones inherit some of it."""
-        inherited = checks[-1].cautious_estimate if checks else 0
-        allowed = max(self._aim(checks) / AIM * RETRY_SHARE, 1.5 * inherited)
-        return check.is_astray or check.cautious_estimate > allowed
+        is_cut_short = total == most and in_time <= in_steps
+        return cls(
+            last.error.times, totals, 1 if goes_on else crowding, AIM * tol, goes_on, is_cut_short
+        )
 
     def _aim(self, checks: list[Check]) -> float:
         """If `tol` is out of reach, windows aim at the error that has been usual so far."""
-        return max(self.least_aim, np.mean([check.estimate for check in checks] or 0))
+        return max(self.least_aim, np.mean([check.cautious_estimate for check in checks] or 0))
 
     @property
     def is_worthwhile(self) -> bool:
         return self.totals[-1] >= LEAST_ROUNDS * (len(self.times) - 1)
 
-    def rounds(
-        self, task: WindowTask, checks: list[Check], budget: Budget, factor: float = 1.0
+    def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
+        """Corrects the plan by the last window's error, as far as later windows can spare it."""
+        planned, spare = self._planned_and_spare(task, budget)
+        excess = checks[-1].cautious_estimate / self._aim(checks) if checks else 1
+        correction = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
+        return min(planned * correction, planned + spare / 2)
+
+    def further_rounds(
+        self, task: WindowTask, check: Check, checks: list[Check], budget: Budget
     ) -> float:
+        """The worst window sets the solution's error, and later ones inherit some of it."""
+        planned, spare = self._planned_and_spare(task, budget)
+        inherited = checks[-1].cautious_estimate if checks else 0
+        excess = check.cautious_estimate / max(RETRY_EXCESS * self._aim(checks), inherited)
+        if check.is_astray or excess > FAR_OFF:
+            return min(RETRY * planned, planned + spare / 2)
+        return min(RETRY * planned, spare / 2) if excess > 1 and spare > planned else 0
+
+    def _planned_and_spare(self, task: WindowTask, budget: Budget) -> tuple[float, float]:
         """If the budget falls short of the plan, this window and all later ones share the loss."""
         span = np.array(task.window[:2])
         before, after = np.interp(span, self.times, self.totals)
-        excess = checks[-1].cautious_estimate / self._aim(checks) if checks else 1
-        own = factor * (after - before) * np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
-        most = min(_affordable(budget, max(1, int((self.times > span.mean()).sum()))))
-        return own * min(1, most / (own + (1 + RESERVE) * (self.totals[-1] - after)))
+        windows = max(1, self.crowding * (self.times > span.mean()).sum() - 1)
+        most, left = min(_affordable(budget, windows)), self.totals[-1] - before
+        return (after - before) * min(1, most / left), max(0, most - left)
 
 
 def _affordable(budget: Budget, windows: float) -> tuple[float, float]:

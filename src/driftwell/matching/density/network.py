@@ -76,12 +76,17 @@ class Perceptron(NamedTuple):
         change = series @ (chebyshev.slopes(s, TIME_TERMS) * _TERM_SIZES)
         return series @ terms, all_slopes, all_operators + change
 
-    def held_at_end(self) -> Self:
-        """Returns the network that is, at every s, what this one is at s = 1."""
-        layers = [np.r_[m[:-2], 0 * m[-1:], m[-1:] + TIME_GAIN / 2 * m[-2]] for m in self.layers]
-        constant = np.outer(_TERM_SIZES, np.eye(TIME_TERMS, dtype=np.float32)[0])
-        outputs = [m @ constant for m in self.outputs]
-        return type(self)(layers, outputs)
+    def continued(self, pace: float) -> Self:
+        """Returns a network that begins where this one ends, and changes `pace` times as fast."""
+        layers = [
+            np.r_[m[:-2], pace * m[-2:-1], m[-1:] + (1 + pace) * TIME_GAIN / 2 * m[-2]]
+            for m in self.layers
+        ]
+        middle, end = chebyshev.basis(np.array([0.5, 1.0]), TIME_TERMS) * _TERM_SIZES
+        series = np.zeros((TIME_TERMS, TIME_TERMS))
+        series[:, :2] = np.c_[end + pace * (end - middle), pace * (end - middle)] / _TERM_SIZES[:2]
+        outputs = [m @ series for m in self.outputs]
+        return type(self)(*([m.astype(np.float32) for m in part] for part in (layers, outputs)))
 
 
 def _affine(layer: Array, s: Scalar, z: Array) -> Array:

@@ -42,11 +42,13 @@ COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
 # not fit the walls forms a boundary layer.
 START_HASTE = 3.0, 20.0
 # A window lasts between these many mixing times. A path's few times would not resolve more.
-SHORTEST_MIXING, LONGEST_MIXING = 1.2, 3.5
+MIXING = 1.2, 3.0
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
-# A rough sweep's windows may be this much longer.
-ROUGH_STRETCH = 1.6
+# A window's first guess goes on changing at this share of the last window's rate.
+EXTRAPOLATION = 0.5
+# A rough sweep's windows are longer.
+ROUGH_MIXING = 3.0, 5.0
 
 
 class SweepFailure(Exception):
@@ -83,15 +85,14 @@ class DensityPlanner:
         rng: Rng,
         is_rough: bool,
     ) -> WindowTask:
-        """Plans the window after `last`, with `network` as its first guess."""
+        """Plans the window after `last`, whose `network` it goes on from."""
         equation, timeline = self._equation, self.timeline
         t, stop = float(last.end) if last else timeline.start, equation.t1
         equation.check_law(t, starts.x)
         x = starts.resampled(4 * BLOCK, rng).x
-        limits = np.array([SHORTEST_MIXING, LONGEST_MIXING]) / mixing_rate(equation, t, x)
-        limits[1] *= ROUGH_STRETCH if is_rough else 1
+        limits = np.array(ROUGH_MIXING if is_rough else MIXING) / mixing_rate(equation, t, x)
         length, resting = np.clip(_suitable_lengths(last, x) if last else np.zeros(2), *limits)
-        shape = first_shape_of(network)
+        shape = first_shape_of(network.continued(0.0))
         register = partial(registered, shape=shape) if can_register(equation.domain) else None
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
             span = timeline.span(t, length, stop)
@@ -105,7 +106,9 @@ class DensityPlanner:
                 given = NODES, paths, starts.weights, last and last.frame
                 frame = fitted_frame(equation.domain, *given, register)
             if frame and not (frame.is_at_rest and length > 0.75 * resting):
-                window = DensityWindow(span.start, span.end, equation.domain, frame, network)
+                stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0
+                guess = network.continued(EXTRAPOLATION * stretch)
+                window = DensityWindow(span.start, span.end, equation.domain, frame, guess)
                 ends = Population(paths[-1], starts.weights)
                 return WindowTask(equation, stepping, window, before, starts, ends)
         raise SweepFailure("the solution diverged: its velocity grows without limit")

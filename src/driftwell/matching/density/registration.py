@@ -5,6 +5,7 @@ wells, about in z. The network would then have to move all its sharp features at
 """
 
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ LEAST_POINTS = 2_048
 WHITENING = 0.2
 # This weight keeps steady the motions that hardly change the law, such as a ring's rotation.
 RIDGE = 0.05
-MOST_ITERATIONS, GRADIENT_TOLERANCE = 10, 0.005
+MOST_ITERATIONS, GRADIENT_TOLERANCE = 10, 0.01
 # A frame stays at rest unless motion would gain this many times what the points' noise does, and
 # so many nats besides. Training makes smaller changes to the frame, and adds no noise.
 SIGNIFICANT, LEAST_GAIN = 3.0, 0.3
@@ -101,7 +102,7 @@ def registered(
 
     likelihood = _Likelihood(shape, weights, at_start, preconditioner)
 
-    maps, rate = [first], 0 * first
+    maps, rate, motions = [first], 0 * first, [0 * first]
     for k, step in enumerate(np.diff(local_times)):
         z, guided = y[k + 1] @ maps[k], guides[k + 1] @ np.linalg.solve(guides[k], maps[k])
         guesses = linalg.expm(step * rate), np.linalg.solve(maps[k], guided)
@@ -109,7 +110,31 @@ def registered(
         move = guess @ likelihood.best_map(z @ guess, WHITENING * local_times[k + 1])
         maps.append(maps[k] @ move)
         rate = linalg.logm(move).real / step
-    return np.array(maps)
+        motions.append(motions[k] + step * rate)
+    return _smoothed(np.array(maps), np.array(motions), guides, local_times, fisher / noise)
+
+
+def _smoothed(
+    maps: Floats, motions: Floats, guides: Floats, local_times: Floats, metric: Floats
+) -> Floats:
+    """Picks smoother maps by Mallows' rule, since each time has noise of its own.
+
+    `motions` are the summed logarithms of the steps, and noise has unit size in the `metric`.
+    """
+    candidates = [(len(maps) - 1, maps), (1, guides @ np.linalg.solve(guides[0], maps[0]))]
+    for degree in (1, 2, 3):
+        powers = local_times[:, None] ** np.arange(1, degree + 1)
+        steps = np.diff(np.tensordot(powers @ np.linalg.pinv(powers), motions, 1), axis=0)
+        candidates.append(
+            (degree, np.array([*accumulate(linalg.expm(steps), np.dot, initial=maps[0])]))
+        )
+
+    def risk(terms: int, smooth: Floats) -> float:
+        misses = (np.linalg.solve(maps, smooth) - np.eye(len(maps[0])))[:, :, :-1]
+        misses = misses.reshape(len(maps), -1)
+        return (misses @ metric * misses).sum() + SIGNIFICANT * terms
+
+    return min(candidates, key=lambda candidate: risk(*candidate))[1]
 
 
 def _gradients(shape: Target, z: Floats) -> Floats:

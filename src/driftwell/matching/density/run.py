@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftwell.core.threads import compiled_code_threads
+from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.first_step import start_of
 from driftwell.matching.checkpoint import Checkpoint, Progress
@@ -14,7 +14,7 @@ from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.planning import DensityPlanner, SweepFailure
 from driftwell.matching.density.sweep import DensitySweeper, TooLittleTraining
 from driftwell.matching.density.trained_window import TrainedWindow
-from driftwell.matching.density.training import ROUND_STEPS
+from driftwell.matching.density.training import ROUND_STEPS, Learner
 from driftwell.matching.driver import earlier_path, interruptible
 from driftwell.matching.fit_windows import HURRYING, OUT_OF_TIME
 from driftwell.matching.training.budget import Budget
@@ -75,7 +75,8 @@ class DensityRun:
                 stage, planner.timeline.progress(t), known.error.figure if known else math.nan, None
             )
 
-        with compiled_code_threads() as threads:
+        with compiled_code_threads() as threads, serial_blas():
+            threads.submit(Learner.begin(network).compile)
             shared = equation, start, tol, planner, network, budget, reached, threads, rng
             sweeper = DensitySweeper(*shared)
             for multiple in () if self.best else MULTIPLES:

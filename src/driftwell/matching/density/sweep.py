@@ -28,12 +28,12 @@ from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.windows.timeline import MOST_WINDOWS
 
 # Few points leave noise in the frames, which only a long training would notice.
-POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 1_024, 2**12, 2**15
+POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 256, 2**12, 2**15
 ANCHORS = 1_024
 # A window is checked on this many pairs of paths for each round of its training, within limits.
-PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 768, 4_096, 256
-# A window gets at most this many further tries, each with this many times its usual rounds.
-MOST_RETRIES, RETRY = 2, 2.0
+PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 512, 4_096, 256
+# A window gets at most this many further tries.
+MOST_RETRIES = 2
 
 
 class TooLittleTraining(SweepFailure):
@@ -74,15 +74,15 @@ class DensitySweeper(NamedTuple):
                 task = planner.task_for(window, before, starts, threads, rng)
             else:
                 last = trained[-1].window if trained else None
-                network = last.network.held_at_end() if last else network
+                network = last.network if last else network
                 task = planner.next_task(last, network, before, starts, threads, rng, is_rough)
             rounds = max(LEAST_ROUNDS, effort.rounds(task, checks, budget))
-            rounds, tries = rounds if goes_on or not is_given else 0, MOST_RETRIES
+            rounds = rounds if goes_on or not is_given else 0
             attempt = partial(self._attempt, checks[-1] if checks else None, is_rough)
             check, reached, taken = attempt(task, optimiser, int(earlier), round(rounds))
-            while rounds and tries and effort.falls_short(check, checks) and not budget.exhausted:
-                rounds, tries = effort.rounds(task, checks, budget, RETRY), tries - 1
-                if rounds < max(LEAST_ROUNDS, (taken - earlier) / 2):
+            for _ in range(MOST_RETRIES if rounds else 0):
+                rounds = effort.further_rounds(task, check, checks, budget)
+                if rounds < LEAST_ROUNDS or budget.exhausted:
                     break
                 if not check.is_astray:
                     task, optimiser = task._replace(window=check.window), reached

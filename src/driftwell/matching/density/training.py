@@ -36,19 +36,19 @@ from driftwell.matching.training.recipe import WARM_UP_STEPS
 from driftwell.matching.training.soap import refresh_bases, scale_by_soap
 
 # A round takes this many steps, each on this many points of the last few rounds.
-ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 4
+ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 3
 # A round labels this many blocks of paths. In every other one, a backward block replaces two.
 ROUND_BLOCKS = 6
 BACKWARD_SHARE = 1 / (2 * ROUND_BLOCKS - 1)
-LEARNING_RATE, REFRESH_ROUNDS = 3e-3, 3
+LEARNING_RATE, REFRESH_ROUNDS = 4.5e-3, 3
 # The rate is lower in proportion if a window's first guess is off by less than this, in nats.
 FULL_PACE_GAP = 0.25
 # Labels come from a running mean of the weights, which is steadier than the weights are.
-AVERAGING = 0.02
+AVERAGING = 0.05
 # No point lies further out than this in z.
 FARTHEST = 100.0
 # The frame's terms in time learn at these shares of the rate.
-_TERM_SIZES = np.full(TERMS, 0.3, np.float32)
+_TERM_SIZES = np.geomspace(0.3, 0.1, TERMS, dtype=np.float32)
 
 _SOAP = scale_by_soap(joined=False)
 LogDensity = Callable[[Floats], Floats]
@@ -102,6 +102,11 @@ class Learner(NamedTuple):
         inputs = len(network.layers[0]) - 2
         weights = Weights(network, np.zeros((inputs + 1, TERMS * inputs), np.float32))
         return cls(weights, weights, optimiser or OptimiserState.begin(_SOAP, weights))
+
+    def compile(self) -> None:
+        """Compiles a round's steps, so that another thread can plan the first window meanwhile."""
+        rows = np.zeros((1, len(self.weights.reframing) + 2), np.float32)
+        self.after_round(rows, 0, 1, 0.0, np.random.default_rng(0))
 
     def after_round(self, rows: Array, done: int, rounds: int, pace: float, rng: Rng) -> Learner:
         """Takes one round's steps on batches of the rows, as round `done` of so many."""
