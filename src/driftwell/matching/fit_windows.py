@@ -17,6 +17,7 @@ from driftwell.matching.paths.points import MeanField, WeightedPoints
 from driftwell.matching.paths.window import Window
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
+from driftwell.matching.training.budget import LAST_SWEEP
 from driftwell.matching.training.gauss_newton import GaussNewtonState
 from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.steps import CHUNK, Training, train, training_pool
@@ -30,8 +31,6 @@ DIVERGED_ESTIMATE = 2.0
 SUSPECT_STEPS = 8_000
 # A sweep with this many steps a window is accurate enough to be worth twice the test paths.
 LONG_TRAINING = 500
-# A first sweep takes all the time, if that is less than this multiple of what it needs.
-LAST_SWEEP = 4
 # A law that went more widths than this in one window could pass an obstacle between two checks.
 LONGEST_TRAVEL = 8.0
 OUT_OF_TIME = "the time ran out; raise max_time"

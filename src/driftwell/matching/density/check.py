@@ -31,8 +31,8 @@ from driftwell.matching.error.residual_integral import ROUNDING, upper_limit
 from driftwell.matching.error.reversal import SAFETY
 from driftwell.solution.error import Error
 
-# A window that adds this much error has gone astray, and is better trained afresh than further.
-ASTRAY_DIVERGENCE = 0.3
+# A window that adds this much error is astray, and is better shortened than trained further.
+ASTRAY_DIVERGENCE, MOST_PATH_DIVERGENCE = 0.3, 1.0
 # The regression's ridge, for features of unit variance.
 RIDGE = 1e-3
 # A regression's noise gathers in about this many slow modes.
@@ -67,9 +67,12 @@ class Check(NamedTuple):
     def cautious_estimate(self) -> float:
         return self.estimate + self.standard_error
 
-    @property
-    def is_astray(self) -> bool:
-        return not self.path_divergence < ASTRAY_DIVERGENCE
+    def is_astray(self, checks: list[Check]) -> bool:
+        """Tells whether this window added a large error, and far more than the one before it."""
+        usual = checks[-1].path_divergence if checks else 0
+        return not self.path_divergence < np.clip(
+            2 * usual, ASTRAY_DIVERGENCE, MOST_PATH_DIVERGENCE
+        )
 
     def log_ratios(self, member: int, x: Floats) -> Floats:
         """Returns one fit's log(q / p). The fit is of p / q, so that its noise leaves no bias."""
@@ -79,7 +82,7 @@ class Check(NamedTuple):
 
 def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng: Rng) -> Check:
     """Checks the task's window on n pairs."""
-    equation, stepping, window, before, starts, ends = task
+    equation, stepping, window, before, starts, ends, _ = task
     x, weights = draws = tail_weighted(window, ends, n, rng)
     earlier = last.draws if last else starts
     earlier = take(earlier, np.arange(BLOCK * -(-n // (2 * BLOCK))) % len(earlier.x))
@@ -119,7 +122,9 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     prior = TRAINING_NOISE * variance + USUAL_WINDOWS * (MASS_BIAS * path_divergence) ** 2
     gain = prior / (prior + variance)
     frame = window.frame.raised(0.0, -gain * log_mass)
-    figures = max(products.mean(), noise / 2), noise, path_divergence, gain * variance
+    # If the paths are far from the SDE's, their weights collapse, and the products miss the error.
+    estimate = max(products.mean(), noise / 2, path_divergence - MOST_PATH_DIVERGENCE)
+    figures = estimate, noise, path_divergence, gain * variance
     return Check(window._replace(frame=frame), draws, coefficients, *figures)
 
 

@@ -8,17 +8,18 @@ from driftwell.core.arrays import Floats
 from driftwell.matching.density.check import Check, smoothed
 from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.training import ROUND_STEPS, WindowTask
-from driftwell.matching.training.budget import Budget
-from driftwell.matching.windows.timeline import Timeline
+from driftwell.matching.training.budget import LAST_SWEEP, Budget
 
-# The first sweep takes about this many rounds a window, and at most this share of the time.
-FIRST_ROUNDS, FIRST_SHARE = 5, 0.3
-# It trains longer after a window that added more error than this.
-ROUGH_DIVERGENCE = 0.05
+# The first sweep takes about this many rounds a window.
+FIRST_ROUNDS = 5
+# It trains longer after a window that added this error, and is no longer rough after this.
+ROUGH_DIVERGENCE, HARD_DIVERGENCE = 0.05, 0.2
 # A window takes this many rounds even in a hurry.
 LEAST_ROUNDS = 3
 # The error falls about as rounds^-CONVERGENCE_ORDER, and a sweep aims at this share of `tol`.
 CONVERGENCE_ORDER, AIM = 1.5, 0.5
+# At best, it falls with this order.
+HOPEFUL_ORDER = 3.0
 # The error of the window before changes a window's planned rounds by a factor within these limits.
 CORRECTIONS = 0.4, 2.5
 # A window whose error passes this multiple of the aim is trained further, out of this reserve.
@@ -36,22 +37,32 @@ USUAL_MOST_STEPS = 500_000
 class FirstEffort(NamedTuple):
     """A quick first sweep, which gives a whole answer and shows where the law is hard to follow."""
 
-    timeline: Timeline
     multiple: int
+
+    def longest(self, t: float) -> float:
+        """Returns the most that a window from t may last."""
+        return np.inf
+
+    def is_rough(self, checks: list[Check]) -> bool:
+        """Long windows, few paths and a brief check will do, until the law proves hard."""
+        return self.multiple == 1 and not any(
+            c.path_divergence > HARD_DIVERGENCE for c in checks[-2:]
+        )
 
     def further_rounds(
         self, task: WindowTask, check: Check, checks: list[Check], budget: Budget
     ) -> float:
         """Returns the rounds of another try at a window that has had this `check`, or zero."""
-        return RETRY * self.rounds(task, checks, budget) if check.is_astray else 0
+        return RETRY * self.rounds(task, checks, budget) if check.is_astray(checks) else 0
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """`checks` are those of the windows before. The first has none to start from."""
-        before, after = (self.timeline.progress(float(t)) for t in task.window[:2])
         hardness = np.clip(checks[-1].path_divergence / ROUGH_DIVERGENCE, 1, 9) if checks else 4
         usual = self.multiple * FIRST_ROUNDS * np.sqrt(hardness)
-        windows = (1 - before) / (after - before)
-        return min(usual, 2 * FIRST_SHARE * min(_affordable(budget, windows)) / windows)
+        share = min(_affordable(budget, task.windows_left)) / task.windows_left
+        # If no better sweep could follow, this one takes all there is.
+        is_last = len(checks) > 1 and share < LAST_SWEEP * usual
+        return share if is_last else min(usual, share)
 
 
 class PlannedEffort(NamedTuple):
@@ -59,7 +70,7 @@ class PlannedEffort(NamedTuple):
 
     Attributes:
         crowding: how many windows this sweep may have for each of the last one's.
-        least_aim: an error that is small enough.
+        aims: an error that is small enough, and the least that this sweep can hope for, if more.
         goes_on: whether the last sweep's windows are trained further, since too little time is
             left to gain by starting afresh.
         is_cut_short: whether `max_time` set the total.
@@ -68,7 +79,7 @@ class PlannedEffort(NamedTuple):
     times: Floats
     totals: Floats
     crowding: float
-    least_aim: float
+    aims: Floats
     goes_on: bool
     is_cut_short: bool
 
@@ -87,17 +98,23 @@ class PlannedEffort(NamedTuple):
         shares = rounds * np.exp(smoothed(np.log(added + 1e-12)) / (1 + CONVERGENCE_ORDER))
         # Each window also trains the features that the later ones start from, and a rough
         # sweep's worst window says little of how much it needs.
-        shares = shares.clip(np.median(shares) * 0.7, np.median(shares) * 6)
+        shares = shares.clip(np.median(shares) * 0.7, np.median(shares) * 4)
         totals = np.r_[0, np.cumsum(shares)] / shares.sum() * total
         goes_on = total < LEAST_GROWTH * last.rounds
+        hope = last.error.estimate * (last.rounds / max(total, 1)) ** HOPEFUL_ORDER
+        aims = AIM * np.array([tol, max(tol, hope)])
         is_cut_short = total == most and in_time <= in_steps
         return cls(
-            last.error.times, totals, 1 if goes_on else crowding, AIM * tol, goes_on, is_cut_short
+            last.error.times, totals, 1 if goes_on else crowding, aims, goes_on, is_cut_short
         )
 
-    def _aim(self, checks: list[Check]) -> float:
-        """If `tol` is out of reach, windows aim at the error that has been usual so far."""
-        return max(self.least_aim, np.mean([check.cautious_estimate for check in checks] or 0))
+    def is_rough(self, checks: list[Check]) -> bool:
+        return False
+
+    def longest(self, t: float) -> float:
+        """Where the last sweep needed short windows, this one does too."""
+        nearby = np.diff(self.times)[np.searchsorted(self.times[1:], t, side="right") :][:2]
+        return float(nearby.max())
 
     @property
     def is_worthwhile(self) -> bool:
@@ -106,8 +123,9 @@ class PlannedEffort(NamedTuple):
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """Corrects the plan by the last window's error, as far as later windows can spare it."""
         planned, spare = self._planned_and_spare(task, budget)
-        excess = checks[-1].cautious_estimate / self._aim(checks) if checks else 1
-        correction = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
+        excess = (checks[-1].cautious_estimate if checks else self.aims) / self.aims
+        for_tol, for_hope = np.clip(excess ** (1 / CONVERGENCE_ORDER), *CORRECTIONS)
+        correction = max(min(for_tol, 1), for_hope)
         return min(planned * correction, planned + spare / 2)
 
     def further_rounds(
@@ -116,8 +134,8 @@ class PlannedEffort(NamedTuple):
         """The worst window sets the solution's error, and later ones inherit some of it."""
         planned, spare = self._planned_and_spare(task, budget)
         inherited = checks[-1].cautious_estimate if checks else 0
-        excess = check.cautious_estimate / max(RETRY_EXCESS * self._aim(checks), inherited)
-        if check.is_astray or excess > FAR_OFF:
+        excess = check.cautious_estimate / max(RETRY_EXCESS * self.aims[1], inherited)
+        if check.is_astray(checks) or excess > FAR_OFF:
             return min(RETRY * planned, planned + spare / 2)
         return min(RETRY * planned, spare / 2) if excess > 1 and spare > planned else 0
 

@@ -39,7 +39,8 @@ def tail_weighted(
     if kept is not None:
         x[: len(kept)] = kept
     x = moved(tempered, window.domain, x, 2, rng)
-    return Population(x, n * special.softmax((1 - power) * np.fmax(whole(x)[0], -np.inf)))
+    levels = np.nan_to_num(whole(x)[0], nan=-1e30, posinf=-1e30)
+    return Population(x, n * special.softmax((1 - power) * levels.astype(float)))
 
 
 def moved(target: Target, domain: Domain, x: Floats, moves: int, rng: Rng) -> Floats:

@@ -47,8 +47,8 @@ MIXING = 1.2, 3.0
 USUAL_CHANGE = 0.25
 # A window's first guess goes on changing at this share of the last window's rate.
 EXTRAPOLATION = 0.5
-# A rough sweep's windows are longer.
-ROUGH_MIXING = 3.0, 5.0
+# A rough sweep's windows are this much longer.
+ROUGH_STRETCH = 1.7
 
 
 class SweepFailure(Exception):
@@ -84,14 +84,17 @@ class DensityPlanner:
         threads: Executor,
         rng: Rng,
         is_rough: bool,
+        longest: float,
     ) -> WindowTask:
         """Plans the window after `last`, whose `network` it goes on from."""
         equation, timeline = self._equation, self.timeline
         t, stop = float(last.end) if last else timeline.start, equation.t1
         equation.check_law(t, starts.x)
         x = starts.resampled(4 * BLOCK, rng).x
-        limits = np.array(ROUGH_MIXING if is_rough else MIXING) / mixing_rate(equation, t, x)
-        length, resting = np.clip(_suitable_lengths(last, x) if last else np.zeros(2), *limits)
+        limits = np.array(MIXING) / mixing_rate(equation, t, x)
+        lengths = np.clip(_suitable_lengths(last, x) if last else limits[[1, 1]], *limits)
+        length, resting = np.minimum(lengths * (ROUGH_STRETCH if is_rough else 1), longest)
+        evenly_left = (equation.t1 - t) / length
         shape = first_shape_of(network.continued(0.0))
         register = partial(registered, shape=shape) if can_register(equation.domain) else None
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
@@ -110,7 +113,9 @@ class DensityPlanner:
                 guess = network.continued(EXTRAPOLATION * stretch)
                 window = DensityWindow(span.start, span.end, equation.domain, frame, guess)
                 ends = Population(paths[-1], starts.weights)
-                return WindowTask(equation, stepping, window, before, starts, ends)
+                done, reached = map(timeline.progress, span[:2])
+                left = max(evenly_left, (1 - done) / (reached - done))
+                return WindowTask(equation, stepping, window, before, starts, ends, left)
         raise SweepFailure("the solution diverged: its velocity grows without limit")
 
     def task_for(

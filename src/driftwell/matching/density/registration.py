@@ -22,6 +22,8 @@ WHITENING = 0.2
 # This weight keeps steady the motions that hardly change the law, such as a ring's rotation.
 RIDGE = 0.05
 MOST_ITERATIONS, GRADIENT_TOLERANCE = 10, 0.01
+# A step goes at most this many standard deviations from its first guess, in any direction.
+LARGEST_STEP = 1.0
 # A frame stays at rest unless motion would gain this many times what the points' noise does, and
 # so many nats besides. Training makes smaller changes to the frame, and adds no noise.
 SIGNIFICANT, LEAST_GAIN = 3.0, 0.3
@@ -65,7 +67,10 @@ class _Likelihood(NamedTuple):
             return value / 2 - self.weights @ log_density, gradient.ravel() @ self.preconditioner
 
         options = {"gtol": GRADIENT_TOLERANCE, "maxiter": MOST_ITERATIONS}
-        found = optimize.minimize(cost, 0 * volume.ravel(), (), "L-BFGS-B", True, options=options)
+        limits = optimize.Bounds(-LARGEST_STEP, LARGEST_STEP)
+        found = optimize.minimize(
+            cost, 0 * volume.ravel(), jac=True, bounds=limits, options=options
+        )
         return linalg.expm(generator(found.x))
 
 

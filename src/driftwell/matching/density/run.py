@@ -80,7 +80,7 @@ class DensityRun:
             shared = equation, start, tol, planner, network, budget, reached, threads, rng
             sweeper = DensitySweeper(*shared)
             for multiple in () if self.best else MULTIPLES:
-                last = self._swept(sweeper, FirstEffort(planner.timeline, multiple), given)
+                last = self._swept(sweeper, FirstEffort(multiple), given)
                 given = ()
                 if last or budget.exhausted or not isinstance(self._failure, TooLittleTraining):
                     break

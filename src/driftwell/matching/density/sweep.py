@@ -11,7 +11,7 @@ from driftwell.core.arrays import Floats, Rng, to_host
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching.density.check import Check, checked, error_of, mass_variances
-from driftwell.matching.density.effort import LEAST_ROUNDS, FirstEffort, PlannedEffort
+from driftwell.matching.density.effort import LEAST_ROUNDS, RETRY, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.normalisation import normalised
 from driftwell.matching.density.path import DensityPath
@@ -34,6 +34,8 @@ ANCHORS = 1_024
 PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 512, 4_096, 256
 # A window gets at most this many further tries.
 MOST_RETRIES = 2
+# A window that goes astray is halved, and each later one may be this much longer again.
+RELAXATION = 1.2
 
 
 class TooLittleTraining(SweepFailure):
@@ -61,32 +63,42 @@ class DensitySweeper(NamedTuple):
         The `given` windows come first. They are trained further if the sweep `goes_on`.
         """
         equation, start, tol, planner, network, budget, _, threads, rng = self
-        is_rough = isinstance(effort, FirstEffort) and effort.multiple == 1
         points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
         before: LogDensity = start.log_density
         optimiser = Learner.begin(network).optimiser
         checks, trained = list[Check](), list[TrainedWindow]()
-        size = LEAST_POINTS if is_rough else MOST_POINTS
+        longest = np.inf
+        size = LEAST_POINTS if effort.is_rough([]) else MOST_POINTS
         while not trained or trained[-1].window.end < equation.t1:
-            starts, earlier = points.enriched(before(points.x), size, rng), 0
+            starts, is_rough = points.enriched(before(points.x), size, rng), effort.is_rough(checks)
+            last = trained[-1].window if trained else None
+            network = last.network if last else network
+            plan = partial(planner.next_task, last, network, before, starts, threads, rng, is_rough)
             if is_given := len(trained) < len(given):
-                window, _, (earlier, *_), _ = given[len(trained)]
+                window, _, (taken, *_), _ = given[len(trained)]
                 task = planner.task_for(window, before, starts, threads, rng)
             else:
-                last = trained[-1].window if trained else None
-                network = last.network if last else network
-                task = planner.next_task(last, network, before, starts, threads, rng, is_rough)
+                longest *= RELAXATION
+                task, taken = (
+                    plan(min(longest, effort.longest(last.end if last else start.time))),
+                    0,
+                )
             rounds = max(LEAST_ROUNDS, effort.rounds(task, checks, budget))
             rounds = rounds if goes_on or not is_given else 0
             attempt = partial(self._attempt, checks[-1] if checks else None, is_rough)
-            check, reached, taken = attempt(task, optimiser, int(earlier), round(rounds))
+            check, reached, taken = attempt(task, optimiser, int(taken), round(rounds))
             for _ in range(MOST_RETRIES if rounds else 0):
                 rounds = effort.further_rounds(task, check, checks, budget)
                 if rounds < LEAST_ROUNDS or budget.exhausted:
                     break
-                if not check.is_astray:
+                if not check.is_astray(checks):
                     task, optimiser = task._replace(window=check.window), reached
-                check, reached, taken = attempt(task, optimiser, taken, round(rounds))
+                elif not is_given:
+                    task, taken = plan(longest := (task.window.end - task.window.start) / 2), 0
+                    rounds /= RETRY
+                check, reached, taken = attempt(
+                    task, optimiser, taken, round(max(LEAST_ROUNDS, rounds))
+                )
             optimiser = reached
             checks.append(check)
             if not check.estimate < DIVERGED_ESTIMATE:
@@ -132,8 +144,9 @@ class DensitySweeper(NamedTuple):
                 break
         task = task._replace(window=to_host(learner.weights).in_window(task.window))
         taken = earlier_rounds + done
-        pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, LEAST_PAIRS, MOST_PAIRS)
-        pairs = ROUGH_PAIRS if is_rough or budget.exhausted else int(pairs)
+        least = ROUGH_PAIRS if is_rough else LEAST_PAIRS
+        pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, least, MOST_PAIRS)
+        pairs = ROUGH_PAIRS if budget.exhausted else int(pairs)
         return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
 
 

@@ -40,9 +40,9 @@ ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 3
 # A round labels this many blocks of paths. In every other one, a backward block replaces two.
 ROUND_BLOCKS = 6
 BACKWARD_SHARE = 1 / (2 * ROUND_BLOCKS - 1)
-LEARNING_RATE, REFRESH_ROUNDS = 4.5e-3, 3
+LEARNING_RATE, REFRESH_ROUNDS = 4e-3, 3
 # The rate is lower in proportion if a window's first guess is off by less than this, in nats.
-FULL_PACE_GAP = 0.25
+FULL_PACE_GAP = 0.22
 # Labels come from a running mean of the weights, which is steadier than the weights are.
 AVERAGING = 0.05
 # No point lies further out than this in z.
@@ -61,6 +61,7 @@ class WindowTask(NamedTuple):
         before: the log density of the law at the window's start.
         starts: points of that law.
         ends: where they arrived, in the simulation that set the frame.
+        windows_left: about how many windows are still to come, with this one.
     """
 
     equation: DriftDiffusion
@@ -69,6 +70,7 @@ class WindowTask(NamedTuple):
     before: LogDensity
     starts: Population
     ends: Population
+    windows_left: float = 1.0
 
 
 class Weights(NamedTuple):
@@ -158,7 +160,7 @@ def _pace(network: Perceptron, rows: Array) -> float:
 
 def _forward(task: WindowTask, window: DensityWindow, block: int, rng: Rng) -> Array:
     """Labels a block of the SDE's paths."""
-    equation, stepping, _, _, starts, _ = task
+    equation, stepping, _, _, starts, *_ = task
     rows, times = slice(block * BLOCK, (block + 1) * BLOCK), node_times(*task.window[:2], rng)
     paths = simulated(equation, stepping, None, times, starts.x[rows], rng.integers(2**31))
     return _labelled(task, window, paths, starts.weights[rows], False)
@@ -172,7 +174,7 @@ def _backward(
     They show mass that g has put where the SDE's own paths never go. Half the draws go on from the
     last ones, so that they can follow such mass far out.
     """
-    equation, stepping, _, _, _, ends = task
+    equation, stepping, _, _, _, ends, _ = task
     x, weights = tail_weighted(window, ends, BLOCK, rng, rng.permutation(walkers)[: BLOCK // 2])
     times = node_times(*task.window[:2][::-1], rng)
     paths = simulated(equation, stepping.halved(), window, times, x, rng.integers(2**31))

@@ -11,6 +11,8 @@ from driftwell.core.errors import Status
 PLANNED_SHARE = 0.93
 # A first sweep may run this much over `max_time`, since without it there is no result at all.
 GRACE_SECONDS = 10.0
+# A first sweep takes all the time, if that is less than this multiple of what it needs.
+LAST_SWEEP = 3
 
 
 class Budget:
