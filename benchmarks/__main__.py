@@ -10,7 +10,16 @@ from pathlib import Path
 from benchmarks.harness import in_fresh_process
 from benchmarks.plots import draw
 
-GROUPS = ("equations", "published", "sampling", "imputation", "adaptation", "calls", "rates")
+GROUPS = (
+    "equations",
+    "dynamics",
+    "published",
+    "sampling",
+    "imputation",
+    "adaptation",
+    "calls",
+    "rates",
+)
 
 
 def main():

@@ -17,7 +17,7 @@ def jobs(options):
         for cells in CELLS.get(dim, ()):
             yield problem, f"py-pde, {cells} cells a side", grid, dim, cells
         for paths in (10_000, 100_000):
-            yield problem, f"Diffrax and KDE, {paths:,} paths", simulation, dim, paths
+            yield problem, f"Diffrax and KDE, {paths:,} paths", simulation_of_wells, dim, paths
 
 
 def flow(dim, tol, method=None):
@@ -59,27 +59,31 @@ def grid(dim, cells):
     return {"seconds": seconds, "error": wells.error(lambda x: np.exp(between(x))), "warm": warm}
 
 
-def simulation(dim, paths):
+def simulation_of_wells(dim, paths):
+    from benchmarks.wells import Wells
+
+    return simulation(Wells(dim), paths)
+
+
+def simulation(system, paths):
     import diffrax
     import jax
     import lineax
     from scipy.stats import gaussian_kde
 
-    from benchmarks.wells import START_SD, T1, Wells
-
-    wells = Wells(dim)
+    dim, sizes = system.dim, np.resize(np.sqrt(2 * system.diffusion), paths * system.dim)
 
     @jax.jit
     def simulate(key):
         first, second = jax.random.split(key)
-        start = START_SD * jax.random.normal(first, (paths * dim,))
-        noise = lineax.DiagonalLinearOperator(jax.numpy.full(start.shape, 2**0.5))
+        start = system.start_sd * jax.random.normal(first, (paths * dim,))
+        noise = lineax.DiagonalLinearOperator(jax.numpy.asarray(sizes))
         terms = diffrax.MultiTerm(
-            diffrax.ODETerm(lambda t, x, _: wells.drift(t, x.reshape(paths, dim)).ravel()),
+            diffrax.ODETerm(lambda t, x, _: system.drift(t, x.reshape(paths, dim)).ravel()),
             diffrax.ControlTerm(lambda *_: noise, diffrax.UnsafeBrownianPath(start.shape, second)),
         )
         run = diffrax.diffeqsolve(
-            terms, diffrax.Heun(), 0, T1, 0.01, start, adjoint=diffrax.ForwardMode()
+            terms, diffrax.Heun(), 0, system.t1, system.step, start, adjoint=diffrax.ForwardMode()
         )
         return run.ys.reshape(paths, dim)
 
@@ -87,4 +91,4 @@ def simulation(dim, paths):
         return gaussian_kde(np.asarray(simulate(jax.random.key(seed))).T)
 
     (kde, seconds), warm = timed(estimate, 0), timed(estimate, 1)[1]
-    return {"seconds": seconds, "error": wells.error(lambda x: kde(x.T), 1_000), "warm": warm}
+    return {"seconds": seconds, "error": system.error(lambda x: kde(x.T), 1_000), "warm": warm}

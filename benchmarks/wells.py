@@ -10,6 +10,8 @@ T1, START_SD, REACH = 1.0, 0.6, 4.0
 
 
 class Wells:
+    t1, start_sd, diffusion, step = T1, START_SD, 1.0, 0.01
+
     def __init__(self, dim, seed=0):
         rng = np.random.default_rng(seed)
         self.dim, self.axes = dim, np.linalg.qr(rng.standard_normal((dim, dim)))[0]

@@ -117,10 +117,10 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
     fit_windows, finished = outer_loop.fit_windows, []
 
-    def unlucky(task, field, steps, begun):
+    def unlucky(task, field, steps, *others):
         finished.append(len(task.finished.sweeps))
         fails = len(finished) == 2
-        reached = fit_windows(task, field, 25 if fails else steps, begun)
+        reached = fit_windows(task, field, 25 if fails else steps, *others)
         return reached._replace(failure="diverged") if fails else reached
 
     monkeypatch.setattr(outer_loop, "fit_windows", unlucky)

@@ -4,6 +4,7 @@ A frame that follows the mean and covariance alone would swing a limit cycle's r
 wells, about in z. The network would then have to move all its sharp features at once.
 """
 
+import warnings
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -114,7 +115,9 @@ def registered(
         guess = max(guesses, key=partial(likelihood.of_map, z))
         move = guess @ likelihood.best_map(z @ guess, WHITENING * local_times[k + 1])
         maps.append(maps[k] @ move)
-        rate = linalg.logm(move).real / step
+        # An inexact logarithm does no harm, since whatever comes of it is tested.
+        with warnings.catch_warnings(action="ignore"):
+            rate = linalg.logm(move).real / step
         motions.append(motions[k] + step * rate)
     return _smoothed(np.array(maps), np.array(motions), guides, local_times, fisher / noise)
 
