@@ -8,13 +8,12 @@ from scipy import special
 from driftwell.core.arrays import Floats, Rng
 from driftwell.matching.density.draws import Proposal
 from driftwell.matching.density.trained_window import TrainedWindow
+from driftwell.matching.error.ratios import CONFIDENCE
 
 # The mass is measured at the end of so many windows, each on so many points.
 MEASUREMENTS, POINTS = 8, 2**15
 # With a smaller effective size, the weights understate their own noise.
 LEAST_EFFECTIVE_SIZE = 500
-# A log mass that is known this well needs no measurement.
-SURE = 0.005
 
 
 def normalised(
@@ -24,11 +23,12 @@ def normalised(
     count = len(windows)
     measured = np.unique(np.ceil(np.linspace(0, count, MEASUREMENTS + 1)).astype(int))
     prior, corrections, shares = np.r_[0, variances], [0.0], [1.0]
-    unsure = measured[prior[measured] > SURE**2]
-    jobs = {k: threads.submit(_log_mass, windows[k - 1], *rng.spawn(1)) for k in unsure}
-    for index in measured[1:]:
-        log_mass, noise = jobs[index].result() if index in jobs else (0.0, np.inf)
-        gain = prior[index] / (prior[index] + noise)
+    ends = [windows[index - 1] for index in measured[1:]]
+    found = threads.map(_log_mass, ends, rng.spawn(len(ends)))
+    for index, (log_mass, noise) in zip(measured[1:], found, strict=True):
+        # A clear error in the mass shows a bias that the variance left out, as at a wall.
+        doubt = max(prior[index], log_mass**2 - CONFIDENCE**2 * noise)
+        gain = doubt / (doubt + noise)
         corrections.append(-gain * log_mass)
         shares.append(1 - gain)
     # Errors in the mass gather where the variance does.

@@ -76,10 +76,11 @@ class DensityRun:
             )
 
         with compiled_code_threads() as threads, serial_blas():
-            threads.submit(Learner.begin(network).compile)
+            threads.submit(Learner.begin(network, equation.domain).compile)
             shared = equation, start, tol, planner, network, budget, reached, threads, rng
             sweeper = DensitySweeper(*shared)
-            for multiple in () if self.best else MULTIPLES:
+            # A KL divergence hardly sees the thin layer at a wall, so no sweep is rough there.
+            for multiple in () if self.best else MULTIPLES[equation.domain.has_walls :]:
                 last = self._swept(sweeper, FirstEffort(multiple), given)
                 given = ()
                 if last or budget.exhausted or not isinstance(self._failure, TooLittleTraining):

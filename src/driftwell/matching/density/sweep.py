@@ -65,7 +65,7 @@ class DensitySweeper(NamedTuple):
         equation, start, tol, planner, network, budget, _, threads, rng = self
         points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
         before: LogDensity = start.log_density
-        optimiser = Learner.begin(network).optimiser
+        optimiser = Learner.begin(network, equation.domain).optimiser
         checks, trained = list[Check](), list[TrainedWindow]()
         longest = np.inf
         size = LEAST_POINTS if effort.is_rough([]) else MOST_POINTS
@@ -134,7 +134,7 @@ class DensitySweeper(NamedTuple):
     ) -> tuple[Check, OptimiserState, int]:
         """Trains a window and checks it. It also returns all the rounds that the window has had."""
         budget, done = self.budget, 0
-        learner = Learner.begin(task.window.network, optimiser)
+        learner = Learner.begin(task.window.network, task.window.domain, optimiser)
         rounds = min(rounds, LEAST_ROUNDS) if budget.exhausted else rounds
         for reached in train(task, learner, rounds, self.threads, self.rng):
             learner, done = reached, done + 1

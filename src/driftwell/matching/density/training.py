@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.distributions.domains import Domain
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching import chebyshev
 from driftwell.matching.density.frame import TERMS
@@ -74,18 +75,25 @@ class WindowTask(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """A network, and a series (m + 1, terms * m) of changes to its frame, learned with it."""
+    """A network, and a series (m + 1, terms * m) of changes to its frame, learned with it.
+
+    Between walls there is no such series, since the walls would move across the features.
+    """
 
     network: Perceptron
-    reframing: Array
+    reframing: Array | None
 
     def in_window(self, planned: DensityWindow) -> DensityWindow:
+        if self.reframing is None:
+            return planned._replace(network=self.network)
         series = np.asarray(self.reframing, float).reshape(len(self.reframing), TERMS, -1)
         frame = planned.frame.adjusted(series.swapaxes(0, 1) * _TERM_SIZES[:, None, None])
         return planned._replace(frame=frame, network=self.network)
 
     def shape(self, s: Array, z: Array) -> Array:
         """Returns the log density less the planned frame's level, at points z of that frame."""
+        if self.reframing is None:
+            return shape_of(self.network, s, z)
         terms = chebyshev.basis(s, TERMS) * _TERM_SIZES
         shifts = (z @ self.reframing[:-1] + self.reframing[-1]).reshape(len(z), TERMS, -1)
         volumes = jnp.einsum("iti->t", self.reframing[:-1].reshape(z.shape[1], TERMS, -1))
@@ -100,14 +108,17 @@ class Learner(NamedTuple):
     optimiser: OptimiserState
 
     @classmethod
-    def begin(cls, network: Perceptron, optimiser: OptimiserState | None = None) -> Learner:
+    def begin(
+        cls, network: Perceptron, domain: Domain, optimiser: OptimiserState | None = None
+    ) -> Learner:
         inputs = len(network.layers[0]) - 2
-        weights = Weights(network, np.zeros((inputs + 1, TERMS * inputs), np.float32))
+        zeros = np.zeros((inputs + 1, TERMS * inputs), np.float32)
+        weights = Weights(network, None if domain.has_walls else zeros)
         return cls(weights, weights, optimiser or OptimiserState.begin(_SOAP, weights))
 
     def compile(self) -> None:
         """Compiles a round's steps, so that another thread can plan the first window meanwhile."""
-        rows = np.zeros((1, len(self.weights.reframing) + 2), np.float32)
+        rows = np.zeros((1, len(self.weights.network.layers[0]) + 1), np.float32)
         self.after_round(rows, 0, 1, 0.0, np.random.default_rng(0))
 
     def after_round(self, rows: Array, done: int, rounds: int, pace: float, rng: Rng) -> Learner:
