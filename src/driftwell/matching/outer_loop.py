@@ -94,9 +94,8 @@ def _planned(context: Context, state: SolverState) -> tuple[SolverState, int | N
     may_go_on = most == in_time and not context.equation.interacts
     if most < (LEAST_FURTHER if may_go_on else 1.5) * steps:
         return state._replace(is_short_of_time=most == in_time), None
-    needed = steps * (2 * with_margin(state.errors[-1]) / context.settings.tol) ** (
-        1 / CONVERGENCE_ORDER
-    )
+    excess = with_margin(state.errors[-1]) / context.settings.tol
+    needed = steps * (2 * excess) ** (1 / CONVERGENCE_ORDER)
     wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
     # If one more sweep is all that fits, it gets everything that is left.
     chosen = min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)

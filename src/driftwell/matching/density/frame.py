@@ -137,11 +137,8 @@ def fitted_frame(
     mean, whitener, level = last.at(1.0) if last else (means[0], whiteners[0], levels[0])
     unwhitener = inverse(whiteners[0])
     first = _augmented((mean - means[0]) @ whiteners[0], unwhitener @ whitener)
-    guides = np.array(
-        list(
-            map(_augmented, (means - means[0]) @ whiteners[0], unwhitener @ whiteners, strict=True)
-        )
-    )
+    offsets = (means - means[0]) @ whiteners[0]
+    guides = np.array([*map(_augmented, offsets, unwhitener @ whiteners, strict=True)])
     maps = guides @ first
     if register:
         y = (y + (means - means[0])[:, None]) @ whiteners[0]

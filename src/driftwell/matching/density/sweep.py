@@ -104,11 +104,8 @@ class DensitySweeper(NamedTuple):
             if not check.estimate < DIVERGED_ESTIMATE:
                 cause = f"with an estimated error of {check.estimate:.2g} nats"
                 raise TooLittleTraining(f"the solution diverged, {cause}")
-            window, anchors, variances = (
-                check.window,
-                _anchors(check.window, task),
-                mass_variances(checks),
-            )
+            window, variances = check.window, mass_variances(checks)
+            anchors = _anchors(window, task)
             record = Record(taken, check.path_divergence, *task.stepping[1:])
             fit = cache(partial(VelocityFit.of, equation, window, anchors))
             trained.append(TrainedWindow(window, anchors, record, fit))
