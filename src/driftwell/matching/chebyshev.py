@@ -24,6 +24,17 @@ def slopes(s: Scalar, terms: int) -> Array:
     return values[..., :-1] @ derivative.astype(values.dtype)
 
 
+def nodes(terms: int) -> Floats:
+    """Returns the times at which so many values fix a series without ringing."""
+    return (1 + chebyshev.chebpts1(terms)) / 2
+
+
+def series_through(values: Floats) -> Floats:
+    """Returns the coefficients of the series that takes these values at the `nodes`."""
+    terms = len(values)
+    return np.tensordot(np.linalg.inv(basis(nodes(terms), terms)), values, 1)
+
+
 @cache
 def _from_powers(terms: int) -> Floats:
     columns = [chebyshev.cheb2poly(row) for row in np.eye(terms)]

@@ -166,7 +166,7 @@ def error_of(start: Start, checks: list[Check], mass_variances: Floats) -> Error
         return (np.sqrt(worst) + np.sqrt(start.error + ROUNDING)) ** 2
 
     times = np.r_[start.time, [check.window.end for check in checks]]
-    estimates, standard_errors, divergences = np.array([check[3:6] for check in checks]).T
+    estimates, standard_errors, divergences = np.transpose([(c.estimate, c.standard_error, c.path_divergence) for c in checks])
     # The worst of many noisy figures would overstate the error, so neighbours are averaged.
     estimates, standard_errors = smoothed(estimates), np.sqrt(smoothed(standard_errors**2) / 2)
     limits = from_start(estimates + CONFIDENCE * standard_errors)

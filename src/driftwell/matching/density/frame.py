@@ -17,8 +17,6 @@ from driftwell.matching import chebyshev
 TERMS = 6
 # A series must follow the law's mean and covariance to this error in z.
 LARGEST_MISFIT = 0.05
-_CHEBYSHEV_TIMES = (1 + np.polynomial.chebyshev.chebpts1(TERMS)) / 2
-_INTERPOLATION = np.linalg.inv(chebyshev.basis(_CHEBYSHEV_TIMES, TERMS))
 
 
 class DensityFrame(NamedTuple):
@@ -47,14 +45,13 @@ class DensityFrame(NamedTuple):
 
     def adjusted(self, changes: Floats) -> Self:
         """Returns the frame of z + (z, 1) @ change(s), given `changes` (terms, m + 1, m)."""
-        means, whiteners, _ = self.at(_CHEBYSHEV_TIMES)
-        change = np.tensordot(chebyshev.basis(_CHEBYSHEV_TIMES, TERMS), changes, 1)
+        nodes = chebyshev.nodes(TERMS)
+        means, whiteners, _ = self.at(nodes)
+        change = np.tensordot(chebyshev.basis(nodes, TERMS), changes, 1)
         whiteners = whiteners + whiteners @ change[:, :-1]
         means = means - (change[:, -1:] @ inverse(whiteners))[:, 0]
         levels = self.levels + np.einsum("tii->t", changes[:, :-1])
-        return type(self)(
-            _INTERPOLATION @ means, np.tensordot(_INTERPOLATION, whiteners, 1), levels
-        )
+        return type(self)(chebyshev.series_through(means), chebyshev.series_through(whiteners), levels)
 
     def raised(self, first: float, last: float) -> Self:
         """Adds to the log density what runs from `first` at s = 0 to `last` at s = 1."""
@@ -112,15 +109,15 @@ def fitted_frame(
     means = weights @ y
     y = y - means[:, None]
     covs = (y * weights[:, None]).mT @ y
-    levels: Floats = np.full(len(y), -domain.dim / 2 * np.log(2 * np.pi))
+    level = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
         block, outward = np.ix_(range(len(y)), pair, pair), means[:, pair, None]
         covs[block] += np.einsum("tii->t", covs[block])[:, None, None] * outward * outward.mT
         radians = 2 * np.pi / domain.period[pair[1]]
-        levels += np.log(radians * np.sqrt(np.einsum("tii->t", covs[block]) / 2))
+        level += np.log(radians * np.sqrt(np.trace(covs[block][0]) / 2))
     factors = np.linalg.cholesky(covs)
-    levels -= np.log(np.einsum("tii->ti", factors)).sum(1)
+    level -= np.log(np.diag(factors[0])).sum()
     whiteners = inverse(factors).mT
     for before, whitener, cov in zip(whiteners, whiteners[1:], covs[1:], strict=False):
         left, _, right = np.linalg.svd(whitener.T @ cov @ before)
@@ -134,7 +131,7 @@ def fitted_frame(
         return None
 
     # Maps act on the first time's whitened points, which have no units.
-    mean, whitener, level = last.at(1.0) if last else (means[0], whiteners[0], levels[0])
+    mean, whitener, level = last.at(1.0) if last else (means[0], whiteners[0], level)
     unwhitener = inverse(whiteners[0])
     first = _augmented((mean - means[0]) @ whiteners[0], unwhitener @ whitener)
     offsets = (means - means[0]) @ whiteners[0]

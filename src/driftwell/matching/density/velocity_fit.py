@@ -28,8 +28,8 @@ class VelocityFit(NamedTuple):
     def of(cls, equation: DriftDiffusion, window: DensityWindow, anchors: Array) -> Self:
         z = anchors.repeat(COPIES, 0)
         z = z + SCATTER * np.random.default_rng(0).standard_normal(z.shape)
-        local_times, fits = (1 + np.polynomial.chebyshev.chebpts1(TIME_TERMS)) / 2, []
-        for s in local_times:
+        fits = []
+        for s in chebyshev.nodes(TIME_TERMS):
             t, x = float(window.time(s)), window.to_x(s, z)
             velocity = velocity_at(equation, window, t, x)
             is_sound = np.isfinite(velocity).all(1)
@@ -38,7 +38,7 @@ class VelocityFit(NamedTuple):
             sizes = np.sqrt(np.diag(gram))[:, None] + 1e-300
             balanced = gram / sizes / sizes.T + RIDGE * np.eye(len(gram))
             fits.append(np.linalg.solve(balanced, features.T @ velocity / sizes) / sizes)
-        return cls(np.tensordot(np.linalg.inv(chebyshev.basis(local_times, TIME_TERMS)), fits, 1))
+        return cls(chebyshev.series_through(np.array(fits)))
 
     def velocity(self, window: DensityWindow, t: float, x: Floats) -> Floats:
         terms = chebyshev.basis(float(window.local_time(t)), TIME_TERMS)

@@ -1,5 +1,6 @@
 """One time window's smooth log density g, and the residual that it leaves in the equation."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,8 +54,7 @@ class DensityWindow(NamedTuple):
         return np.fmax(np.concatenate(parts), -np.inf)
 
     def log_density_and_score(self, s: Scalar, x: Array) -> tuple[Array, Array]:
-        values, pull_back = jax.vjp(partial(self.log_density, s), x)
-        return values, pull_back(jnp.ones_like(values))[0]
+        return _with_gradients(partial(self.log_density, s), x)
 
     def velocity(self, equation: DriftDiffusion, t: Scalar, x: Array) -> Array:
         """Returns b - div D - D grad g, which is the velocity that this law asks for."""
@@ -93,7 +93,11 @@ def shape_of(network: Perceptron, s: Scalar, z: Array) -> Array:
 
 
 def shape_and_score(network: Perceptron, z: Array) -> tuple[Array, Array]:
-    values, pull_back = jax.vjp(partial(shape_of, network, 0.0), z.astype(jnp.float32))
+    return _with_gradients(partial(shape_of, network, 0.0), z.astype(jnp.float32))
+
+
+def _with_gradients(rowwise: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+    values, pull_back = jax.vjp(rowwise, x)
     return values, pull_back(jnp.ones_like(values))[0]
 
 
