@@ -29,7 +29,7 @@ def nodes(terms: int) -> Floats:
     return (1 + chebyshev.chebpts1(terms)) / 2
 
 
-def series_through(values: Floats) -> Floats:
+def series_through(values: Array) -> Floats:
     """Returns the coefficients of the series that takes these values at the `nodes`."""
     terms = len(values)
     return np.tensordot(np.linalg.inv(basis(nodes(terms), terms)), values, 1)

@@ -166,12 +166,24 @@ def error_of(start: Start, checks: list[Check], mass_variances: Floats) -> Error
         return (np.sqrt(worst) + np.sqrt(start.error + ROUNDING)) ** 2
 
     times = np.r_[start.time, [check.window.end for check in checks]]
-    estimates, standard_errors, divergences = np.transpose([(c.estimate, c.standard_error, c.path_divergence) for c in checks])
-    # The worst of many noisy figures would overstate the error, so neighbours are averaged.
-    estimates, standard_errors = smoothed(estimates), np.sqrt(smoothed(standard_errors**2) / 2)
+    estimates, standard_errors = _averaged(checks)
+    divergences = [check.path_divergence for check in checks]
     limits = from_start(estimates + CONFIDENCE * standard_errors)
     bounds = np.maximum(from_start(SAFETY * np.cumsum(divergences)), limits)
     return Error(times, bounds if start.is_bound else None, from_start(estimates), limits)
+
+
+def window_limits(checks: list[Check]) -> Floats:
+    """Returns an upper limit on each window's error, which a worse neighbour does not raise."""
+    estimates, standard_errors = _averaged(checks)
+    own = np.minimum(estimates, [check.estimate for check in checks])
+    return own + CONFIDENCE * standard_errors
+
+
+def _averaged(checks: list[Check]) -> tuple[Floats, Floats]:
+    """The worst of many noisy figures would overstate the error, so neighbours are averaged."""
+    estimates, standard_errors = np.transpose([(c.estimate, c.standard_error) for c in checks])
+    return smoothed(estimates), np.sqrt(smoothed(standard_errors**2) / 2)
 
 
 def smoothed(values: Floats) -> Floats:

@@ -8,7 +8,7 @@ from driftwell.core.arrays import Floats
 from driftwell.matching.density.check import Check, smoothed
 from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.training import ROUND_STEPS, WindowTask
-from driftwell.matching.training.budget import LAST_SWEEP, Budget
+from driftwell.matching.training.budget import LAST_SWEEP, PLANNED_SHARE, Budget
 
 # The first sweep takes about this many rounds a window.
 FIRST_ROUNDS = 5
@@ -53,13 +53,13 @@ class FirstEffort(NamedTuple):
         self, task: WindowTask, check: Check, checks: list[Check], budget: Budget
     ) -> float:
         """Returns the rounds of another try at a window that has had this `check`, or zero."""
-        return RETRY * self.rounds(task, checks, budget) if check.is_astray(checks) else 0
+        return self.rounds(task, checks, budget) if check.is_astray(checks) else 0
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """`checks` are those of the windows before. The first has none to start from."""
         hardness = np.clip(checks[-1].path_divergence / ROUGH_DIVERGENCE, 1, 9) if checks else 4
         usual = self.multiple * FIRST_ROUNDS * np.sqrt(hardness)
-        share = min(_affordable(budget, task.windows_left)) / task.windows_left
+        share = min(affordable_rounds(budget, task.windows_left)) / task.windows_left
         # If no better sweep could follow, this one takes all there is.
         is_last = len(checks) > 1 and share < LAST_SWEEP * usual
         return share if is_last else min(usual, share)
@@ -71,8 +71,7 @@ class PlannedEffort(NamedTuple):
     Attributes:
         crowding: how many windows this sweep may have for each of the last one's.
         aims: an error that is small enough, and the least that this sweep can hope for, if more.
-        goes_on: whether the last sweep's windows are trained further, since too little time is
-            left to gain by starting afresh.
+        growth: the multiple of the last sweep's rounds that this one takes.
         is_cut_short: whether `max_time` set the total.
     """
 
@@ -80,14 +79,14 @@ class PlannedEffort(NamedTuple):
     totals: Floats
     crowding: float
     aims: Floats
-    goes_on: bool
+    growth: float
     is_cut_short: bool
 
     @classmethod
     def after(cls, last: DensityPath, budget: Budget, tol: float) -> Self:
         """Gives more rounds to the windows that added more error."""
         crowding = CROWDING if last.rounds < 3 * FIRST_ROUNDS * len(last.trained) else 1
-        in_time, in_steps = _affordable(budget, crowding * len(last.trained))
+        in_time, in_steps = affordable_rounds(budget, crowding * len(last.trained))
         most = min(in_time, in_steps) / (1 + RESERVE)
         needed = last.rounds * (last.error.figure / (AIM * tol)) ** (1 / CONVERGENCE_ORDER)
         wanted = np.clip(needed, LEAST_GROWTH * last.rounds, MOST_GROWTH * last.rounds)
@@ -100,13 +99,10 @@ class PlannedEffort(NamedTuple):
         # sweep's worst window says little of how much it needs.
         shares = shares.clip(np.median(shares) * 0.7, np.median(shares) * 4)
         totals = np.r_[0, np.cumsum(shares)] / shares.sum() * total
-        goes_on = total < LEAST_GROWTH * last.rounds
         hope = last.error.estimate * (last.rounds / max(total, 1)) ** HOPEFUL_ORDER
         aims = AIM * np.array([tol, max(tol, hope)])
         is_cut_short = total == most and in_time <= in_steps
-        return cls(
-            last.error.times, totals, 1 if goes_on else crowding, aims, goes_on, is_cut_short
-        )
+        return cls(last.error.times, totals, crowding, aims, total / last.rounds, is_cut_short)
 
     def is_rough(self, checks: list[Check]) -> bool:
         return False
@@ -118,7 +114,7 @@ class PlannedEffort(NamedTuple):
 
     @property
     def is_worthwhile(self) -> bool:
-        return self.totals[-1] >= LEAST_ROUNDS * (len(self.times) - 1)
+        return self.growth >= LEAST_GROWTH
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """Corrects the plan by the last window's error, as far as later windows can spare it."""
@@ -135,7 +131,9 @@ class PlannedEffort(NamedTuple):
         planned, spare = self._planned_and_spare(task, budget)
         inherited = checks[-1].cautious_estimate if checks else 0
         excess = check.cautious_estimate / max(RETRY_EXCESS * self.aims[1], inherited)
-        if check.is_astray(checks) or excess > FAR_OFF:
+        if check.is_astray(checks):
+            return planned
+        if excess > FAR_OFF:
             return min(RETRY * planned, planned + spare / 2)
         return min(RETRY * planned, spare / 2) if excess > 1 and spare > planned else 0
 
@@ -144,11 +142,13 @@ class PlannedEffort(NamedTuple):
         span = np.array(task.window[:2])
         before, after = np.interp(span, self.times, self.totals)
         windows = max(1, self.crowding * (self.times > span.mean()).sum() - 1)
-        most, left = min(_affordable(budget, windows)), self.totals[-1] - before
+        most, left = min(affordable_rounds(budget, windows)), self.totals[-1] - before
         return (after - before) * min(1, most / left), max(0, most - left)
 
 
-def _affordable(budget: Budget, windows: float) -> tuple[float, float]:
+def affordable_rounds(
+    budget: Budget, windows: float, share: float = PLANNED_SHARE
+) -> tuple[float, float]:
     """Returns the rounds for which there is time, over so many windows, and steps."""
     left = USUAL_MOST_STEPS - budget.steps if budget.is_open_ended else budget.steps_left
-    return budget.steps_in_time(windows) * windows / ROUND_STEPS, left / ROUND_STEPS
+    return budget.steps_in_time(windows, share) * windows / ROUND_STEPS, left / ROUND_STEPS

@@ -51,7 +51,9 @@ class DensityFrame(NamedTuple):
         whiteners = whiteners + whiteners @ change[:, :-1]
         means = means - (change[:, -1:] @ inverse(whiteners))[:, 0]
         levels = self.levels + np.einsum("tii->t", changes[:, :-1])
-        return type(self)(chebyshev.series_through(means), chebyshev.series_through(whiteners), levels)
+        return type(self)(
+            chebyshev.series_through(means), chebyshev.series_through(whiteners), levels
+        )
 
     def raised(self, first: float, last: float) -> Self:
         """Adds to the log density what runs from `first` at s = 0 to `last` at s = 1."""
@@ -109,7 +111,7 @@ def fitted_frame(
     means = weights @ y
     y = y - means[:, None]
     covs = (y * weights[:, None]).mT @ y
-    level = -domain.dim / 2 * np.log(2 * np.pi)
+    level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
         block, outward = np.ix_(range(len(y)), pair, pair), means[:, pair, None]

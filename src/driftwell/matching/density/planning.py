@@ -42,7 +42,7 @@ COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
 # not fit the walls forms a boundary layer.
 START_HASTE = 3.0, 20.0
 # A window lasts between these many mixing times. A path's few times would not resolve more.
-MIXING = 1.2, 3.0
+MIXING = 0.3, 3.0
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
 # A window's first guess goes on changing at this share of the last window's rate.
@@ -95,8 +95,9 @@ class DensityPlanner:
         lengths = np.clip(_suitable_lengths(last, x) if last else limits[[1, 1]], *limits)
         length, resting = np.minimum(lengths * (ROUGH_STRETCH if is_rough else 1), longest)
         evenly_left = (equation.t1 - t) / length
-        shape = first_shape_of(network.continued(0.0))
-        register = partial(registered, shape=shape) if can_register(equation.domain) else None
+        register = None
+        if can_register(equation.domain):
+            register = partial(registered, shape=first_shape_of(network.continued(0.0)))
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
             span = timeline.span(t, length, stop)
             if cut := self._cut(span, starts):
@@ -108,11 +109,11 @@ class DensityPlanner:
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
                 given = NODES, paths, starts.weights, last and last.frame
                 frame = fitted_frame(equation.domain, *given, register)
-            if frame and not (frame.is_at_rest and length > 0.75 * resting):
+            if frame and not (frame.is_at_rest and span.end - t > 1.5 * resting):
                 stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0
                 guess = network.continued(EXTRAPOLATION * stretch)
                 window = DensityWindow(span.start, span.end, equation.domain, frame, guess)
-                ends = Population(paths[-1], starts.weights)
+                ends = Population(equation.domain.fold(paths[-1]), starts.weights)
                 done, reached = map(timeline.progress, span[:2])
                 left = max(evenly_left, (1 - done) / (reached - done))
                 return WindowTask(equation, stepping, window, before, starts, ends, left)
@@ -128,7 +129,7 @@ class DensityPlanner:
     ) -> WindowTask:
         """Returns the task of a window that is already planned."""
         stepping, paths = self._pilot(window.start, window.end, starts, threads, rng)
-        ends = Population(paths[-1], starts.weights).finite()
+        ends = Population(self._equation.domain.fold(paths[-1]), starts.weights).finite()
         return WindowTask(self._equation, stepping, window, before, starts, ends)
 
     def _pilot(

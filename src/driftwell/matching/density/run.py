@@ -12,7 +12,8 @@ from driftwell.matching.density.effort import FIRST_ROUNDS, FirstEffort, Planned
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.planning import DensityPlanner, SweepFailure
-from driftwell.matching.density.sweep import DensitySweeper, TooLittleTraining
+from driftwell.matching.density.repair import Repair
+from driftwell.matching.density.sweep import DensitySweeper, Swept, TooLittleTraining
 from driftwell.matching.density.trained_window import TrainedWindow
 from driftwell.matching.density.training import ROUND_STEPS, Learner
 from driftwell.matching.driver import earlier_path, interruptible
@@ -79,55 +80,71 @@ class DensityRun:
             threads.submit(Learner.begin(network, equation.domain).compile)
             shared = equation, start, tol, planner, network, budget, reached, threads, rng
             sweeper = DensitySweeper(*shared)
+            last = None
             # A KL divergence hardly sees the thin layer at a wall, so no sweep is rough there.
             for multiple in () if self.best else MULTIPLES[equation.domain.has_walls :]:
                 last = self._swept(sweeper, FirstEffort(multiple), given)
                 given = ()
                 if last or budget.exhausted or not isinstance(self._failure, TooLittleTraining):
                     break
-            last = self.best
-            while last and not (self._is_met or self._is_stuck or budget.exhausted):
-                effort = PlannedEffort.after(last, budget, tol)
-                self._is_short_of_time = effort.is_cut_short
-                goes_on = effort.goes_on and last.t0 == start.time
-                if not effort.is_worthwhile:
-                    return
-                path = self._swept(sweeper, effort, last.trained if goes_on else given, goes_on)
-                if not path:
-                    return
+            if self.best:
+                self._refine(sweeper, last or Swept(self.best, []), given)
+
+    def _refine(
+        self, sweeper: DensitySweeper, last: Swept, given: tuple[TrainedWindow, ...]
+    ) -> None:
+        """Sweeps anew, unless a repair of the last sweep should do, or is all that fits."""
+        budget, tol, do_repairs_help = self._budget, self._settings.tol, True
+        while not (self._is_met or self._is_stuck or budget.exhausted):
+            effort = PlannedEffort.after(last.path, budget, tol)
+            repair = Repair.of(last, budget, tol) if last.checks else None
+            self._is_short_of_time = effort.is_cut_short
+            found: Swept | None = None
+            if effort.is_worthwhile and not (repair and repair.is_enough and do_repairs_help):
+                found, do_repairs_help = self._swept(sweeper, effort, given), True
                 # Much more training must bring some gain.
-                self._is_stuck = path.rounds > 3 * last.rounds and not _is_better(path, last)
-                last, given = path, ()
+                self._is_stuck = bool(found and effort.growth > 3 and not _is_better(found, last))
+            elif repair and repair.rounds.any():
+                found = repair.made(sweeper, last)
+                do_repairs_help = _is_better(found, last)
+                self._note(found.path)
+            elif not repair and last.path.t0 == sweeper.start.time:
+                # A repair needs the checks, which are not stored.
+                found = self._swept(sweeper, effort, last.path.trained)
+            if not found:
+                return
+            last, given = found, ()
 
     def _swept(
         self,
         sweeper: DensitySweeper,
         effort: FirstEffort | PlannedEffort,
         given: tuple[TrainedWindow, ...],
-        goes_on: bool = False,
-    ) -> DensityPath | None:
+    ) -> Swept | None:
         """Makes one sweep, and returns None if it does not reach t1."""
         budget, self.partial = self._budget, None
         budget.begin_sweep(FIRST_ROUNDS * ROUND_STEPS)
         try:
-            for path in sweeper.sweep(effort, given, goes_on):
-                self.partial = path
-                if is_whole := path.t1 == self._equation.t1:
-                    self._offer(path)
-                if not budget.exhausted:
-                    begun = None if is_whole or goes_on else _progress(path)
-                    self._checkpoint.note(_progress(self.best), begun)
-                if is_whole:
-                    return path
+            for found in sweeper.sweep(effort, given):
+                self._note(found.path)
+                if found.path.t1 == self._equation.t1:
+                    return found
                 if budget.exhausted if self.best else budget.overdue:
                     raise SweepFailure(OUT_OF_TIME)
         except SweepFailure as failure:
             self._failure = failure
         return None
 
+    def _note(self, path: DensityPath) -> None:
+        self.partial = path
+        if is_whole := path.t1 == self._equation.t1:
+            self._offer(path)
+        if not self._budget.exhausted:
+            self._checkpoint.note(_progress(self.best), None if is_whole else _progress(path))
 
-def _is_better(path: DensityPath, other: DensityPath) -> bool:
-    return 1.2 * path.error.estimate < other.error.estimate
+
+def _is_better(found: Swept, other: Swept) -> bool:
+    return 1.2 * found.path.error.estimate < other.path.error.estimate
 
 
 def _progress(path: DensityPath | None) -> Progress | None:

@@ -11,7 +11,7 @@ from driftwell.core.arrays import Floats, Rng, to_host
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching.density.check import Check, checked, error_of, mass_variances
-from driftwell.matching.density.effort import LEAST_ROUNDS, RETRY, FirstEffort, PlannedEffort
+from driftwell.matching.density.effort import LEAST_ROUNDS, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.normalisation import normalised
 from driftwell.matching.density.path import DensityPath
@@ -42,6 +42,13 @@ class TooLittleTraining(SweepFailure):
     """The error has grown so large that only a sweep with more training could help."""
 
 
+class Swept(NamedTuple):
+    """A sweep's path so far, and its windows' checks. A path from a file comes with none."""
+
+    path: DensityPath
+    checks: list[Check]
+
+
 class DensitySweeper(NamedTuple):
     """What all sweeps of one solve share. `report` takes the time that a sweep has reached."""
 
@@ -56,83 +63,82 @@ class DensitySweeper(NamedTuple):
     rng: Rng
 
     def sweep(
-        self, effort: FirstEffort | PlannedEffort, given: tuple[TrainedWindow, ...], goes_on: bool
-    ) -> Iterator[DensityPath]:
-        """Yields the path so far after each window, up to t1.
-
-        The `given` windows come first. They are trained further if the sweep `goes_on`.
-        """
-        equation, start, tol, planner, network, budget, _, threads, rng = self
-        points = Population(start.draw(rng, MOST_POINTS), np.ones(MOST_POINTS))
-        before: LogDensity = start.log_density
-        optimiser = Learner.begin(network, equation.domain).optimiser
+        self, effort: FirstEffort | PlannedEffort, given: tuple[TrainedWindow, ...]
+    ) -> Iterator[Swept]:
+        """Yields what it has after each window, up to t1. `given` windows are only checked."""
+        equation, start, _, planner, network, _, _, threads, rng = self
         checks, trained = list[Check](), list[TrainedWindow]()
-        longest = np.inf
+        points, optimiser, longest = self.first_points(), None, np.inf
+        before: LogDensity = start.log_density
         size = LEAST_POINTS if effort.is_rough([]) else MOST_POINTS
         while not trained or trained[-1].window.end < equation.t1:
             starts, is_rough = points.enriched(before(points.x), size, rng), effort.is_rough(checks)
             last = trained[-1].window if trained else None
             network = last.network if last else network
             plan = partial(planner.next_task, last, network, before, starts, threads, rng, is_rough)
-            if is_given := len(trained) < len(given):
+            attempt = partial(self.attempt, checks[-1] if checks else None, is_rough)
+            if len(trained) < len(given):
                 window, _, (taken, *_), _ = given[len(trained)]
                 task = planner.task_for(window, before, starts, threads, rng)
+                check = attempt(task, None, taken, 0)[0]
             else:
                 longest *= RELAXATION
-                task, taken = (
-                    plan(min(longest, effort.longest(last.end if last else start.time))),
-                    0,
-                )
-            rounds = max(LEAST_ROUNDS, effort.rounds(task, checks, budget))
-            rounds = rounds if goes_on or not is_given else 0
-            attempt = partial(self._attempt, checks[-1] if checks else None, is_rough)
-            check, reached, taken = attempt(task, optimiser, int(taken), round(rounds))
-            for _ in range(MOST_RETRIES if rounds else 0):
-                rounds = effort.further_rounds(task, check, checks, budget)
-                if rounds < LEAST_ROUNDS or budget.exhausted:
-                    break
-                if not check.is_astray(checks):
-                    task, optimiser = task._replace(window=check.window), reached
-                elif not is_given:
-                    task, taken = plan(longest := (task.window.end - task.window.start) / 2), 0
-                    rounds /= RETRY
-                check, reached, taken = attempt(
-                    task, optimiser, taken, round(max(LEAST_ROUNDS, rounds))
-                )
-            optimiser = reached
-            checks.append(check)
+                task = plan(min(longest, effort.longest(last.end if last else start.time)))
+                rounds = effort.rounds(task, checks, self.budget)
+                check, reached, taken = attempt(task, optimiser, 0, max(LEAST_ROUNDS, rounds))
+                for _ in range(MOST_RETRIES):
+                    rounds = effort.further_rounds(task, check, checks, self.budget)
+                    if rounds < LEAST_ROUNDS or self.budget.exhausted:
+                        break
+                    if check.is_astray(checks):
+                        task, taken = plan(longest := (task.window.end - task.window.start) / 2), 0
+                    else:
+                        task, optimiser = task._replace(window=check.window), reached
+                    check, reached, taken = attempt(task, optimiser, taken, rounds)
+                optimiser = reached
             if not check.estimate < DIVERGED_ESTIMATE:
                 cause = f"with an estimated error of {check.estimate:.2g} nats"
                 raise TooLittleTraining(f"the solution diverged, {cause}")
-            window, variances = check.window, mass_variances(checks)
-            anchors = _anchors(window, task)
-            record = Record(taken, check.path_divergence, *task.stepping[1:])
-            fit = cache(partial(VelocityFit.of, equation, window, anchors))
-            trained.append(TrainedWindow(window, anchors, record, fit))
-            if window.end >= equation.t1:
-                trained, variances = normalised(trained, variances, threads, rng)
-            error = error_of(start, checks, variances)
-            yield DensityPath(equation.domain, error, tuple(trained), tol, equation)
+            checks.append(check)
+            trained.append(self.kept(task, check, taken))
+            yield self.result(trained, checks)
 
             if len(trained) >= MOST_WINDOWS:
                 raise SweepFailure(f"that took the limit of {MOST_WINDOWS:,} windows; shorten t1")
-            points = task.ends._replace(x=equation.domain.fold(task.ends.x))
-            before = partial(window.host_log_density, 1.0)
-            size = int(np.clip(POINTS_PER_ROUND * taken, LEAST_POINTS, MOST_POINTS))
+            points, size = task.ends, points_for(taken)
+            before = partial(check.window.host_log_density, 1.0)
 
-    def _attempt(
+    def first_points(self) -> Population:
+        return Population(self.start.draw(self.rng, MOST_POINTS), np.ones(MOST_POINTS))
+
+    def kept(self, task: WindowTask, check: Check, rounds: int) -> TrainedWindow:
+        window, anchors = check.window, _anchors(check.window, task)
+        record = Record(rounds, check.path_divergence, *task.stepping[1:])
+        fit = cache(partial(VelocityFit.of, self.equation, window, anchors))
+        return TrainedWindow(window, anchors, record, fit)
+
+    def result(self, trained: list[TrainedWindow], checks: list[Check]) -> Swept:
+        """Joins the windows into a path, and measures its mass if it is whole."""
+        equation, variances = self.equation, mass_variances(checks)
+        if trained[-1].window.end >= equation.t1:
+            trained, variances = normalised(trained, variances, self.threads, self.rng)
+        error = error_of(self.start, checks, variances)
+        path = DensityPath(equation.domain, error, tuple(trained), self.start_tol, equation)
+        return Swept(path, list(checks))
+
+    def attempt(
         self,
         last: Check | None,
         is_rough: bool,
         task: WindowTask,
-        optimiser: OptimiserState,
+        optimiser: OptimiserState | None,
         earlier_rounds: int,
-        rounds: int,
+        rounds: float,
     ) -> tuple[Check, OptimiserState, int]:
         """Trains a window and checks it. It also returns all the rounds that the window has had."""
         budget, done = self.budget, 0
         learner = Learner.begin(task.window.network, task.window.domain, optimiser)
-        rounds = min(rounds, LEAST_ROUNDS) if budget.exhausted else rounds
+        rounds = round(min(rounds, LEAST_ROUNDS) if budget.exhausted else rounds)
         for reached in train(task, learner, rounds, self.threads, self.rng):
             learner, done = reached, done + 1
             budget.record(ROUND_STEPS, begins_window=done == 1)
@@ -140,11 +146,16 @@ class DensitySweeper(NamedTuple):
             if budget.exhausted and done >= LEAST_ROUNDS:
                 break
         task = task._replace(window=to_host(learner.weights).in_window(task.window))
-        taken = earlier_rounds + done
+        taken = int(earlier_rounds) + done
         least = ROUGH_PAIRS if is_rough else LEAST_PAIRS
         pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, least, MOST_PAIRS)
         pairs = ROUGH_PAIRS if budget.exhausted else int(pairs)
         return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
+
+
+def points_for(rounds: float) -> int:
+    """Returns how many points a window of so many rounds starts from."""
+    return int(np.clip(POINTS_PER_ROUND * rounds, LEAST_POINTS, MOST_POINTS))
 
 
 def _anchors(window: DensityWindow, task: WindowTask) -> Floats:

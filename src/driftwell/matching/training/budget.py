@@ -48,10 +48,10 @@ class Budget:
         """Whether even a hurried first sweep has gone on for too long."""
         return self.elapsed > self._max_time + GRACE_SECONDS
 
-    def steps_in_time(self, windows: float) -> float:
+    def steps_in_time(self, windows: float, share: float = PLANNED_SHARE) -> float:
         """Returns how many steps each of so many windows can take in the time that remains."""
         step, overhead = self._speed()
-        left = PLANNED_SHARE * self._max_time - self.elapsed - self.reserved
+        left = share * self._max_time - self.elapsed - self.reserved
         return (left - windows * overhead) / step / windows
 
     def status(self, is_short_of_time: bool) -> Status:
