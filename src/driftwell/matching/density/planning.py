@@ -41,8 +41,10 @@ COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
 # The start changes this much faster than it mixes, without walls and with them: a start that does
 # not fit the walls forms a boundary layer.
 START_HASTE = 3.0, 20.0
-# A window lasts between these many mixing times. A path's few times would not resolve more.
-MIXING = 0.3, 3.0
+# A window lasts at most so many mixing times, since a path's few times would not resolve more.
+MOST_MIXING = 3.0
+# It lasts at least so many. A law that gains little from a moving frame is an easier one.
+LEAST_MIXING, LEAST_MIXING_AT_REST = 0.3, 1.2
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
 # A window's first guess goes on changing at this share of the last window's rate.
@@ -55,12 +57,17 @@ class SweepFailure(Exception):
     """The sweep cannot go on. The message is a clause that says why."""
 
 
-def _suitable_lengths(last: DensityWindow, x: Floats) -> Floats:
+def _suitable_lengths(last: DensityWindow | None, x: Floats, mixing: float) -> Floats:
     """Returns how long the usual change takes at points x, in the last frame and in one at rest."""
+    if last is None:
+        return np.full(2, MOST_MIXING / mixing)
     z = last.to_z(1.0, x)
     in_frame = shape_of(last.network, 1.0, z) - shape_of(last.network, 0.0, z)
     at_rest = last.log_density(1.0, x) - last.log_density(0.0, x)
-    return USUAL_CHANGE * (last.end - last.start) / (np.abs([in_frame, at_rest]).mean(1) + 1e-9)
+    changes = np.abs([in_frame, at_rest]).mean(1) + 1e-9
+    least = LEAST_MIXING if changes[1] > 2 * changes[0] else LEAST_MIXING_AT_REST
+    limits = np.array([[least, LEAST_MIXING_AT_REST], [MOST_MIXING, MOST_MIXING]]) / mixing
+    return np.clip(USUAL_CHANGE * (last.end - last.start) / changes, *limits)
 
 
 class DensityPlanner:
@@ -91,8 +98,7 @@ class DensityPlanner:
         t, stop = float(last.end) if last else timeline.start, equation.t1
         equation.check_law(t, starts.x)
         x = starts.resampled(4 * BLOCK, rng).x
-        limits = np.array(MIXING) / mixing_rate(equation, t, x)
-        lengths = np.clip(_suitable_lengths(last, x) if last else limits[[1, 1]], *limits)
+        lengths = _suitable_lengths(last, x, mixing_rate(equation, t, x))
         length, resting = np.minimum(lengths * (ROUGH_STRETCH if is_rough else 1), longest)
         evenly_left = (equation.t1 - t) / length
         register = None
