@@ -32,7 +32,7 @@ def maps_for_an_arc(angle):
     y = rng.normal(1.4, WIDTH, size)[..., None] * np.stack([np.cos(turns), np.sin(turns)], 2)
     guides = np.tile(np.eye(3), (len(NODES), 1, 1))
     guides[:, 2, :2] = -y.mean(1)
-    return registered(np.eye(3), guides, NODES, y, np.ones(size[1]), arc)
+    return registered(np.eye(3), guides, NODES, y, np.ones(size[1]), arc, 0.3)
 
 
 def test_a_frame_turns_about_the_centre_of_a_ring_and_not_about_its_mean():

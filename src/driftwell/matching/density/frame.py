@@ -18,6 +18,9 @@ TERMS = 6
 # A series must follow the law's mean and covariance to this error in z.
 LARGEST_MISFIT = 0.05
 
+# See `registration.registered`.
+Registration = Callable[[Floats, Floats, Floats, Floats, Floats], Floats | None]
+
 
 class DensityFrame(NamedTuple):
     """Chebyshev series in s for z = (y - mean) @ whitener, where y is x with its circles embedded.
@@ -38,10 +41,6 @@ class DensityFrame(NamedTuple):
     def _summed(self, terms: Array) -> tuple[Array, Array, Array]:
         whitener = namespace(terms).tensordot(terms, self.whiteners, 1)
         return terms @ self.means, whitener, terms @ self.levels
-
-    @property
-    def is_at_rest(self) -> bool:
-        return not self.whiteners[1:].any()
 
     def adjusted(self, changes: Floats) -> Self:
         """Returns the frame of z + (z, 1) @ change(s), given `changes` (terms, m + 1, m)."""
@@ -101,7 +100,7 @@ def fitted_frame(
     paths: Floats,
     weights: Floats,
     last: DensityFrame | None,
-    register: Callable[[Floats, Floats, Floats, Floats, Floats], Floats | None] | None,
+    register: Registration | None,
 ) -> DensityFrame | None:
     """Fits a frame to weighted paths (times, n, d), unless they move too unevenly for one.
 

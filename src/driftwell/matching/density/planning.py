@@ -11,7 +11,7 @@ from driftwell.core.jumps import find_jump
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
 from driftwell.equations.start import Start
-from driftwell.matching.density.frame import fitted_frame
+from driftwell.matching.density.frame import Registration, fitted_frame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
     BLOCK,
@@ -41,12 +41,14 @@ COURANT, LEAST_STEPS_AT_WALLS, MOST_STEPS = 0.3, 6, 400
 # The start changes this much faster than it mixes, without walls and with them: a start that does
 # not fit the walls forms a boundary layer.
 START_HASTE = 3.0, 20.0
-# A window lasts at most so many mixing times, since a path's few times would not resolve more.
-MOST_MIXING = 3.0
-# It lasts at least so many. A law that gains little from a moving frame is an easier one.
-LEAST_MIXING, LEAST_MIXING_AT_REST = 0.3, 1.2
+# A window lasts between these many mixing times. A path's few times would not resolve more.
+MIXING = 0.3, 3.0
 # Within those limits, the log density changes by about this much in the frame.
 USUAL_CHANGE = 0.25
+# A law is slow if it changes by less than this in the longest window, in a frame at rest.
+SLOW_CHANGE = 0.4
+# Its frame moves only to gain this many nats. Training makes smaller changes, and adds no noise.
+LEAST_GAIN = 0.3
 # A window's first guess goes on changing at this share of the last window's rate.
 EXTRAPOLATION = 0.5
 # A rough sweep's windows are this much longer.
@@ -57,17 +59,12 @@ class SweepFailure(Exception):
     """The sweep cannot go on. The message is a clause that says why."""
 
 
-def _suitable_lengths(last: DensityWindow | None, x: Floats, mixing: float) -> Floats:
-    """Returns how long the usual change takes at points x, in the last frame and in one at rest."""
-    if last is None:
-        return np.full(2, MOST_MIXING / mixing)
+def _paces(last: DensityWindow, x: Floats) -> Floats:
+    """Returns how fast the log density changed at points x, in the last frame and at rest."""
     z = last.to_z(1.0, x)
     in_frame = shape_of(last.network, 1.0, z) - shape_of(last.network, 0.0, z)
     at_rest = last.log_density(1.0, x) - last.log_density(0.0, x)
-    changes = np.abs([in_frame, at_rest]).mean(1) + 1e-9
-    least = LEAST_MIXING if changes[1] > 2 * changes[0] else LEAST_MIXING_AT_REST
-    limits = np.array([[least, LEAST_MIXING_AT_REST], [MOST_MIXING, MOST_MIXING]]) / mixing
-    return np.clip(USUAL_CHANGE * (last.end - last.start) / changes, *limits)
+    return np.abs([in_frame, at_rest]).mean(1) / (last.end - last.start)
 
 
 class DensityPlanner:
@@ -98,12 +95,12 @@ class DensityPlanner:
         t, stop = float(last.end) if last else timeline.start, equation.t1
         equation.check_law(t, starts.x)
         x = starts.resampled(4 * BLOCK, rng).x
-        lengths = _suitable_lengths(last, x, mixing_rate(equation, t, x))
-        length, resting = np.minimum(lengths * (ROUGH_STRETCH if is_rough else 1), longest)
+        limits = np.array(MIXING) / mixing_rate(equation, t, x)
+        in_frame, at_rest = _paces(last, x) if last else (0, np.inf)
+        length = np.clip(USUAL_CHANGE / max(in_frame, 1e-300), *limits)
+        length = min(length * (ROUGH_STRETCH if is_rough else 1), longest)
+        register = self._registration(network, at_rest * limits[1] < SLOW_CHANGE)
         evenly_left = (equation.t1 - t) / length
-        register = None
-        if can_register(equation.domain):
-            register = partial(registered, shape=first_shape_of(network.continued(0.0)))
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
             span = timeline.span(t, length, stop)
             if cut := self._cut(span, starts):
@@ -115,7 +112,7 @@ class DensityPlanner:
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
                 given = NODES, paths, starts.weights, last and last.frame
                 frame = fitted_frame(equation.domain, *given, register)
-            if frame and not (frame.is_at_rest and span.end - t > 1.5 * resting):
+            if frame:
                 stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0
                 guess = network.continued(EXTRAPOLATION * stretch)
                 window = DensityWindow(span.start, span.end, equation.domain, frame, guess)
@@ -137,6 +134,12 @@ class DensityPlanner:
         stepping, paths = self._pilot(window.start, window.end, starts, threads, rng)
         ends = Population(self._equation.domain.fold(paths[-1]), starts.weights).finite()
         return WindowTask(self._equation, stepping, window, before, starts, ends)
+
+    def _registration(self, network: Perceptron, is_slow: bool) -> Registration | None:
+        if not can_register(self._equation.domain):
+            return None
+        shape = first_shape_of(network.continued(0.0))
+        return partial(registered, shape=shape, least_gain=LEAST_GAIN * is_slow)
 
     def _pilot(
         self, start: float, end: float, starts: Population, threads: Executor, rng: Rng

@@ -25,9 +25,8 @@ RIDGE = 0.05
 MOST_ITERATIONS, GRADIENT_TOLERANCE = 10, 0.01
 # A step goes at most this many standard deviations from its first guess, in any direction.
 LARGEST_STEP = 1.0
-# A frame stays at rest unless motion would gain this many times what the points' noise does, and
-# so many nats besides. Training makes smaller changes to the frame, and adds no noise.
-SIGNIFICANT, LEAST_GAIN = 3.0, 0.3
+# A frame stays at rest unless motion would gain this many times what the points' noise does.
+SIGNIFICANT = 3.0
 
 
 class _Likelihood(NamedTuple):
@@ -81,12 +80,13 @@ def can_register(domain: Domain) -> bool:
 
 
 def registered(
-    first: Floats, guides: Floats, local_times: Floats, y: Floats, weights: Floats, shape: Target
+    first: Floats, guides: Floats, local_times: Floats, y: Floats, weights: Floats, shape: Target, least_gain: float
 ) -> Floats | None:
     """Returns a matrix for each time that takes (y, 1) to (z, 1), beginning with `first`.
 
     The paths y have shape (times, n, m). The matrices in `guides` follow their mean and covariance.
-    Each step's first guess is theirs, or else the step before. None means that the frame rests.
+    Each step's first guess is theirs, or else the step before. None means that the frame rests,
+    since motion would gain less than `least_gain` nats.
     """
     size = len(first)
     count = max(LEAST_POINTS, len(weights) // 4)
@@ -103,7 +103,7 @@ def registered(
     later = [np.tensordot(weights, _gradients(shape, y[k] @ first), 1) for k in (len(y) // 2, -1)]
     signal = (((later - at_start).reshape(2, -1) @ preconditioner) ** 2).sum(1).max()
     noise = 2 * (weights @ weights) * (preconditioner * (fisher @ preconditioner)).sum()
-    if signal < SIGNIFICANT * noise + 2 * LEAST_GAIN:
+    if signal < SIGNIFICANT * noise + 2 * least_gain:
         return None
 
     likelihood = _Likelihood(shape, weights, at_start, preconditioner)

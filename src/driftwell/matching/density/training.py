@@ -41,7 +41,7 @@ ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 3
 # A round labels this many blocks of paths. In every other one, a backward block replaces two.
 ROUND_BLOCKS = 6
 BACKWARD_SHARE = 1 / (2 * ROUND_BLOCKS - 1)
-LEARNING_RATE, REFRESH_ROUNDS = 4e-3, 3
+LEARNING_RATE, REFRESH_ROUNDS = 5e-3, 3
 # The rate is lower in proportion if a window's first guess is off by less than this, in nats.
 FULL_PACE_GAP = 0.22
 # Labels come from a running mean of the weights, which is steadier than the weights are.
