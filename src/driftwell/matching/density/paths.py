@@ -56,7 +56,7 @@ class Stepping(NamedTuple):
         return cls(root, np.int64(1), np.full(equation.dim, np.inf))
 
     def halved(self) -> Self:
-        return self._replace(steps=(self.steps + 1) // 2)
+        return self._replace(steps=np.int64((int(self.steps) + 1) // 2))
 
     def root_at(self, equation: DriftDiffusion, t: Array, x: Array) -> Array:
         if self.root is not None:

@@ -51,7 +51,7 @@ SLOW_CHANGE = 0.4
 LEAST_GAIN = 0.3
 # A window's first guess goes on changing at this share of the last window's rate.
 EXTRAPOLATION = 0.5
-# A rough sweep's windows are this much longer.
+# A rough sweep's windows hold this much more change.
 ROUGH_STRETCH = 1.7
 
 
@@ -97,8 +97,8 @@ class DensityPlanner:
         x = starts.resampled(4 * BLOCK, rng).x
         limits = np.array(MIXING) / mixing_rate(equation, t, x)
         in_frame, at_rest = _paces(last, x) if last else (0, np.inf)
-        length = np.clip(USUAL_CHANGE / max(in_frame, 1e-300), *limits)
-        length = min(length * (ROUGH_STRETCH if is_rough else 1), longest)
+        change = USUAL_CHANGE * (ROUGH_STRETCH if is_rough else 1)
+        length = min(np.clip(change / max(in_frame, 1e-300), *limits), longest)
         register = self._registration(network, at_rest * limits[1] < SLOW_CHANGE)
         evenly_left = (equation.t1 - t) / length
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):

@@ -80,7 +80,13 @@ def can_register(domain: Domain) -> bool:
 
 
 def registered(
-    first: Floats, guides: Floats, local_times: Floats, y: Floats, weights: Floats, shape: Target, least_gain: float
+    first: Floats,
+    guides: Floats,
+    local_times: Floats,
+    y: Floats,
+    weights: Floats,
+    shape: Target,
+    least_gain: float,
 ) -> Floats | None:
     """Returns a matrix for each time that takes (y, 1) to (z, 1), beginning with `first`.
 

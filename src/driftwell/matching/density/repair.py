@@ -21,7 +21,7 @@ AIM = 0.75
 # A window takes at most this multiple of the rounds that it has had.
 MOST_MULTIPLE = 4.0
 # In rounds, a repair costs this much, each window on the way this, and each that it trains this.
-FIXED_COST, PASSING_COST, WINDOW_COST = 20.0, 0.6, 5.0
+FIXED_COST, PASSING_COST, WINDOW_COST = 30.0, 0.6, 5.0
 # The check of a window costs this share of its training.
 CHECK_COST = 0.25
 # A repair can stop at any window, so it plans for nearly all of `max_time`.
