@@ -76,6 +76,11 @@ class Perceptron(NamedTuple):
         change = series @ (chebyshev.slopes(s, TIME_TERMS) * _TERM_SIZES)
         return series @ terms, all_slopes, all_operators + change
 
+    def with_features_of(self, trained: Perceptron) -> Self:
+        """Takes over the hidden layers as they are at s = 1, if they have the same sizes."""
+        is_alike = [m.shape for m in self.layers] == [m.shape for m in trained.layers]
+        return self._replace(layers=trained.continued(0.0).layers) if is_alike else self
+
     def continued(self, pace: float) -> Self:
         """Returns a network that begins where this one ends, and changes `pace` times as fast."""
         layers = [

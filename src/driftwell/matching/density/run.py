@@ -101,7 +101,12 @@ class DensityRun:
             self._is_short_of_time = effort.is_cut_short
             found: Swept | None = None
             if effort.is_worthwhile and not (repair and repair.is_enough and do_repairs_help):
-                found, do_repairs_help = self._swept(sweeper, effort, given), True
+                # Features that have been through a whole sweep learn any of its laws much faster.
+                network = sweeper.first_network.with_features_of(
+                    last.path.trained[-1].window.network
+                )
+                found = self._swept(sweeper._replace(first_network=network), effort, given)
+                do_repairs_help = True
                 # Much more training must bring some gain.
                 self._is_stuck = bool(found and effort.growth > 3 and not _is_better(found, last))
             elif repair and repair.rounds.any():
