@@ -26,8 +26,6 @@ CORRECTIONS = 0.4, 2.5
 RETRY_EXCESS, RESERVE = 1.4, 0.25
 # A further try multiplies the rounds by this. Past this multiple of that error it needs no reserve.
 RETRY, FAR_OFF = 2.0, 5.0
-# A rough sweep has fewer windows than the next, by about this factor.
-CROWDING = 1.4
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
 # With no limit from the user, no sweep after the first takes the total past this.
@@ -53,7 +51,7 @@ class FirstEffort(NamedTuple):
         self, task: WindowTask, check: Check, checks: list[Check], budget: Budget
     ) -> float:
         """Returns the rounds of another try at a window that has had this `check`, or zero."""
-        return self.rounds(task, checks, budget) if check.is_astray(checks) else 0
+        return self.rounds(task, [*checks, check], budget) if check.is_astray(checks) else 0
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """`checks` are those of the windows before. The first has none to start from."""
@@ -69,7 +67,6 @@ class PlannedEffort(NamedTuple):
     """The rounds that a sweep should have taken by each of the last sweep's times.
 
     Attributes:
-        crowding: how many windows this sweep may have for each of the last one's.
         aims: an error that is small enough, and the least that this sweep can hope for, if more.
         growth: the multiple of the last sweep's rounds that this one takes.
         is_cut_short: whether `max_time` set the total.
@@ -77,7 +74,6 @@ class PlannedEffort(NamedTuple):
 
     times: Floats
     totals: Floats
-    crowding: float
     aims: Floats
     growth: float
     is_cut_short: bool
@@ -85,8 +81,7 @@ class PlannedEffort(NamedTuple):
     @classmethod
     def after(cls, last: DensityPath, budget: Budget, tol: float) -> Self:
         """Gives more rounds to the windows that added more error."""
-        crowding = CROWDING if last.rounds < 3 * FIRST_ROUNDS * len(last.trained) else 1
-        in_time, in_steps = affordable_rounds(budget, crowding * len(last.trained))
+        in_time, in_steps = affordable_rounds(budget, len(last.trained))
         most = min(in_time, in_steps) / (1 + RESERVE)
         needed = last.rounds * (last.error.figure / (AIM * tol)) ** (1 / CONVERGENCE_ORDER)
         wanted = np.clip(needed, LEAST_GROWTH * last.rounds, MOST_GROWTH * last.rounds)
@@ -102,7 +97,7 @@ class PlannedEffort(NamedTuple):
         hope = last.error.estimate * (last.rounds / max(total, 1)) ** HOPEFUL_ORDER
         aims = AIM * np.array([tol, max(tol, hope)])
         is_cut_short = total == most and in_time <= in_steps
-        return cls(last.error.times, totals, crowding, aims, total / last.rounds, is_cut_short)
+        return cls(last.error.times, totals, aims, total / last.rounds, is_cut_short)
 
     def is_rough(self, checks: list[Check]) -> bool:
         return False
@@ -141,7 +136,7 @@ class PlannedEffort(NamedTuple):
         """If the budget falls short of the plan, this window and all later ones share the loss."""
         span = np.array(task.window[:2])
         before, after = np.interp(span, self.times, self.totals)
-        windows = max(1, self.crowding * (self.times > span.mean()).sum() - 1)
+        windows = max(1, int((self.times > span.mean()).sum()) - 1)
         most, left = min(affordable_rounds(budget, windows)), self.totals[-1] - before
         return (after - before) * min(1, most / left), max(0, most - left)
 

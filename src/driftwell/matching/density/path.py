@@ -100,9 +100,10 @@ class DensityPath(ProbabilityPath):
         start = start_of(equation, self.start_tol, may_unroll=False)
         stepping, crossed = Stepping.of(equation), self.trained[: self._index(t) + 1]
         resident = jax.device_put((equation, [each.window for each in crossed]))
+        size = BLOCK if len(x) < 4 * LARGE_BLOCK else LARGE_BLOCK
 
         def follow(rows: slice, rng: Rng) -> Floats:
-            y, logs = np.resize(x[rows], (BLOCK, self.dim)), np.zeros(BLOCK)
+            y, logs = np.resize(x[rows], (size, self.dim)), np.zeros(size)
             for (window, _, record, _), placed in zip(
                 crossed[::-1], resident[1][::-1], strict=True
             ):
@@ -113,7 +114,7 @@ class DensityPath(ProbabilityPath):
                 logs -= integral + window.host_log_density(0.0, y)
             return (logs + start.log_density(y))[: len(x[rows])]
 
-        blocks = slices(len(x), BLOCK)
+        blocks = slices(len(x), size)
         with compiled_code_threads() as threads, serial_blas(), np.errstate(all="ignore"):
             return np.concatenate(list(threads.map(follow, blocks, rng.spawn(len(blocks)))))
 

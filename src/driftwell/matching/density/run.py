@@ -94,31 +94,29 @@ class DensityRun:
         self, sweeper: DensitySweeper, last: Swept, given: tuple[TrainedWindow, ...]
     ) -> None:
         """Sweeps anew, unless a repair of the last sweep should do, or is all that fits."""
-        budget, tol, do_repairs_help = self._budget, self._settings.tol, True
+        budget, tol = self._budget, self._settings.tol
+        is_stored = not last.checks and last.path.t0 == sweeper.start.time
+        if is_stored and not PlannedEffort.after(last.path, budget, tol).is_worthwhile:
+            # A repair needs the windows' checks, which are not stored.
+            last = self._swept(sweeper, FirstEffort(MULTIPLES[-1]), last.path.trained) or last
+        repairs_help = sweeps_finish = True
         while not (self._is_met or self._is_stuck or budget.exhausted):
             effort = PlannedEffort.after(last.path, budget, tol)
             repair = Repair.of(last, budget, tol) if last.checks else None
             self._is_short_of_time = effort.is_cut_short
-            found: Swept | None = None
-            if effort.is_worthwhile and not (repair and repair.is_enough and do_repairs_help):
-                # Features that have been through a whole sweep learn any of its laws much faster.
-                network = sweeper.first_network.with_features_of(
-                    last.path.trained[-1].window.network
-                )
-                found = self._swept(sweeper._replace(first_network=network), effort, given)
-                do_repairs_help = True
+            may_sweep = effort.is_worthwhile and sweeps_finish
+            if may_sweep and not (repair and repair.is_enough and repairs_help):
+                found = self._swept(sweeper.after(last.path), effort, given)
+                repairs_help, sweeps_finish = True, found is not None
                 # Much more training must bring some gain.
                 self._is_stuck = bool(found and effort.growth > 3 and not _is_better(found, last))
             elif repair and repair.rounds.any():
                 found = repair.made(sweeper, last)
-                do_repairs_help = _is_better(found, last)
+                repairs_help = _is_better(found, last)
                 self._note(found.path)
-            elif not repair and last.path.t0 == sweeper.start.time:
-                # A repair needs the checks, which are not stored.
-                found = self._swept(sweeper, effort, last.path.trained)
-            if not found:
+            else:
                 return
-            last, given = found, ()
+            last, given = found or last, ()
 
     def _swept(
         self,

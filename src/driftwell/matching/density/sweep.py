@@ -33,7 +33,7 @@ ANCHORS = 1_024
 # A window is checked on this many pairs of paths for each round of its training, within limits.
 PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 512, 4_096, 256
 # A window gets at most this many further tries.
-MOST_RETRIES = 2
+MOST_RETRIES = 3
 # A window that goes astray is halved, and each later one may be this much longer again.
 RELAXATION = 1.2
 
@@ -107,6 +107,11 @@ class DensitySweeper(NamedTuple):
                 raise SweepFailure(f"that took the limit of {MOST_WINDOWS:,} windows; shorten t1")
             points, size = task.ends, points_for(taken)
             before = partial(check.window.host_log_density, 1.0)
+
+    def after(self, last: DensityPath) -> DensitySweeper:
+        """Features that have been through a whole sweep learn any of its laws much faster."""
+        network = self.first_network.with_features_of(last.trained[-1].window.network)
+        return self._replace(first_network=network)
 
     def first_points(self) -> Population:
         return Population(self.start.draw(self.rng, MOST_POINTS), np.ones(MOST_POINTS))
