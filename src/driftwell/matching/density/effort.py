@@ -21,7 +21,7 @@ CONVERGENCE_ORDER, AIM = 1.5, 0.5
 # At best, it falls with this order.
 HOPEFUL_ORDER = 3.0
 # The error of the window before changes a window's planned rounds by a factor within these limits.
-CORRECTIONS = 0.4, 2.5
+CORRECTIONS = 0.7, 2.5
 # A window whose error passes this multiple of the aim is trained further, out of this reserve.
 RETRY_EXCESS, RESERVE = 1.4, 0.25
 # A further try multiplies the rounds by this. Past this multiple of that error it needs no reserve.

@@ -202,7 +202,9 @@ def followed(
     It returns the points at the span's end, and the integral of the residual on the way.
     """
     is_backward, integral = span[1] < span[0], np.zeros(len(x))
-    stepping = stepping.halved().halved() if is_backward else stepping.halved()
+    if is_backward:
+        # These steps cost most, but with only one in an interval they bias the mass.
+        stepping = stepping._replace(steps=np.int64(max(2, (int(stepping.steps) + 3) // 4)))
     for half in () if math.isclose(*span, rel_tol=1e-12) else pairwise(np.linspace(*span, 3)):
         times, seed = node_times(*half, rng), rng.integers(2**31)
         paths = simulated(equation, stepping, window if is_backward else None, times, x, seed)

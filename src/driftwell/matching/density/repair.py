@@ -17,7 +17,7 @@ from driftwell.matching.density.training import LogDensity
 from driftwell.matching.training.budget import Budget
 
 # A repair brings each window's upper limit to this share of `tol`, if the budget allows.
-AIM = 0.75
+AIM = 0.45
 # A window takes at most this multiple of the rounds that it has had.
 MOST_MULTIPLE = 4.0
 # In rounds, a repair costs this much, each window on the way this, and each that it trains this.
@@ -45,7 +45,7 @@ class Repair(NamedTuple):
             overhead = PASSING_COST * len(rounds) + WINDOW_COST * np.count_nonzero(rounds)
             if FIXED_COST + overhead + (1 + CHECK_COST) * rounds.sum() <= most:
                 break
-        return cls(rounds, bool(level < tol and 0 < multiples.max() <= MOST_MULTIPLE))
+        return cls(rounds, bool(level < 0.9 * tol and 0 < multiples.max() <= MOST_MULTIPLE))
 
     def made(self, sweeper: DensitySweeper, last: Swept) -> Swept:
         """Keeps each window that has become better."""

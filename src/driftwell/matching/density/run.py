@@ -24,6 +24,8 @@ from driftwell.solution.method import Method, Outcome, Settings
 
 # A first sweep that diverges is tried again with these multiples of its rounds.
 MULTIPLES = 1, 3, 9
+# Checks see only the ends of windows, so repairs go on to this share of `tol` while they help.
+MARGIN = 0.55
 
 
 class DensityRun:
@@ -100,11 +102,13 @@ class DensityRun:
             # A repair needs the windows' checks, which are not stored.
             last = self._swept(sweeper, FirstEffort(MULTIPLES[-1]), last.path.trained) or last
         repairs_help = sweeps_finish = True
-        while not (self._is_met or self._is_stuck or budget.exhausted):
+        while not (self._is_stuck or budget.exhausted):
+            if self._is_met and not (repairs_help and last.path.error.figure > MARGIN * tol):
+                return
             effort = PlannedEffort.after(last.path, budget, tol)
             repair = Repair.of(last, budget, tol) if last.checks else None
             self._is_short_of_time = effort.is_cut_short
-            may_sweep = effort.is_worthwhile and sweeps_finish
+            may_sweep = effort.is_worthwhile and sweeps_finish and not self._is_met
             if may_sweep and not (repair and repair.is_enough and repairs_help):
                 found = self._swept(sweeper.after(last.path), effort, given)
                 repairs_help, sweeps_finish = True, found is not None
