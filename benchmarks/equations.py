@@ -1,4 +1,4 @@
-"""Fokker-Planck equations: driftwell, py-pde's grids, and Diffrax with a density estimate."""
+"""Fokker-Planck equations: driftwell, a Fourier grid, py-pde, and Diffrax with a KDE."""
 
 from functools import partial
 
@@ -7,13 +7,18 @@ import numpy as np
 from benchmarks.harness import timed
 
 CELLS = {1: (200,), 2: (64, 160), 3: (32, 64)}
+MODES = {1: (48,), 2: (32, 48), 3: (32, 40)}
 
 
 def jobs(options):
     for dim in (1, 2, 3, 10):
         problem = f"wells in {dim}-D"
+        if dim in CELLS:
+            yield problem, "driftwell Grid", flow, dim, 1e-3, "Grid"
         for tol in (1e-2, 1e-3):
-            yield problem, f"driftwell, tol {tol:g}", flow, dim, tol
+            yield problem, f"driftwell NeuralODE, tol {tol:g}", flow, dim, tol, "NeuralODE"
+        for modes in MODES.get(dim, ()):
+            yield problem, f"Fourier grid, {modes} points a side", fourier, dim, modes
         for cells in CELLS.get(dim, ()):
             yield problem, f"py-pde, {cells} cells a side", grid, dim, cells
         for paths in (10_000, 100_000):
@@ -24,11 +29,52 @@ def flow(dim, tol, method=None):
     import driftwell as dw
     from benchmarks.wells import T1, Wells
 
+    method = getattr(dw, method)() if isinstance(method, str) else method
     solve, wells = partial(dw.solve, method=method, tol=tol, progress=False), Wells(dim)
     solution, seconds = timed(lambda: solve(wells.problem()))
     figures = {"seconds": seconds, "error": wells.error(partial(solution.density, T1))}
     # Other coefficients, as in a sweep over parameters.
     return figures | {"warm": timed(lambda: solve(Wells(dim, 1).problem()))[1]}
+
+
+def fourier(dim, modes):
+    """A hand-tuned spectral solver: its box, its points and its step are all chosen for it."""
+    from benchmarks.wells import REACH, START_SD, T1, Wells
+
+    wells, waves = Wells(dim), np.pi / REACH * np.fft.fftfreq(modes, 1 / modes)
+    line = REACH * (2 * np.arange(modes) / modes - 1)
+    x = np.stack(np.meshgrid(*[line] * dim, indexing="ij"), -1)
+    slope = np.fft.ifft(1j * waves[:, None] * np.fft.fft(np.eye(modes), axis=0), axis=0).real
+    drifts = np.moveaxis(wells.drift(0, x), -1, 0)
+    drifts = drifts / np.maximum(1, np.linalg.norm(drifts, axis=0) / 35)
+
+    def along(k, array):
+        return np.moveaxis(np.tensordot(slope, array, (1, k)), 0, k)
+
+    def rate(p):
+        return sum(along(k, along(k, p) - drifts[k] * p) for k in range(dim))
+
+    def solve():
+        top = np.abs(waves).max()
+        steps = int(T1 * (dim * top**2 + 35 * top) / 2.7) + 1
+        p = np.exp(-(x**2).sum(-1) / (2 * START_SD**2)) / (2 * np.pi * START_SD**2) ** (dim / 2)
+        for _ in range(steps):
+            stage = p
+            for k in (4, 3, 2, 1):
+                stage = p + T1 / steps / k * rate(stage)
+            p = stage
+        return p
+
+    (p, seconds), warm = timed(solve), timed(solve)[1]
+
+    def density(y):
+        phases = np.exp(1j * (y[:, :, None] + REACH) * waves)
+        values = phases[:, 0] @ np.fft.fftn(p).reshape(modes, -1) / modes**dim
+        for k in range(1, dim):
+            values = np.einsum("nm,nmr->nr", phases[:, k], values.reshape(len(y), modes, -1))
+        return values[:, 0].real
+
+    return {"seconds": seconds, "error": wells.error(density), "warm": warm}
 
 
 def grid(dim, cells):

@@ -11,10 +11,10 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
+from driftwell.distributions.population import Population
 from driftwell.matching.density.frame import TERMS, DensityFrame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import Stepping
-from driftwell.matching.density.points import Population
 from driftwell.matching.density.window import DensityWindow
 
 NOISE, SPEED, T1, TOL = 0.3, 1.5, 1.5, 2e-3

@@ -7,8 +7,8 @@ from polynomial import cubic
 from scipy import special, stats
 
 import driftwell as dw
+from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import whole_space
-from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.first_step import start_of
 from driftwell.gallery.references import kl_from_draws, linear_law
 

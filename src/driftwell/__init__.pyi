@@ -2,6 +2,8 @@ from . import metrics as metrics
 from .core.errors import AccuracyWarning as AccuracyWarning, SolveError as SolveError
 from .distributions.base import Gaussian as Gaussian, GaussianMixture as GaussianMixture
 from .distributions.domains import Box as Box, Periodic as Periodic
+from .distributions.formula_law import Density as Density
+from .distributions.product import Product as Product
 from .distributions.rough_laws import (
     Barenblatt as Barenblatt,
     Empirical as Empirical,
@@ -21,6 +23,7 @@ from .equations.gradient_flow import (
 from .equations.porous_medium import PorousMedium as PorousMedium
 from .estimators.adapt.adapter import FlowAdapter as FlowAdapter
 from .estimators.impute.imputer import FlowImputer as FlowImputer
+from .grid.method import Grid as Grid
 from .matching.coupling_flow import CouplingFlow as CouplingFlow
 from .matching.neural_density import NeuralDensity as NeuralDensity
 from .matching.neural_ode import NeuralODE as NeuralODE

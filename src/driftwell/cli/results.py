@@ -60,11 +60,11 @@ def _write_results(solution: Solution, job: Job, outputs: OutputFiles) -> None:
     from driftwell.report.page import render_page  # Matplotlib is slow to import
 
     times = np.unique(np.maximum(job.times, solution.t0))
-    draws = solution.trajectories(times, job.samples)
+    draws = solution.snapshots(times, job.samples)
     columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
     facts = {
         "Time of this run": f"{solution.seconds:.1f} s",
-        "Its training steps": f"{solution.steps:,}",
+        "Its steps": f"{solution.steps:,}",
     }
     page = render_page(solution, job.title, facts, job.source)
     writers: list[Callable[[Path], object]] = [

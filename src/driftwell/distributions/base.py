@@ -21,6 +21,9 @@ class Distribution(ABC):
 
     dim: int
     stored: ClassVar[tuple[str, ...]] = ()
+    #: The KL divergence from the law that was meant, if this one was computed.
+    error = 0.0
+    has_density = True
 
     @abstractmethod
     def draw(self, rng: Rng, n: int) -> Floats:
@@ -52,7 +55,10 @@ class Distribution(ABC):
 
 
 class Gaussian(Distribution):
-    """The normal law N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix."""
+    """The normal law N(mean, cov). `cov` is a variance, a (d,) diagonal or a (d, d) matrix.
+
+    A variance may be zero, and that coordinate is then known exactly.
+    """
 
     stored = ("mean", "cov")
 
@@ -62,9 +68,14 @@ class Gaussian(Distribution):
         cov = checks.real_array("cov", cov)
         checks.square_shape("cov", cov.shape, self.dim)
         self.cov: Floats = cov if cov.ndim == 2 else cov * np.eye(self.dim)
-        if checks.least_eigenvalue("cov", self.cov) <= 1e-14:
-            raise ValueError("cov must be positive definite, found a variance of zero or less")
-        self._factor = np.linalg.cholesky(self.cov)
+        varies = np.ix_(*[np.diag(self.cov) != 0] * 2)
+        self._factor, self.has_density = np.zeros_like(self.cov), bool(np.diag(self.cov).all())
+        is_sound = np.count_nonzero(self.cov[varies]) == np.count_nonzero(self.cov)
+        if self.cov.any() and not (
+            is_sound and checks.least_eigenvalue("cov", self.cov[varies]) > 1e-14
+        ):
+            raise ValueError("cov must be positive definite, but for any rows of zeros")
+        self._factor[varies] = np.linalg.cholesky(self.cov[varies])
 
     def _from_standard(self, z: Floats) -> Floats:
         return self.mean + z @ self._factor.T
@@ -82,6 +93,8 @@ class Gaussian(Distribution):
         return self._from_standard(z), np.exp(log_weight)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
+        if not self.has_density:
+            raise ValueError("a Gaussian with a variance of zero has no density")
         inverse = linalg.solve_triangular(self._factor, np.eye(self.dim), lower=True)
         z = (x - self.mean) @ inverse.T
         volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
@@ -108,6 +121,8 @@ class GaussianMixture(Distribution):
         kept = weights > 0
         self.weights, self.means = weights[kept] / weights.sum(), means[kept]
         self.parts = [Gaussian(*pair) for pair in zip(self.means, covs[kept], strict=True)]
+        if not all(part.has_density for part in self.parts):
+            raise ValueError("covs must be positive definite, found a variance of zero")
         self.covs, self.dim = np.stack([part.cov for part in self.parts]), means.shape[1]
 
     def draw(self, rng: Rng, n: int) -> Floats:

@@ -119,13 +119,36 @@ def whole_space(dim: int) -> Domain:
 
 
 class Box(Domain):
-    """A domain whose walls let no mass through. A bound may be infinite."""
+    """A domain whose walls let no mass through. A bound may be infinite.
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, walls: str = "no_flux") -> None:
-        if walls == "absorbing":
-            raise ValueError("absorbing walls are not supported: a flow conserves mass")
-        checks.choice("walls", walls, ("no_flux", "reflecting"))
-        super().__init__(low, high, "no_flux")
+    Args:
+        walls: "no_flux", or a list with "no_flux" or "periodic" for each coordinate.
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike, walls: Any = "no_flux") -> None:
+        entries = walls if isinstance(walls, list | tuple) else [walls]
+        kinds = np.transpose([_sides(entry) for entry in entries])
+        low, high = checks.interval(low, high, infinite=True)
+        if not entries or (len(low) != len(entries) and 1 not in (len(low), len(entries))):
+            raise ValueError(f"walls must have {len(low)} entries, found {len(entries)}")
+        low, high, _ = np.broadcast_arrays(low, high, kinds[0])
+        super().__init__(low, high, kinds)
+
+    def __repr__(self) -> str:
+        walls = f", walls={self.boundaries[0].tolist()})" if self.is_periodic else ")"
+        return super().__repr__()[:-1] + walls
+
+
+def _sides(entry: Any) -> list[str]:
+    """Reads one coordinate's entry of `walls`, which is a word or a pair of them."""
+    sides = list(entry) if isinstance(entry, list | tuple) and len(entry) == 2 else [entry] * 2
+    if "absorbing" in sides:
+        raise ValueError("absorbing walls are not supported: mass is conserved")
+    for side in sides:
+        checks.choice("walls", side, ("no_flux", "reflecting", "periodic"))
+    if sides.count("periodic") == 1:
+        raise ValueError(f"a periodic coordinate must be so on both sides, found {entry}")
+    return [side.replace("reflecting", "no_flux") for side in sides]
 
 
 class Periodic(Domain):

@@ -11,31 +11,19 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Rng, precise
 from driftwell.core.devices import in_blocks
-from driftwell.core.jumps import find_jump
 from driftwell.distributions.base import Distribution
-from driftwell.distributions.domains import Domain
+from driftwell.distributions.foreign_law import ForeignLaw
 from driftwell.distributions.quantile_table import QuantileTable, quantile_table
 from driftwell.distributions.rough_laws import PointMass, Uniform
-from driftwell.distributions.smoothed_laws import folded
-from driftwell.distributions.stein_check import fails_stein_identity
 
 # Compiled code sees blocks of one size.
 BLOCK = 4096
-# A density counts as ending smoothly if, just inside its support, it is this many nats down.
-FADED = 12.0
 # No continuous law gives one value this often in so many draws.
 ATOM_REPEATS, ATOM_DRAWS = 8, 4 * BLOCK - 1
 
 
-def as_distribution(initial: Any) -> Distribution:
-    if isinstance(initial, Distribution):
-        return initial
-    # Whoever holds a NumPyro distribution has imported NumPyro. Nobody else should wait for that.
-    numpyro = sys.modules.get("numpyro.distributions")
-    if numpyro is None or not isinstance(initial, numpyro.Distribution):
-        raise ValueError(
-            f"initial must be a distribution, dw.Gaussian or the like, found {initial!r:.80}"
-        )
+def from_numpyro(initial: Any) -> Distribution:
+    numpyro = sys.modules["numpyro.distributions"]
     base = initial
     while isinstance(base, numpyro.Independent | numpyro.ExpandedDistribution):
         base = base.base_dist
@@ -72,7 +60,7 @@ def _log_prob(law: Any, x: Array) -> Array:
         return law.log_prob(x.reshape(law.shape()))
 
 
-class NumPyroLaw(Distribution):
+class NumPyroLaw(ForeignLaw):
     """A NumPyro distribution. A batch of independent laws counts as one over all coordinates."""
 
     def __init__(self, law: Any, low: Any, high: Any) -> None:
@@ -125,53 +113,11 @@ class NumPyroLaw(Distribution):
         each = jax.jit(jax.vmap(lambda x: _log_prob(law, x).reshape(-1)))
         return quantile_table(lambda x: np.asarray(each(x)), self._draws, self.low, self.high)
 
-    def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
-        """Half of the points are draws, and half are draws pushed outwards into the tails."""
-        x = self.draw(rng, max(n, BLOCK))
-        centre, widening = np.median(x, axis=0), 1 + 1 / np.sqrt(self.dim)
-        x = x[:n]
-        pushed = centre + widening * (x - centre)
-        # A push that would leave the support is not made, and that point counts as a plain draw.
-        x[::2] = np.where(self._supports(pushed)[:, None], pushed, x)[::2]
-        stays = ~self._supports(centre + widening * (x - centre))
-        log_density = self.log_density_and_score(x)[0]
-        source = self.log_density_and_score(centre + (x - centre) / widening)[0]
-        ratio = np.exp(np.minimum(source - self.dim * np.log(widening) - log_density, 500))
-        return x, 2 / (1 + stays + ratio)
-
-    def _supports(self, x: Floats) -> np.ndarray:
-        return np.isfinite(self.log_density_and_score(x)[0])
-
     @precise()
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         log_density, score = in_blocks(self._evaluate, x, BLOCK)
         inside = ((x >= self.low) & (x <= self.high)).all(1) & np.isfinite(log_density)
         return np.where(inside, log_density, -np.inf), np.where(inside[:, None], score, 0.0)
-
-    def has_edge(self, domain: Domain) -> bool:
-        """Looks at the stated bounds, then between draws, and then tests the draws."""
-        law = folded(self, domain)
-        x = law.draw(np.random.default_rng(0), 256)
-        faint = np.median(law.log_density_and_score(x)[0]) - FADED
-        return (
-            self._ends_steeply(law, domain, np.median(x, axis=0), faint)
-            or find_jump(lambda y: np.maximum(law.log_density_and_score(y)[0], faint), x)
-            is not None
-            or fails_stein_identity(law, domain)
-        )
-
-    def _ends_steeply(
-        self, law: Distribution, domain: Domain, centre: Floats, faint: float
-    ) -> bool:
-        """Tells whether `law`, this one folded into the domain, is dense at a stated bound."""
-        for bound in (self.low, self.high):
-            for axis in np.flatnonzero(np.isfinite(bound)):
-                sides = np.array([centre, centre])
-                sides[:, axis] = bound[axis] + np.array([1e-3, -1e-3]) * (centre - bound)[axis]
-                inside, outside = law.log_density_and_score(sides)[0]
-                if inside > faint and outside == -np.inf and domain.contains(sides[1]):
-                    return True
-        return False
 
     def __repr__(self) -> str:
         return f"numpyro.{type(self._law).__name__}"

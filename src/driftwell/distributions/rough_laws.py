@@ -17,6 +17,8 @@ MOST_SAMPLES = 20_000
 class Empirical(Distribution):
     """The law with an equal mass on each row of `samples`, which has shape (n, d)."""
 
+    has_density = False
+
     def __init__(self, samples: Any) -> None:
         self.samples = checks.rows("samples", samples)
         checks.count("the number of samples", len(self.samples), most=MOST_SAMPLES)

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.pytrees import Compilable
+from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain, whole_space
-from driftwell.distributions.numpyro_law import as_distribution
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
 STRAY_MASS = 1e-3

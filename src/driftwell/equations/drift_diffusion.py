@@ -26,6 +26,8 @@ class DriftDiffusion(Equation):
     """
 
     numbers = (*Equation.numbers, "_drift", "_interaction", "diffusion", "pressures")
+    #: Pairs of a factor and a potential V whose slope is in the drift, which misses V's steps.
+    potentials: tuple[tuple[float, Traced], ...] = ()
 
     def __init__(
         self,

@@ -68,6 +68,19 @@ def event_times(equation: Equation, points: Floats, end: float, most: int) -> Fl
     return np.r_[equation.breakpoints, [before for before, _ in islice(found, most)]]
 
 
+def unseen_pulse(equation: Equation, opaque: tuple[str, ...], gave_up: bool) -> tuple[str, ...]:
+    """Says why some change may have gone unseen, if so. Breakpoints are trusted."""
+    if equation.states_breakpoints or not (opaque or gave_up):
+        return ()
+    cause = "switches or turns too often to be searched"
+    if opaque:
+        cause = f"passes t to `{opaque[0]}`, which cannot be searched"
+    return (
+        f"A short pulse may have gone unseen, since the equation {cause}. List the times at "
+        "which the equation jumps in breakpoints=, or pass [] if there are none.",
+    )
+
+
 def just_inside(start: float, end: float) -> Floats:
     """Returns the first and the last time that are clear of any jump at the two ends."""
     margin = 1e-13 * (end - start)

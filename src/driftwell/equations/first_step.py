@@ -1,6 +1,8 @@
 """Takes an initial law with no smooth density through a first short time step, analytically."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +13,7 @@ from scipy import linalg, special
 from driftwell.core.arrays import Array, Floats, Rng, Scalar, stack, to_host
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.domains import Domain, whole_space
+from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
 from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints
 from driftwell.equations.base import Equation, LawOnPoints
@@ -52,6 +55,8 @@ class _Coefficients(NamedTuple):
 def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
     """Returns a smooth law at a time near 0, well within `tol` nats of the true one if it can."""
     start = _first_step(equation, _Limits(equation.t1 / 10, tol))
+    if own := equation.initial.error:
+        start = replace(start, error=(np.sqrt(start.error) + np.sqrt(own)) ** 2, is_bound=False)
     if may_unroll and equation.is_sde and _is_narrow_on_circle(start, equation.domain):
         return replace(start, unrolled=True)
     return start.folded_into(equation.domain)
@@ -87,17 +92,14 @@ def _forcing_error(equation: Equation, start: Start, rng: Rng) -> float:
     errors = []
     for part in start.components:
         x = part.quadrature(rng, 512)
-        log_density, score = part.log_density_and_score(x)
+        log_density = part.log_density_and_score(x)[0]
         samples = x, np.full(len(x), 1 / len(x))
         times = np.r_[0, start.time / 2, just_inside(0.0, start.time)]
         found = [_coefficients(equation, t, x, log_density, samples, False) for t in times]
         drifts, diffusions = stack(to_host(found))
         shifts = start.time * (drifts - drifts[0])
         variances = 2 * start.time * np.einsum("tnii->tni", diffusions - diffusions[0])
-        # The Fisher information says what a shift, or some more variance, costs.
-        information = (score**2).mean(0)
-        costs = shifts**2 * information / 2 + (variances * information) ** 2 / 4
-        errors.append(costs.sum(2).mean(1).max())
+        errors.append(max(map(partial(_misfit, part), shifts, variances, strict=True)))
     return float(start.weights @ errors)
 
 
@@ -110,10 +112,15 @@ def _smooth_start(equation: Equation, limits: _Limits) -> Start:
     if isinstance(initial, Empirical):
         points, counts = np.unique(initial.samples, axis=0, return_counts=True)
         if splits and len(points) <= MOST_COMPONENTS:
-            return _from_points(equation, points, counts / counts.sum(), limits.time)
+            return _from_points(equation, points, counts / counts.sum(), limits)
         if len(points) == 1:
             return _from_source(equation, points[0], limits.time)
         return _from_samples(equation, initial.samples, limits)
+    initial = initial.simplified() if isinstance(initial, Product) else initial
+    if isinstance(initial, Gaussian) and not initial.has_density:
+        return _from_flat_gaussian(equation, initial, limits)
+    if isinstance(initial, Product) and (start := _from_product(equation, initial, limits)):
+        return start
     if initial.has_edge(equation.domain):
         x = initial.quadrature(np.random.default_rng(0), EDGE_DRAWS)
         local = _local(equation, x[:512], initial.log_density_and_score(x[:512])[0])
@@ -126,30 +133,106 @@ def _smooth_start(equation: Equation, limits: _Limits) -> Start:
     return Start(0.0, np.ones(1), [initial])
 
 
-def _from_points(equation: Equation, points: Floats, weights: Floats, longest: float) -> Start:
+def _from_points(equation: Equation, points: Floats, weights: Floats, limits: _Limits) -> Start:
     """Each point follows its linearised SDE, which also spreads noise to coordinates with none."""
     local = _local(equation, points, np.zeros(len(points)), weights)
-    variances = np.einsum("nii->ni", local.diffusion)
-    curvature = np.einsum("niii->ni", local.diffusion_slope) ** 2 / np.where(
-        variances > 0, variances, np.inf
-    )
-    rate = max(1 / equation.t1, np.abs(np.linalg.eigvals(local.drift_slope)).max(), curvature.max())
-    # Noise that arrives through the drift grows as t^3, and would drown in rounding at first.
-    time = min(INSTANT / rate * (1 if variances.all() else 100), longest)
-    dim = equation.dim
-    parts: list[Distribution] = []
-    for x, drift, slope, diffusion, _ in zip(points, *local, strict=True):
-        powers = [np.linalg.matrix_power(time * slope, k) for k in range(dim + 3)]
-        # Gauss nodes integrate the polynomial exp(A t) D exp(A t)^T, whatever the entries' sizes.
-        nodes, sizes = np.polynomial.legendre.leggauss(min(dim, 8) + 2)
-        orders = np.arange(len(powers))
-        terms = ((nodes[:, None] + 1) / 2) ** orders / special.factorial(orders)
-        flows = np.tensordot(terms, np.array(powers), 1)
-        cov = time * np.tensordot(sizes, flows @ diffusion @ flows.mT, 1)
-        mean = x + time / 2 * sizes @ (flows @ drift)
-        parts.append(_gaussian(mean, cov))
-    error = dim * ((time * rate) ** 2 + time * curvature.max())
+    time, error = _instant(equation, local, limits)
+    parts: list[Distribution] = [
+        _linearised(x, 0 * diffusion, drift, slope, diffusion, time)
+        for x, drift, slope, diffusion, _ in zip(points, *local, strict=True)
+    ]
     return Start(time, weights, parts, error=error)
+
+
+def _instant(equation: Equation, local: _Coefficients, limits: _Limits) -> tuple[float, float]:
+    """Returns a time for which the linearised SDE holds, and the error that it makes."""
+    variances, dim = np.einsum("nii->ni", local.diffusion), equation.dim
+    slopes = np.einsum("niii->ni", local.diffusion_slope)
+    curvature = (slopes**2 / np.where(variances > 0, variances, np.inf)).max()
+    rate = max(1 / equation.t1, np.abs(np.linalg.eigvals(local.drift_slope)).max(), curvature)
+    # Noise that arrives through the drift grows as t^3, and would drown in rounding at first.
+    time = min(INSTANT / rate * (1 if variances.all() else 100), limits.time)
+    if variances.all():
+        time = min(time, max(limits.error / 10 / dim / (curvature + 1e-300), time * 1e-4))
+    return time, dim * ((time * rate) ** 2 + time * curvature)
+
+
+def _linearised(
+    mean: Floats, cov: Floats, drift: Floats, slope: Floats, diffusion: Floats, time: float
+) -> Gaussian:
+    """Carries a normal law along a linear SDE, whose drift at its mean is given."""
+    powers = [np.linalg.matrix_power(time * slope, k) for k in range(len(mean) + 3)]
+    # Gauss nodes integrate the polynomial exp(A t) D exp(A t)^T, whatever the entries' sizes.
+    nodes, sizes = np.polynomial.legendre.leggauss(min(len(mean), 8) + 2)
+    orders = np.arange(len(powers))
+    terms = np.r_[(nodes + 1) / 2, 1][:, None] ** orders / special.factorial(orders)
+    *flows, whole = np.tensordot(terms, np.array(powers), 1)
+    noise = time * np.tensordot(sizes, flows @ diffusion @ np.array(flows).mT, 1)
+    return _gaussian(mean + time / 2 * sizes @ (flows @ drift), whole @ cov @ whole.T + noise)
+
+
+def _from_flat_gaussian(equation: Equation, law: Gaussian, limits: _Limits) -> Start:
+    """Follows the mean of the linearised SDE, and counts what that leaves out as error."""
+    x = law.quadrature(np.random.default_rng(0), 512)
+    local = _local(equation, x, np.zeros(len(x)))
+    longest, error = _instant(equation, local, limits)
+    drift, slope, diffusion = (part.mean(0) for part in local[:3])
+    for time in longest / 2.0 ** np.arange(8):
+        part = _linearised(law.mean, law.cov, drift, slope, diffusion, time)
+        slips = time * (local.drift - drift - (x - law.mean) @ slope.T)
+        spreads = 2 * time * np.einsum("nii->ni", local.diffusion - diffusion)
+        if (misfit := _misfit(part, slips, spreads)) <= limits.error / 4:
+            break
+    return Start(time, np.ones(1), [part], error + misfit, False)
+
+
+def _from_product(equation: Equation, law: Product, limits: _Limits) -> Start | None:
+    """Blurs the parts that are points or boxes, if there are such, and leaves the others be."""
+    pairs = list(zip(law.parts, law.columns, strict=True))
+    is_rough = [
+        not part.has_density
+        or (isinstance(part, Uniform) and part.has_edge(equation.domain.along(list(own))))
+        for part, own in pairs
+    ]
+    if not any(is_rough):
+        return None
+    x = law.draw(np.random.default_rng(0), 512)
+    local = _local(equation, x, np.zeros(len(x)))
+    variances, (longest, error) = (
+        np.einsum("nii->ni", local.diffusion),
+        _instant(equation, local, limits),
+    )
+    if law.has_density:
+        widths = np.ptp(x, axis=0)
+        longest, error = (
+            min(limits.time, EDGE_BLUR**2 / (2 * variances.mean(0) / widths**2 + 1e-300).max()),
+            0.0,
+        )
+    for time in longest / 2.0 ** np.arange(8):
+        parts, shift, spread = list(law.parts), np.zeros(law.dim), np.zeros(law.dim)
+        for k in np.flatnonzero(is_rough):
+            part, own = pairs[k]
+            shift[own], spread[own] = (
+                time * local.drift[:, own].mean(0),
+                2 * time * variances[:, own].mean(0),
+            )
+            if isinstance(part, Gaussian):
+                noise = 2 * time * local.diffusion.mean(0)[np.ix_(own, own)]
+                parts[k] = _gaussian(part.mean + shift[own], part.cov + noise)
+            elif isinstance(part, Uniform):
+                blur = np.maximum(np.sqrt(spread[own]), 1e-3 * (part.high - part.low))
+                parts[k] = BlurredBox(part.low + shift[own], part.high + shift[own], blur)
+        misfit = _misfit(Product(*parts), time * local.drift - shift, 2 * time * variances - spread)
+        if misfit <= limits.error / 4:
+            break
+    return Start(time, np.ones(1), [Product(*parts)], error + misfit, False)
+
+
+def _misfit(law: Distribution, shifts: Floats, variances: Floats) -> float:
+    """The Fisher information says what shifts (n, d), and some more variance, cost in KL."""
+    score = law.log_density_and_score(law.quadrature(np.random.default_rng(0), 512))[1]
+    information = (score**2).mean(0)
+    return float((shifts**2 * information / 2 + (variances * information) ** 2 / 4).sum(1).mean())
 
 
 def _from_source(equation: Equation, point: Floats, longest: float) -> Start:
@@ -215,13 +298,13 @@ def _from_box(equation: Equation, box: Uniform, local: _Coefficients, limits: _L
 
 
 def _gaussian(mean: Floats, cov: Floats) -> Gaussian:
-    try:
-        return Gaussian(mean, (cov + cov.T) / 2)
-    except ValueError:
-        raise ValueError(
-            "initial has no density, and at first the noise does not reach every direction to give "
-            "it one: start from a narrow dw.Gaussian, or from a point where the noise is not zero"
-        ) from None
+    with suppress(ValueError):
+        if (law := Gaussian(mean, (cov + cov.T) / 2)).has_density:
+            return law
+    raise ValueError(
+        "initial has no density, and at first the noise does not reach every direction to give "
+        "it one: start from a narrow dw.Gaussian, or from a point where the noise is not zero"
+    )
 
 
 def _local(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Scalar
+from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain
-from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.tracing.traced import Traced, traced_coefficient
 

@@ -11,8 +11,8 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.jumps import require_no_jump
+from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain
-from driftwell.distributions.numpyro_law import as_distribution
 from driftwell.equations.base import LawOnPoints
 from driftwell.equations.divergence_term import DivergenceTerm
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -129,9 +129,9 @@ class GradientFlow(DriftDiffusion):
                 f"energy must be a sum of terms such as dw.Potential, found {energy!r:.80}"
             )
         initial = as_distribution(initial)
-        self._potentials = _traced("V", energy.potentials, initial.dim)
+        self.potentials = _traced("V", energy.potentials, initial.dim)
         self._interactions = _traced("W", energy.interactions, initial.dim)
-        downhill, pull = _force(self._potentials), _force(self._interactions)
+        downhill, pull = _force(self.potentials), _force(self._interactions)
         self._divergences = energy.divergences
         super().__init__(
             lambda t, x: downhill(x),
@@ -164,7 +164,7 @@ class GradientFlow(DriftDiffusion):
 
     def check_law(self, t: float, x: Floats) -> None:
         x = self.domain.fold(x)
-        for _, term in self._potentials:
+        for _, term in self.potentials:
             require_no_jump("the potential V", term.on_rows, x)
         for _, term in self._interactions:
             require_no_jump("the interaction W", term.on_rows, x - np.roll(x, 1, 0))

@@ -8,7 +8,7 @@ from driftwell.report.plots import error_figure, marginals_figure
 
 VERDICTS = {
     "converged": "Converged: the error is within the tolerance.",
-    "stalled": "Short of the tolerance: training stopped before the error was within it.",
+    "stalled": "Short of the tolerance: the solver stopped before the error was within it.",
     "time_limit": "Short of the tolerance: the time ran out.",
     "interrupted": "Short of the tolerance: the run was interrupted.",
 }
@@ -17,7 +17,9 @@ VERDICTS = {
 def render_page(solution: SolutionLike, title: str, facts: dict[str, str], source: str) -> str:
     """Returns the page. `title`, `facts` and the problem's `source` are shown as plain text."""
     error = solution.error
-    bound = "none for this equation" if error.kl_bound is None else f"{error.kl_bound:.2g}"
+    bound = (
+        "none for this equation and method" if error.kl_bound is None else f"{error.kl_bound:.2g}"
+    )
     figures = {
         "Bound on the KL divergence": bound,
         "Estimated error": f"{error.estimate:.2g}",

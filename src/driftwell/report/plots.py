@@ -15,7 +15,7 @@ def marginals_figure(solution: SolutionLike, variables: Variables, shown: bool) 
     columns, is_exact = columns_of(solution.names, variables, 6), len(solution.names) == 1
     figure = new_figure((9, 0.4 + 2.5 * len(columns)), shown)
     times = np.linspace(solution.t0, solution.t1, TIMES)
-    paths = solution.trajectories(times, PATHS)
+    paths = solution.snapshots(times, PATHS)
     rows = figure.subplots(len(columns), 2, squeeze=False, sharey="row", width_ratios=(3, 1))
     for column, (history, profile) in zip(columns, rows, strict=True):
         values = paths[:, :, column]

@@ -33,7 +33,7 @@ class Average(NamedTuple):
 
 
 def average(path: ProbabilityPath, t: float, integrand: Integrand, n: int, rng: Rng) -> Average:
-    ((x, weights),) = path.quadrature(np.array([t]), n, rng)
+    x, weights = path.quadrature_for(t, integrand, n, rng)
     found = _summed(integrand, x, weights)
     if found.hits.min(initial=FEW_POINTS) < min(FEW_POINTS, len(x) / 100):
         return _summed(integrand, *path.tail_quadrature(t, n, rng))

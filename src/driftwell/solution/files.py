@@ -39,6 +39,8 @@ def archived(result: Result) -> Archive:
     arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates", "limits"))
     if header["domain"]:
         arrays |= packed("domain", path.domain, ("low", "high"))
+    if isinstance(path.domain, Box) and path.domain.is_periodic:
+        header["walls"] = path.domain.boundaries[0].tolist()
     if signature := result.signature or (problem and signature_of(problem, path)):
         arrays |= packed("probe", signature, EquationSignature._fields)
     return Archive(header, arrays)
@@ -55,7 +57,8 @@ def read(archive: Archive, initial: Distribution | None) -> Result:
     error = Error(figures.pop("times"), figures.pop("bounds", None), **figures)
     domain: Domain = whole_space(len(names))
     if header.get("domain"):
-        domain = DOMAINS[header["domain"]](arrays["domain/low"], arrays["domain/high"])
+        walls = [header["walls"]] if "walls" in header else []
+        domain = DOMAINS[header["domain"]](arrays["domain/low"], arrays["domain/high"], *walls)
     path = ProbabilityPath.kinds[kind].restored(domain, error, archive, initial)
     run = header["status"], float(header["tol"]), int(header["steps"]), float(header["seconds"])
     signature = unpacked("probe", arrays)

@@ -15,9 +15,10 @@ from driftwell.core.files import PathLike
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.report.interface import Variables, columns_of
 from driftwell.solution import files
-from driftwell.solution.averages import Integrand, average, estimate, unseen_probability
+from driftwell.solution.averages import Estimate, Integrand, average, estimate, unseen_probability
 from driftwell.solution.dissipation import production_rate, with_velocity_error
 from driftwell.solution.error import Error
+from driftwell.solution.law_start import LawStart
 from driftwell.solution.marginal import marginal_of
 from driftwell.solution.path import in_chunks
 from driftwell.solution.result import Result
@@ -94,6 +95,8 @@ class Law(Result):
         if len(bounds[0]) not in (1, self.dim):
             raise ValueError(f"low and high must have {self.dim} entries, found {len(bounds[0])}")
         first, last = (np.broadcast_to(bound, self.dim) for bound in bounds)
+        if (mass := self.path.probability(self.t, first, last)) is not None:
+            return self._with_solvers_error(mass, error_bar)
         is_arc = domain.wraps & np.isfinite(last - first)
 
         def is_inside(x: Floats) -> Array:
@@ -126,14 +129,16 @@ class Law(Result):
     def marginal(self, axes: Variables) -> Law:
         """Returns the law of these coordinates, which are given by index or by name.
 
-        It is a fit to 32,768 draws, and its `error` includes that of the fit.
+        On a grid it is exact. Otherwise it is a fit to 32,768 draws, whose error it includes.
         """
         columns = columns_of(self.names, axes, 0, "axes")
         if not 0 < len(columns) == len(set(columns)):
             raise ValueError(f"axes must be one or more different coordinates, found {axes!r}")
         if columns == list(range(self.dim)):
             return self
-        path = marginal_of(self.path, self.t, columns, generator(0))
+        path = self.path.marginal(self.t, columns) or marginal_of(
+            self.path, self.t, columns, generator(0)
+        )
         is_short = self.status == "converged" and path.error.figure > self.tol
         run = "stalled" if is_short else self.status, self.tol, self.steps, self.seconds
         return Law(path, *run, tuple(self.names[column] for column in columns), t=self.t)
@@ -147,6 +152,9 @@ class Law(Result):
         The density is unbiased whatever the solution's error is, and a better solution needs fewer
         paths. It needs the equation, which must be an SDE with no interaction.
         """
+        if not self.path.needs_correction:
+            values = self.log_density(x)
+            return values, np.full(np.shape(values), np.sqrt(2 * self.error.figure))[()]
         purpose = "corrected_log_density"
         sde = require_sde(self._equation(purpose), purpose)
         x, rng = as_points(x, self.dim), generator(seed)
@@ -171,6 +179,10 @@ class Law(Result):
 
         return current_figure(self, variables)
 
+    def as_start(self) -> LawStart:
+        """Returns this law as a `Distribution`. An equation calls it on its `initial`."""
+        return LawStart(self.path, self.t)
+
     def save(self, path: PathLike) -> None:
         """Writes numbers and names only. The file replaces `path` whole or not at all."""
         files.write(path, files.LAW, self, t=self.t)
@@ -191,6 +203,16 @@ class Law(Result):
         values = in_chunks(lambda y: function(self.t, domain.fold(y)), rows, shape)
         values[~domain.contains(rows)] = outside
         return values.reshape(x.shape[:-1] + shape)[()]
+
+    def _with_solvers_error(self, probability: float, error_bar: bool) -> Any:
+        figure = self.error.figure
+        error = np.sqrt(2 * figure * probability * (1 - probability)) + figure
+        if not (probability or error_bar):
+            warn_of_shortfall(
+                "the solution has no mass there, so the result is 0. The true probability may "
+                f"be up to {error:.1g}. error_bar=True returns that too."
+            )
+        return Estimate(probability, error) if error_bar else probability
 
     @precise()
     def _average(

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.arrays import Array, Floats, Rng, slices
 from driftwell.core.errors import SolveError
 from driftwell.core.storage import Archive, packed, unpacked
 from driftwell.distributions.base import Distribution
@@ -35,6 +35,8 @@ class ProbabilityPath(ABC):
     error: Error
     #: The name under which files store this kind of path. Setting it lets `dw.load` find the class.
     kind: ClassVar[str]
+    #: Whether paths of the SDE could make the density more exact than it is.
+    needs_correction: ClassVar[bool] = True
     kinds: ClassVar[dict[str, type[ProbabilityPath]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -79,6 +81,20 @@ class ProbabilityPath(ABC):
     def tail_quadrature(self, t: float, n: int, rng: Rng) -> tuple[Floats, Floats]:
         """Returns points and weights that reach further into the tails, if the path has such."""
         return next(self.quadrature(np.array([t]), n, rng))
+
+    def quadrature_for(
+        self, t: float, integrand: Callable[[Floats], Array], n: int, rng: Rng
+    ) -> tuple[Floats, Floats]:
+        """Returns points and weights that suit this integrand, if the path can adapt them."""
+        return next(self.quadrature(np.array([t]), n, rng))
+
+    def probability(self, t: float, low: Floats, high: Floats) -> float | None:
+        """Returns the mass in a box, or None if that takes an average over points."""
+        return None
+
+    def marginal(self, t: float, axes: list[int]) -> ProbabilityPath | None:
+        """Returns the law of some coordinates at time t, or None if that takes a fit to draws."""
+        return None
 
     def stored(self) -> Archive:
         """Returns what a file needs beside the domain and error: by default, the added fields."""

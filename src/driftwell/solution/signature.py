@@ -51,6 +51,8 @@ def signature_of(equation: Equation, path: ProbabilityPath) -> EquationSignature
 def _start_values(initial: Distribution, x: Floats) -> Floats:
     if isinstance(initial, Empirical):
         return np.r_[initial.samples.mean(0), np.ptp(initial.samples, axis=0)]
+    if not initial.has_density:
+        return initial.draw(np.random.default_rng(0), 4).ravel()
     # Its root stays within the range of a float in any dimension.
     return np.exp(initial.log_density_and_score(x)[0] / initial.dim)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Seed, generator, precise, stack
+from driftwell.core.arrays import Floats, Rng, Seed, generator, precise, stack
 from driftwell.core.files import PathLike
 from driftwell.equations.base import time_list
 from driftwell.equations.drift_diffusion import require_sde
@@ -115,11 +115,12 @@ class Solution(Result):
     @precise()
     def trajectories(self, times: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         """Returns independent paths of the flow, as (times, n, d). They are not the SDE's paths."""
-        times, rng = self._times(times), generator(seed)
-        n = checks.count("n", n, 0, MOST_VALUES // (self.dim * len(times)))
-        rising, places = np.unique(times, return_inverse=True)
-        paths = self.path.trajectories(rising, n, rng)
-        return paths if np.array_equal(rising, times) else paths[places]
+        return self._in_order(self.path.trajectories, times, n, seed)
+
+    @precise()
+    def snapshots(self, times: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        """Returns draws as (times, n, d), in the quickest way. Different times may be related."""
+        return self._in_order(self.path.snapshots, times, n, seed)
 
     @precise()
     def transport(self, x: ArrayLike, t_from: float, t_to: float) -> Floats:
@@ -213,6 +214,15 @@ class Solution(Result):
             f"Solution(dim={self.dim}, t=[{self.t0:.4g}, {self.t1:.4g}], "
             f"status={self.status!r}, error={self.error})"
         )
+
+    def _in_order(
+        self, draws: Callable[[Floats, int, Rng], Floats], times: Any, n: int, seed: Seed
+    ) -> Floats:
+        times, rng = self._times(times), generator(seed)
+        n = checks.count("n", n, 0, MOST_VALUES // (self.dim * len(times)))
+        rising, places = np.unique(times, return_inverse=True)
+        paths = draws(rising, n, rng)
+        return paths if np.array_equal(rising, times) else paths[places]
 
     def _at_each[Answer](self, t: Any, query: Callable[[Law], Answer]) -> Answer:
         if np.ndim(t) == 0:

@@ -1,17 +1,23 @@
 """Picks the method when the user names none."""
 
+import math
+
 import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import agreed_seconds, current_mesh
 from driftwell.core.storage import stored_header
-from driftwell.distributions.base import GaussianMixture
-from driftwell.distributions.rough_laws import Empirical
+from driftwell.distributions.base import Gaussian, GaussianMixture
+from driftwell.distributions.rough_laws import Empirical, PointMass
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.first_step import start_of
 from driftwell.equations.rates import drift_rates, is_reversible
 from driftwell.equations.simulation import find_blow_up
+from driftwell.grid.coefficients import fields_at
+from driftwell.grid.limits import MOST_DIMENSIONS
+from driftwell.grid.method import Grid, solved_on_grid
+from driftwell.grid.path import GridPath
 from driftwell.matching import checkpoint
 from driftwell.matching.coupling_flow import CouplingFlow
 from driftwell.matching.density.path import DensityPath
@@ -19,10 +25,13 @@ from driftwell.matching.density.paths import Stepping
 from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
 from driftwell.matching.paths.flow import Flow
+from driftwell.matching.training.budget import Budget
 from driftwell.matching.windows.whitening import has_heavy_tails
 from driftwell.solution.method import Method, Outcome, Settings
 from driftwell.solving.verdict import UNUSABLE_ESTIMATE
 
+# A grid gets about this many seconds for a first answer.
+GRID_PATIENCE = 60.0
 # A flow's ripples matter after this many mixing times of a drift that circulates, or of another.
 LEAST_MIXING = {False: 5.0, True: 15.0}
 # A log density needs a window for every few mixing times, where a flow's windows can grow.
@@ -36,14 +45,24 @@ NARROWEST_PART = 0.1
 
 
 class Automatic(Method):
-    """Takes `NeuralDensity` where a flow does badly, and else `NeuralODE`.
+    """Takes a `Grid` if one suits, then `NeuralDensity` if a flow does badly, and else `NeuralODE`.
 
-    If the one that it takes gives nothing usable, the other gets the time that is left.
+    If the one that it takes gives nothing usable, the next gets the time that is left.
     """
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:
         if earlier := _earlier_method(settings):
             return earlier.run(problem, settings)
+        sde, began = as_sde(problem), agreed_seconds()
+        if not (sde and _suits_a_grid(sde, settings)):
+            return self._trained(problem, settings)
+        outcome = solved_on_grid(sde, settings, min(GRID_PATIENCE, settings.max_time / 2))
+        seconds = settings.max_time - (agreed_seconds() - began)
+        if _is_usable(outcome) or seconds <= 0 or find_blow_up(problem):
+            return outcome
+        return self._trained(problem, settings._replace(max_time=seconds))
+
+    def _trained(self, problem: Equation, settings: Settings) -> Outcome:
         sde, began = as_sde(problem), agreed_seconds()
         if not sde or not _has_smooth_log_density(sde):
             return NeuralODE().run(problem, settings)
@@ -59,6 +78,15 @@ class Automatic(Method):
         return (again if _is_usable(again) else outcome)._replace(steps=outcome.steps + again.steps)
 
 
+def keep_grid(problem: Equation, outcome: Outcome, settings: Settings) -> None:
+    """A grid has no progress worth keeping, so its checkpoint is its result."""
+    if isinstance(outcome.path, GridPath):
+        budget = Budget(settings.max_time, settings.max_steps)
+        kept = checkpoint.Checkpoint(problem, Grid(), settings, budget)
+        kept.note((outcome.path, (), 0), None)
+        kept.flush()
+
+
 def _is_usable(outcome: Outcome) -> bool:
     path = None if outcome.failure else outcome.path
     return path is not None and path.error.estimate <= UNUSABLE_ESTIMATE
@@ -68,6 +96,8 @@ def _earlier_method(settings: Settings) -> Method | None:
     """Returns the method of the solution or the checkpoint that this run goes on from."""
     if settings.earlier:
         path = settings.earlier.path
+        if isinstance(path, GridPath):
+            return Grid()
         if isinstance(path, DensityPath):
             return NeuralDensity()
         return CouplingFlow() if isinstance(path, Flow) and path.is_invertible else NeuralODE()
@@ -75,7 +105,21 @@ def _earlier_method(settings: Settings) -> Method | None:
     parts = [part for name in checkpoint.PARTS if isinstance(part := header.get(name), dict)]
     if not parts:
         return None
-    return NeuralDensity() if parts[0].get("path") == DensityPath.kind else NeuralODE()
+    kinds: dict[object, Method] = {GridPath.kind: Grid(), DensityPath.kind: NeuralDensity()}
+    return kinds.get(parts[0].get("path"), NeuralODE())
+
+
+def _suits_a_grid(sde: DriftDiffusion, settings: Settings) -> bool:
+    """A flow is exact for a linear equation from Gaussians, and needs no noise to stay smooth."""
+    if sde.dim > MOST_DIMENSIONS or current_mesh() or settings.max_steps < math.inf:
+        return False
+    if not (
+        sde.diffusion.depends_on_time or fields_at(sde, 0.0, sde.probe_points()[1]).diffusion.any()
+    ):
+        return False
+    is_gaussian = isinstance(sde.initial, Gaussian | GaussianMixture | PointMass)
+    is_plain = sde.domain.is_whole_space and not (sde.interacts or sde.diffusion.depends_on_state)
+    return not (sde.dim > 1 and is_gaussian and is_plain and not sde.is_nonlinear())
 
 
 def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
@@ -86,7 +130,7 @@ def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
     if isinstance(initial, Empirical):
         if np.ptp(initial.samples, axis=0).any():
             return False
-    elif initial.has_edge(domain):
+    elif initial.has_density and initial.has_edge(domain):
         return False
     x = sde.domain.fold(initial.draw(np.random.default_rng(0), 512))
     if has_heavy_tails(x[None]) or not sde.diffusion.values_at(0.0, x[:64]).any():

@@ -6,7 +6,7 @@ from typing import Any
 
 from driftwell.core.files import PathLike
 from driftwell.core.storage import Archive, opened_archive
-from driftwell.distributions.numpyro_law import as_distribution
+from driftwell.distributions.conversion import as_distribution
 from driftwell.equations.base import Equation
 from driftwell.matching import checkpoint
 from driftwell.particles import transport_file

@@ -20,7 +20,7 @@ ADVICE = {
     "time_limit": "Raise max_time, or tol.",
     "stalled": "Allow more training with max_time or max_steps, shorten t1, or raise tol.",
 }
-STUCK = "Much more training brought no gain. Raise tol, shorten t1, or try another method or width."
+STUCK = "More time would bring no gain. Raise tol, shorten t1, or try another method or width."
 
 
 def status_of(problem: Equation, outcome: Outcome, tol: float) -> Status:

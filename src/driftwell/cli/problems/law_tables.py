@@ -12,10 +12,18 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.distributions.base import Gaussian, GaussianMixture
 from driftwell.distributions.domains import Box, Domain, Periodic
+from driftwell.distributions.formula_law import Density
+from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, PointMass, Uniform
 
 GAUSSIAN_KEYS = ("mean", "sd", "variance", "cov")
-IMPLIED_KINDS = {"at": "point", "low": "uniform", "points": "samples", "parts": "mixture"}
+IMPLIED_KINDS = {
+    "log_density": "density",
+    "at": "point",
+    "low": "uniform",
+    "points": "samples",
+    "parts": "mixture",
+}
 # These are NumPyro's classes, each with the keys that are its arguments.
 NAMED_LAWS = {
     "LogNormal": ("mu", "sigma"),
@@ -27,11 +35,22 @@ NAMED_LAWS = {
 }
 
 
-def read_initial(content: object, scope: Scope) -> Any:
+def read_initial(content: object, scope: Scope, where: str = "initial") -> Any:
+    if isinstance(content, dict) and _is_by_variable(content, scope):
+        entries = zip(scope.by_variable(where, content).items(), scope.variables, strict=True)
+        return Product(
+            *(read_initial(own, scope.of_one(name), key) for (key, own), name in entries)
+        )
     given = {key.lower() for key in content} if isinstance(content, dict) else set()
     implied = next((kind for key, kind in IMPLIED_KINDS.items() if key in given), "gaussian")
-    keys, build = STARTS[kind_of("initial.kind", content, STARTS, implied)]
-    return build(Table("initial", content, ("kind", *keys)), scope)
+    keys, build = STARTS[kind_of(f"{where}.kind", content, STARTS, implied)]
+    return build(Table(where, content, ("kind", *keys)), scope)
+
+
+def _is_by_variable(content: dict, scope: Scope) -> bool:
+    """Tells tables such as [initial.x] from keys such as mean, which may be tables too."""
+    names = [key for key in content if key in scope.variables and key.lower() not in ALL_KEYS]
+    return any(isinstance(content[name], dict) for name in names)
 
 
 def read_domain(content: object, scope: Scope) -> Domain:
@@ -44,7 +63,12 @@ def read_domain(content: object, scope: Scope) -> Domain:
     )
     if periodic:
         return Periodic(low, high)
-    return Box(low, high, str(table.get("walls", "no_flux" if kind == "box" else kind)).lower())
+    walls = table.get("walls", "no_flux" if kind == "box" else kind)
+    if isinstance(walls, dict):
+        walls = list(scope.by_variable("domain.walls", walls, "no_flux").values())
+    return Box(
+        low, high, [str(each).lower() for each in (walls if isinstance(walls, list) else [walls])]
+    )
 
 
 def _vector(table: Table, scope: Scope, key: str, positive: bool = False) -> Floats:
@@ -59,7 +83,10 @@ def _gaussian(table: Table, scope: Scope) -> Gaussian:
     if key == "cov":
         cov = scope.numbers(table.path(key), table.get(key))
     else:
-        cov = _vector(table, scope, key, positive=True) ** (2 if key == "sd" else 1)
+        cov = _vector(table, scope, key)
+        if (cov < 0).any():
+            raise ValueError(f"{table.path(key)} must be positive or zero, found {cov.min():g}")
+        cov = cov ** (2 if key == "sd" else 1)
     return Gaussian(_vector(table, scope, "mean"), cov)
 
 
@@ -97,6 +124,11 @@ def _barenblatt(table: Table, scope: Scope) -> Barenblatt:
     return Barenblatt(m, len(centre), age, centre)
 
 
+def _density(table: Table, scope: Scope) -> Density:
+    formula = scope.function(table.path("log_density"), table.get("log_density"), [scope.variables])
+    return Density(formula, _vector(table, scope, "around"))
+
+
 def _named(name: str, table: Table, scope: Scope) -> Any:
     from numpyro import distributions  # slow to import
 
@@ -110,6 +142,8 @@ STARTS: dict[str, tuple[tuple[str, ...], Callable[[Table, Scope], Any]]] = {
     "point": (("at",), lambda table, scope: PointMass(_vector(table, scope, "at"))),
     "uniform": (("low", "high"), _uniform),
     "samples": (("points",), _samples),
+    "density": (("log_density", "around"), _density),
     "barenblatt": (("m", "age", "centre"), _barenblatt),
     **{name.lower(): (keys, partial(_named, name)) for name, keys in NAMED_LAWS.items()},
 }
+ALL_KEYS = {key for keys, _ in STARTS.values() for key in keys}

@@ -16,6 +16,7 @@ from driftwell.core import checks
 from driftwell.core.arrays import Floats
 from driftwell.core.files import require_input
 from driftwell.equations.base import Equation
+from driftwell.grid.method import Grid
 from driftwell.matching.coupling_flow import CouplingFlow
 from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
@@ -27,6 +28,7 @@ COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "breakpoint
 COMMON_TABLES = ("initial", "domain", "solver", "output")
 METHODS = {
     "automatic": Automatic,
+    "grid": Grid,
     "neural_ode": NeuralODE,
     "neural_density": NeuralDensity,
     "coupling_flow": CouplingFlow,

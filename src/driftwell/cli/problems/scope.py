@@ -34,6 +34,10 @@ class Scope:
         for name, source in parameters.items():
             self._parameters[name] = self.number(f"parameters.{name}", source)
 
+    def of_one(self, variable: str) -> Scope:
+        """Returns the same parameters with one of the variables alone."""
+        return Scope([variable], self._parameters)
+
     def number(self, where: str, source: object) -> float:
         """Reads a number, or a formula in the parameters."""
         with np.errstate(all="ignore"):
@@ -89,17 +93,21 @@ class Scope:
 
         return evaluate
 
+    def by_variable(self, where: str, table: dict, default: object = None) -> dict[str, Any]:
+        """Returns a table's entries in the order of the variables, each under its whole key."""
+        if unknown := [key for key in table if key not in self.variables]:
+            hint = f"{suggestion(unknown[0], self.variables)} {MISPLACED}"
+            raise ValueError(f"unknown variable {unknown[0]!r} in [{where}]: {hint}")
+        if default is None and (missing := [v for v in self.variables if v not in table]):
+            raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
+        return {f"{where}.{name}": table.get(name, default) for name in self.variables}
+
     def _nested(self, where: str, source: object, read: Callable, default: float | None) -> Any:
         """Calls `read` on each entry. A table becomes a list in the order of the variables."""
         if isinstance(source, list):
             entries = {f"{where}[{index}]": item for index, item in enumerate(source)}
         elif isinstance(source, dict):
-            if unknown := [key for key in source if key not in self.variables]:
-                hint = f"{suggestion(unknown[0], self.variables)} {MISPLACED}"
-                raise ValueError(f"unknown variable {unknown[0]!r} in [{where}]: {hint}")
-            if default is None and (missing := [v for v in self.variables if v not in source]):
-                raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
-            entries = {f"{where}.{name}": source.get(name, default) for name in self.variables}
+            entries = self.by_variable(where, source, default)
         else:
             return read(where, source)
         return [self._nested(place, item, read, default) for place, item in entries.items()]

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import optimize, special
 
 from driftwell.core.arrays import Floats, Rng, slices, take
+from driftwell.distributions.population import Population
 from driftwell.equations.start import Start
-from driftwell.matching.density.hamiltonian import tail_weighted
 from driftwell.matching.density.paths import BLOCK, followed
-from driftwell.matching.density.points import Population
+from driftwell.matching.density.tails import tail_weighted
 from driftwell.matching.density.training import WindowTask
 from driftwell.matching.density.window import DensityWindow
 from driftwell.matching.error.ratios import (

@@ -28,6 +28,8 @@ RETRY_EXCESS, RESERVE = 1.4, 0.25
 RETRY, FAR_OFF = 2.0, 5.0
 # A sweep that starts afresh trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 12.0
+# After a rough sweep even this will do, since the next one starts from trained features.
+GROWTH_AFTER_ROUGH = 1.1
 # With no limit from the user, no sweep after the first takes the total past this.
 USUAL_MOST_STEPS = 500_000
 
@@ -69,6 +71,7 @@ class PlannedEffort(NamedTuple):
     Attributes:
         aims: an error that is small enough, and the least that this sweep can hope for, if more.
         growth: the multiple of the last sweep's rounds that this one takes.
+        least_growth: with less than that, a repair of the last sweep gains more.
         is_cut_short: whether `max_time` set the total.
     """
 
@@ -76,6 +79,7 @@ class PlannedEffort(NamedTuple):
     totals: Floats
     aims: Floats
     growth: float
+    least_growth: float
     is_cut_short: bool
 
     @classmethod
@@ -97,7 +101,9 @@ class PlannedEffort(NamedTuple):
         hope = last.error.estimate * (last.rounds / max(total, 1)) ** HOPEFUL_ORDER
         aims = AIM * np.array([tol, max(tol, hope)])
         is_cut_short = total == most and in_time <= in_steps
-        return cls(last.error.times, totals, aims, total / last.rounds, is_cut_short)
+        is_rough = last.rounds < 2 * FIRST_ROUNDS * len(last.trained)
+        growths = total / last.rounds, GROWTH_AFTER_ROUGH if is_rough else LEAST_GROWTH
+        return cls(last.error.times, totals, aims, *growths, is_cut_short)
 
     def is_rough(self, checks: list[Check]) -> bool:
         return False
@@ -109,7 +115,7 @@ class PlannedEffort(NamedTuple):
 
     @property
     def is_worthwhile(self) -> bool:
-        return self.growth >= LEAST_GROWTH
+        return self.growth >= self.least_growth
 
     def rounds(self, task: WindowTask, checks: list[Check], budget: Budget) -> float:
         """Corrects the plan by the last window's error, as far as later windows can spare it."""

@@ -4,10 +4,9 @@ from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from driftwell.core.arrays import Array, Floats, Rng
-from driftwell.matching.density.draws import Proposal
+from driftwell.distributions.tempering import Proposal
 from driftwell.matching.density.trained_window import TrainedWindow
 from driftwell.matching.error.ratios import CONFIDENCE
 
@@ -55,9 +54,5 @@ def _log_mass(n: int, trained: TrainedWindow, rng: Rng) -> tuple[float, float]:
     """Returns an estimate by importance sampling on n points, with its variance."""
     window = trained.window
     proposal = Proposal(window.domain, window.to_x(1.0, trained.anchors))
-    x, inside = proposal.draw(rng, n)
-    logs = window.host_log_density(1.0, x) - proposal(x)[0]
-    squares = (special.softmax(logs) ** 2).sum()
-    if not squares < 1 / LEAST_EFFECTIVE_SIZE:
-        return 0.0, 1e10
-    return special.logsumexp(logs) + np.log(inside / n), max(squares - inside / n, 1e-12)
+    log_mass, noise = proposal.log_mass(partial(window.host_log_density, 1.0), n, rng)
+    return (log_mass, noise) if noise + 1 / n < 1 / LEAST_EFFECTIVE_SIZE else (0.0, 1e10)

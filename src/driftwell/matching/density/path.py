@@ -1,6 +1,6 @@
 """The probability path that a smooth log density gives, one time window after another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -11,18 +11,19 @@ import numpy as np
 from scipy import special
 
 from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.runge_kutta import classic_step
 from driftwell.core.storage import Archive
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
+from driftwell.distributions.tempering import Proposal, tempered_draws
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.events import just_inside
 from driftwell.equations.first_step import start_of
-from driftwell.matching.density.draws import Proposal, tempered_draws
-from driftwell.matching.density.hamiltonian import tail_power
 from driftwell.matching.density.paths import BLOCK, INTERVALS, Stepping, followed
 from driftwell.matching.density.queries import LARGE_BLOCK, score_at, target_of, velocity_at
+from driftwell.matching.density.tails import tail_power
 from driftwell.matching.density.trained_window import (
     TrainedWindow,
     packed_windows,
@@ -33,6 +34,7 @@ from driftwell.solution.path import ProbabilityPath
 
 # Draws are made in groups of between these sizes.
 LEAST_GROUP, LARGEST_GROUP = 2_048, 8_192
+MOST_DRAWN_TIMES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,14 +86,20 @@ class DensityPath(ProbabilityPath):
                 window, steps = trained.window, INTERVALS * (trained.record.steps + 1) // 2
                 count = int(np.ceil(steps * (late - early) / (window.end - window.start)))
                 stops = np.linspace(early, late, count + 1)[:: 1 if t_from < t_to else -1]
+                velocity = partial(self._velocity, trained)
                 for before, after in pairwise(stops):
-                    x = _runge_kutta_step(partial(self._velocity, trained), before, after, x)
-                    x = self.domain.reflect(x)
+                    step = classic_step(velocity, before, after - before, x, velocity(before, x))
+                    x = self.domain.reflect(step[0])
             return x
 
         with compiled_code_threads() as threads, serial_blas():
             blocks = (x[rows] for rows in slices(len(x), LARGE_BLOCK))
             return np.concatenate([x[:0], *threads.map(carried, blocks)])
+
+    def snapshots(self, times: Floats, n: int, rng: Rng) -> Floats:
+        """Draws cost more than steps, so many times are reached along the flow."""
+        many = len(times) > MOST_DRAWN_TIMES
+        return self.trajectories(times, n, rng) if many else super().snapshots(times, n, rng)
 
     def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
         return rng.choice(self._anchors(t), n)
@@ -159,12 +167,3 @@ class DensityPath(ProbabilityPath):
             proposal = Proposal(self.domain, self._anchors(t))
             draw = partial(tempered_draws, target, power, proposal, self.domain, size)
             return np.concatenate(list(threads.map(draw, rng.spawn(groups))))[:n]
-
-
-def _runge_kutta_step(
-    velocity: Callable[[float, Floats], Floats], before: float, after: float, x: Floats
-) -> Floats:
-    slopes, dt = [velocity(before, x)], after - before
-    for share in (0.5, 0.5, 1.0):
-        slopes.append(velocity(before + share * dt, x + share * dt * slopes[-1]))
-    return x + dt * np.average(slopes, axis=0, weights=[1, 2, 2, 1])

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, slices
 from driftwell.core.jumps import find_jump
+from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
 from driftwell.equations.start import Start
@@ -21,7 +22,6 @@ from driftwell.matching.density.paths import (
     node_times,
     simulated,
 )
-from driftwell.matching.density.points import Population
 from driftwell.matching.density.queries import first_shape_of
 from driftwell.matching.density.registration import can_register, registered
 from driftwell.matching.density.training import LogDensity, WindowTask

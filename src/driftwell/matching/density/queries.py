@@ -9,15 +9,13 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.devices import in_blocks
+from driftwell.distributions.hamiltonian import Target
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import BLOCK
 from driftwell.matching.density.window import DensityWindow, shape_and_score
 
 LARGE_BLOCK = 1_024
-
-# From points (n, d) to their log densities (n,) and scores (n, d).
-Target = Callable[[Floats], tuple[Floats, Floats]]
 
 _scored = jax.jit(DensityWindow.log_density_and_score)
 _shape_and_score = jax.jit(shape_and_score)

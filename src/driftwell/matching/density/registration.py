@@ -14,7 +14,7 @@ from scipy import linalg, optimize
 
 from driftwell.core.arrays import Floats
 from driftwell.distributions.domains import Domain
-from driftwell.matching.density.queries import Target
+from driftwell.distributions.hamiltonian import Target
 
 # It uses a quarter of the paths, and at least this many.
 LEAST_POINTS = 2_048

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng, to_host
+from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
 from driftwell.matching.density.check import Check, checked, error_of, mass_variances
@@ -17,7 +18,6 @@ from driftwell.matching.density.normalisation import normalised
 from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.paths import BLOCK
 from driftwell.matching.density.planning import DensityPlanner, SweepFailure
-from driftwell.matching.density.points import Population
 from driftwell.matching.density.trained_window import Record, TrainedWindow
 from driftwell.matching.density.training import ROUND_STEPS, Learner, LogDensity, WindowTask, train
 from driftwell.matching.density.velocity_fit import VelocityFit

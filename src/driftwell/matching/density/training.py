@@ -16,10 +16,10 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
 from driftwell.distributions.domains import Domain
+from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching import chebyshev
 from driftwell.matching.density.frame import TERMS
-from driftwell.matching.density.hamiltonian import tail_weighted
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
     BLOCK,
@@ -29,7 +29,7 @@ from driftwell.matching.density.paths import (
     simulated,
     values_along,
 )
-from driftwell.matching.density.points import Population
+from driftwell.matching.density.tails import tail_weighted
 from driftwell.matching.density.window import DensityWindow, shape_of
 from driftwell.matching.error.ratios import LARGEST_ERROR
 from driftwell.matching.training.optimiser import OptimiserState

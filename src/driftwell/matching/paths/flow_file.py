@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from driftwell.core.arrays import stack, take
-from driftwell.core.storage import Archive, packed, unpacked
+from driftwell.core.storage import Archive, Arrays, packed, unpacked
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.domains import Domain
+from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Uniform
 from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints, Folded
 from driftwell.equations.start import Start
@@ -51,9 +52,7 @@ def archived(start: Start, windows: tuple[Window, ...]) -> Archive:
         names = tuple(entry.name for entry in dataclasses.fields(fields[0]))
         arrays |= packed("field", stack(fields), names)
     laws = [law.base if isinstance(law, Folded) else law for law in start.components]
-    for index, law in enumerate(laws):
-        arrays |= packed(f"start/{index}", law, law.stored if _key(STARTS, law) else ())
-    kinds = [_key(STARTS, law) or USERS_OWN for law in laws]
+    kinds = [_packed_law(f"start/{index}", law, arrays) for index, law in enumerate(laws)]
     return Archive({"field": _key(FIELDS, fields[0]) if fields else None, "start": kinds}, arrays)
 
 
@@ -62,19 +61,12 @@ def read(
 ) -> tuple[Start, tuple[Window, ...]]:
     header, arrays = archive
 
-    def component(index: int, kind: str) -> Distribution:
-        if kind != USERS_OWN:
-            return STARTS[kind](**unpacked(f"start/{index}", arrays))
-        if initial is None:
-            raise ValueError(
-                "the solution begins from a distribution of your own: "
-                "call dw.load(path, initial=...)"
-            )
-        if initial.dim != domain.dim:
-            raise ValueError(f"initial must have dimension {domain.dim}, found {initial.dim}")
-        return initial
-
-    components = [component(*entry) for entry in enumerate(header["start"])]
+    components = [
+        _unpacked_law(f"start/{index}", kind, arrays, initial)
+        for index, kind in enumerate(header["start"])
+    ]
+    if any(law.dim != domain.dim for law in components):
+        raise ValueError(f"initial must have dimension {domain.dim}, found {components[0].dim}")
     fields = header["field"] and FIELDS[header["field"]](**unpacked("field", arrays))
     frames, trained = MovingFrame(**unpacked("frame", arrays)), arrays["trained"]
     unrolled = arrays.get("unrolled", np.zeros_like(trained))
@@ -90,6 +82,34 @@ def read(
     )
     start = Start(float(windows[0].span.start), arrays["start/weights"], components, unrolled=True)
     return start if unrolled[0] else start.folded_into(domain), windows
+
+
+def _packed_law(prefix: str, law: Distribution, arrays: Arrays) -> str | list:
+    """Adds a law's parameters to the arrays, and returns its kind, or a list of its parts'."""
+    if isinstance(law, Product):
+        return [_packed_law(f"{prefix}/{k}", part, arrays) for k, part in enumerate(law.parts)]
+    arrays |= packed(prefix, law, law.stored if _key(STARTS, law) else ())
+    return _key(STARTS, law) or USERS_OWN
+
+
+def _unpacked_law(
+    prefix: str, kind: str | list, arrays: Arrays, given: Distribution | None
+) -> Distribution:
+    if isinstance(kind, list):
+        parts = dict(enumerate(given.parts)) if isinstance(given, Product) else {}
+        return Product(
+            *(
+                _unpacked_law(f"{prefix}/{k}", own, arrays, parts.get(k))
+                for k, own in enumerate(kind)
+            )
+        )
+    if kind != USERS_OWN:
+        return STARTS[kind](**unpacked(prefix, arrays))
+    if given is None:
+        raise ValueError(
+            "the solution begins from a distribution of your own: call dw.load(path, initial=...)"
+        )
+    return given
 
 
 def _key(registry: Mapping[str, type], value: object) -> str | None:

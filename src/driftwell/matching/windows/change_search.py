@@ -9,7 +9,14 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, Scalar, slices, take, to_host
 from driftwell.equations.base import Equation
-from driftwell.equations.events import Path, events, just_inside, space_events, time_events
+from driftwell.equations.events import (
+    Path,
+    events,
+    just_inside,
+    space_events,
+    time_events,
+    unseen_pulse,
+)
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.paths.points import MeanField, WeightedPoints
@@ -61,16 +68,7 @@ class ChangeSearch:
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        """A sentence on why some change may have gone unseen, if so. Breakpoints are trusted."""
-        if self._equation.states_breakpoints or not (self._opaque or self._gave_up):
-            return ()
-        cause = "switches or turns too often to be searched"
-        if self._opaque:
-            cause = f"passes t to `{self._opaque[0]}`, which cannot be searched"
-        return (
-            f"A short pulse may have gone unseen, since the equation {cause}. List the times at "
-            "which the equation jumps in breakpoints=, or pass [] if there are none.",
-        )
+        return unseen_pulse(self._equation, self._opaque, self._gave_up)
 
     def cut(
         self, window: Window, tails: WeightedPoints, bulk: WeightedPoints, moves: bool

@@ -1,5 +1,6 @@
 """Draws from a smooth log density, by sequential Monte Carlo from a Gaussian mixture."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,10 +8,9 @@ from scipy import optimize, special
 
 from driftwell.core.arrays import Floats, Rng
 from driftwell.distributions.domains import Domain
+from driftwell.distributions.hamiltonian import Target, moved
 from driftwell.distributions.mixture_fit import fitted_mixture
-from driftwell.matching.density.hamiltonian import moved
-from driftwell.matching.density.points import Population
-from driftwell.matching.density.queries import Target
+from driftwell.distributions.population import Population
 
 # The mixture has a component for this many points times the dimension, up to the most.
 POINTS_PER_COMPONENT, MOST_COMPONENTS = 12, 16
@@ -38,6 +38,15 @@ class Proposal:
             x = self._mixture.draw(rng, n)
             kept.append(x[self._domain.contains(x) & (self._opened(x) == x).all(1)])
         return np.concatenate(kept)[:n], count / (n * len(kept))
+
+    def log_mass(
+        self, log_density: Callable[[Floats], Floats], n: int, rng: Rng
+    ) -> tuple[float, float]:
+        """Returns the log of a density's mass by importance sampling, and its variance."""
+        x, inside = self.draw(rng, n)
+        logs = log_density(x) - self(x)[0]
+        squares = (special.softmax(logs) ** 2).sum()
+        return special.logsumexp(logs) + np.log(inside / n), max(squares - inside / n, 1e-12)
 
     def __call__(self, x: Floats) -> tuple[Floats, Floats]:
         return self._mixture.log_density_and_score(self._opened(x))

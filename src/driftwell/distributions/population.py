@@ -1,4 +1,4 @@
-"""Weighted points that follow the SDE from window to window, and are kept dense in the tails."""
+"""Weighted points that stand for a law, and can be kept dense in its tails."""
 
 from typing import NamedTuple, Self
 

@@ -1,0 +1,113 @@
+"""Judges how well each element resolves a law, and places the elements of a better mesh."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.grid import rules
+from driftwell.grid.axis import Axis
+from driftwell.grid.mesh import Mesh, sums_along
+
+# No mass below this can be told from rounding.
+ROUNDING = 1e-14
+# A new mesh aims at this share of the error that is allowed.
+AIM = 0.3
+# One adaptation shrinks an element by this factor at most.
+SHRINKING = 1 / 4
+# Each element that is added at an end is this much wider than the one before.
+WIDENING = 1.4
+LEAST_ELEMENTS = 2
+
+
+class Profile(NamedTuple):
+    """What one axis's elements hold.
+
+    Attributes:
+        errors: the mass in each element's two highest terms.
+        tails: shape (2, points), the mass below each of the axis's points, and that above it.
+    """
+
+    masses: Floats
+    errors: Floats
+    tails: Floats
+
+    def allowed(self, accuracy: float, exchanges: float) -> Floats:
+        """An element's mass may be small and yet matter, if much has to pass through it."""
+        return np.maximum(accuracy * np.maximum(self.masses, 1 / exchanges), ROUNDING)
+
+
+def profiles_of(mesh: Mesh, samples: Floats) -> list[Profile]:
+    """Takes the values at the mesh's points."""
+    found, weighted = [], samples * mesh.weights
+    for k, axis in enumerate(mesh.axes):
+        lines = np.moveaxis(weighted, k, 0).reshape(*axis.index.shape, -1)
+        to_highest = axis.rule.to_series[:, -2:] / axis.weights[:, None]
+        errors = (
+            np.abs(to_highest @ lines).sum((1, 2)) * axis.widths * axis.levels / axis.degree**0.5
+        )
+        parts = sums_along(k, weighted).reshape(axis.index.shape)
+        masses, within = (
+            parts.sum(1),
+            (parts / axis.rule.weights) @ rules.antiderivative(axis.degree).T,
+        )
+        below = (np.cumsum(masses) - masses)[:, None] + within
+        above = np.cumsum(masses[::-1])[::-1, None] - within
+        found.append(Profile(np.abs(masses), errors, np.array([below.ravel(), above.ravel()])))
+    return found
+
+
+def wanted_counts(axis: Axis, profile: Profile, allowed: Floats, growth: float) -> Floats:
+    """Returns into how many elements each should turn, which need not be a whole number.
+
+    An element widens by the factor `growth` at most.
+    """
+    factors = (AIM * allowed / (profile.errors + 1e-300)) ** (1 / (axis.degree - 1))
+    return 1 / factors.clip(SHRINKING, growth)
+
+
+def reach(axis: Axis, profile: Profile, side: int, noise: float, mass: float) -> float:
+    """Returns the place beyond which only this mass lies, if the tail goes on as a Gaussian."""
+    x, tail = (each[:: 2 * side - 1] for each in (axis.points.ravel(), profile.tails[side]))
+    depths = np.sqrt(-np.log(np.minimum.accumulate(tail).clip(noise / 100, 1)))
+    near, far, wanted = np.sqrt(-np.log([30 * noise, noise, mass]))
+    places = np.interp([near, far], depths, x)
+    return places[0] + (places[1] - places[0]) * (wanted - near) / (far - near)
+
+
+def escape(axis: Axis, profile: Profile, side: int, excess: float) -> float:
+    """Returns how much further an open side must lie, for `excess` times less to leak there."""
+    inner, middle = np.interp(
+        [0, 0.5], axis.rule.nodes[-side], profile.tails[side][:: 2 * side - 1][-axis.degree - 1 :]
+    )
+    fall = np.log(max(inner, 1e-300) / max(middle, 1e-300))
+    return axis.widths[-side] * max(np.log(3 * excess) / 2 / max(fall, np.log(2)), 1 / 4)
+
+
+def moved_end(edges: Floats, counts: Floats, end: float) -> tuple[Floats, Floats]:
+    """Moves the last of some edges, which may rise or fall, and keeps the counts in step."""
+    width, length = edges[-1] - edges[-2], end - edges[-1]
+    if length / width <= 0:
+        kept = int(np.count_nonzero((end - edges) / width > 0))
+        share = (end - edges[kept - 1]) / (edges[kept] - edges[kept - 1])
+        return np.r_[edges[:kept], end], np.r_[counts[: kept - 1], share * counts[kept - 1]]
+    needed = np.log1p(length / width * min(counts[-1], 2) * (1 - 1 / WIDENING)) / np.log(WIDENING)
+    parts = int(np.ceil(needed))
+    steps = np.cumsum(WIDENING ** np.arange(parts))[:-1] / (WIDENING ** np.arange(parts)).sum()
+    return np.r_[edges, edges[-1] + length * steps, end], np.r_[
+        counts, np.full(parts, needed / parts)
+    ]
+
+
+def placed(edges: Floats, counts: Floats, pins: Floats) -> Floats:
+    """Returns edges that include the pins, with about `counts` elements for each old one."""
+    totals = np.r_[0, np.cumsum(counts)]
+    stops = np.unique(np.r_[edges[[0, -1]], pins[(edges[0] < pins) & (pins < edges[-1])]])
+    least = LEAST_ELEMENTS if len(stops) == 2 else 1
+    found = []
+    for low, high in pairwise(stops):
+        first, last = np.interp([low, high], edges, totals)
+        count = max(least, int(np.ceil(last - first - 1e-9)))
+        found += [low, *np.interp(np.linspace(first, last, count + 1)[1:-1], totals, edges)]
+    return np.array([*found, edges[-1]])

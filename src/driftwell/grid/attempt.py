@@ -1,0 +1,133 @@
+"""Solves one stretch of time on one mesh, and finds out what the law asks of that mesh."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.equations.events import just_inside
+from driftwell.grid.adaptation import ROUNDING, profiles_of
+from driftwell.grid.coefficients import Fields
+from driftwell.grid.generator import Generator
+from driftwell.grid.history import History
+from driftwell.grid.krylov import exponential_pieces
+from driftwell.grid.limits import Meter
+from driftwell.grid.mesh import Mesh, sums_along
+from driftwell.grid.mesher import Demand
+from driftwell.grid.slab import Slab
+from driftwell.grid.stepping import stepped_pieces
+
+# Past this dimension, a factorisation costs more than explicit steps do.
+MOST_IMPLICIT_DIMENSIONS = 2
+# A slab is judged at about this many times.
+CHECKED_TIMES = 16
+# Steps in time make this share of the error that an element's tail may have.
+TIME_SHARE = 0.1
+# Under explicit steps, the drift is cut at this multiple of the highest speed that the law has.
+HEADROOM = 1.5
+# The density at an end is uncertain by this multiple of its element's highest terms.
+NOISE = 2.0
+# Assembling the operator costs this many products with it.
+ASSEMBLY_COST = 60
+
+
+class Attempt(NamedTuple):
+    """A slab, what its law asks at some `times`, and its highest speeds under explicit steps."""
+
+    slab: Slab
+    times: Floats
+    demands: list[Demand]
+    fastest: Floats
+
+
+def attempted(
+    generator: Generator,
+    values: Floats,
+    stops: Floats,
+    accuracy: float,
+    fastest: Floats,
+    meter: Meter,
+) -> Attempt:
+    """Solves from the first of the `stops` to the last. `fastest` guesses the highest speeds."""
+    mesh, y = generator.mesh, (values * generator.mesh.masses).ravel()
+    fields, is_implicit = generator.fields(stops[0], y), mesh.dim <= MOST_IMPLICIT_DIMENSIONS
+    exchanges = 1 + crossing_rate(mesh, fields, values) * (stops[-1] - stops[0])
+    tol = max(TIME_SHARE * accuracy / exchanges, ROUNDING * exchanges / 10)
+    if not is_implicit:
+        fastest = np.maximum(fastest, _fastest(mesh, fields, values, accuracy))
+    while True:
+        generator.speed_limits = np.full(mesh.dim, np.inf) if is_implicit else HEADROOM * fastest
+        slab = _solved(generator, y / y.sum(), stops, tol, is_implicit, meter)
+        times = slab.telling_times(CHECKED_TIMES)
+        for t in () if is_implicit else times[::-3]:
+            fastest = np.maximum(fastest, _fastest(mesh, slab.fields(t), slab.values(t), accuracy))
+        if (fastest <= generator.speed_limits).all():
+            return Attempt(
+                slab, times, _demands(generator, slab, times, accuracy, exchanges), fastest
+            )
+
+
+def crossing_rate(mesh: Mesh, fields: Fields, values: Floats) -> float:
+    """Returns how often the drift or the noise takes the law's bulk across an element."""
+    masses, rates = np.abs(mesh.spread(values)) * mesh.weights, []
+    for k, axis in enumerate(mesh.axes):
+        width = sums_along(k, masses).reshape(axis.index.shape).sum(1) @ axis.widths
+        speeds = np.abs(fields.drift[:, k]) + np.pi**2 * fields.diffusion[:, k, k] / width
+        rates.append(masses.ravel() @ speeds / width)
+    return float(max(rates))
+
+
+def _solved(
+    generator: Generator, y: Floats, stops: Floats, tol: float, is_implicit: bool, meter: Meter
+) -> Slab:
+    mesh, (start, end) = generator.mesh, stops[[0, -1]]
+    if generator.is_constant:
+        meter.spend(len(y), ASSEMBLY_COST)
+        operator = generator.matrix(start, y), mesh.masses.ravel()
+        pieces = list(exponential_pieces(*operator, y, start, end, tol, is_implicit, meter))
+        constants = ([History.constant(start, part)] for part in generator.fields(start, y))
+        return Slab(start, end, mesh, pieces, *constants)
+    slab = Slab(start, end, mesh, [], [], [])
+    for piece in stepped_pieces(generator, y, stops, tol, is_implicit, meter):
+        times = piece.times.clip(*just_inside(*piece.times[[0, -1]]))
+        fields = map(generator.fields, times, piece.coefficients @ piece.basis, strict=True)
+        drifts, diffusions = map(np.array, zip(*fields, strict=True))
+        slab.masses.append(piece)
+        slab.drifts.append(_history(piece.times, drifts, tol))
+        slab.diffusions.append(_history(piece.times, diffusions, tol))
+    return slab
+
+
+def _history(times: Floats, fields: Floats, tol: float) -> History:
+    """Each entry is compressed in units of its own size, so that no units matter."""
+    rows = fields.reshape(len(times), -1)
+    sizes = np.abs(rows).max(0) + 1e-300
+    found = History.compressed(times, rows / sizes, tol)
+    return replace(found, basis=found.basis * sizes)
+
+
+def _fastest(mesh: Mesh, fields: Fields, values: Floats, accuracy: float) -> Floats:
+    """Returns each coordinate's highest speed, but for places whose mass does not matter."""
+    masses, found = (mesh.spread(values) * mesh.weights).ravel(), []
+    for speeds in np.abs(fields.drift).T:
+        step = speeds.max() / 1_000 + 1e-300
+        slower = np.cumsum(np.bincount(np.ceil(speeds / step).astype(int), masses))
+        found.append(step * np.argmax(slower >= slower[-1] - accuracy / 3))
+    return np.array(found)
+
+
+def _demands(
+    generator: Generator, slab: Slab, times: Floats, accuracy: float, exchanges: float
+) -> list[Demand]:
+    """Returns what the law asks at each time, with all that has leaked until then."""
+    mesh, leaks, demands = slab.mesh, np.zeros((slab.mesh.dim, 2)), []
+    for t, step in zip(times, np.diff(times, prepend=slab.start), strict=True):
+        samples, fields = mesh.spread(slab.values(t)), slab.fields(t)
+        profiles = profiles_of(mesh, samples)
+        for side in generator.sides:
+            k, end = side.axis, side.end
+            noise = NOISE * profiles[k].errors[-end] / mesh.axes[k].widths[-end]
+            leaks[k, end] += step * side.leak(fields, samples, noise)
+        demands.append(Demand(profiles, leaks.copy(), accuracy, exchanges))
+    return demands

@@ -1,0 +1,56 @@
+"""An array that changes smoothly over a span of time, as a spline times a few fixed arrays."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.interpolate import BSpline, make_interp_spline
+
+from driftwell.core.arrays import Floats
+
+SPLINE_DEGREE = 7
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The flat array at `times[k]` is `coefficients[k]` @ `basis`. One time stands for all."""
+
+    times: Floats
+    coefficients: Floats
+    basis: Floats
+
+    @classmethod
+    def constant(cls, t: float, array: Floats) -> History:
+        return cls(np.array([t]), np.ones((1, 1)), array.reshape(1, -1))
+
+    @classmethod
+    def compressed(
+        cls, times: Floats, rows: Floats, accuracy: float, basis: Floats | None = None
+    ) -> History:
+        """Keeps the leading singular vectors of `rows`, which are in any orthonormal `basis`."""
+        left, sizes, right = np.linalg.svd(rows, full_matrices=False)
+        kept = sizes >= max(accuracy, 1e-16) * sizes[0] / np.sqrt(len(rows))
+        kept[1:] &= sizes[1:] > 0
+        return cls(
+            times, (left * sizes)[:, kept], right[kept] if basis is None else right[kept] @ basis
+        )
+
+    def at(self, t: float) -> Floats:
+        if len(self.times) == 1:
+            return self.coefficients[0] @ self.basis
+        return self._spline(np.clip(t, *self.times[[0, -1]]) - self.times[0]) @ self.basis
+
+    @cached_property
+    def _spline(self) -> BSpline:
+        return spline_through(self.times - self.times[0], self.coefficients)
+
+
+def spline_through(times: Floats, rows: Floats) -> BSpline:
+    return make_interp_spline(times, rows, min(SPLINE_DEGREE, len(times) - 1), check_finite=False)
+
+
+def joined_at(pieces: Sequence[History], t: float) -> Floats:
+    """Evaluates histories that follow one another."""
+    return pieces[bisect_right(pieces, t, 1, key=lambda piece: piece.times[0]) - 1].at(t)

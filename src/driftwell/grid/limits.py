@@ -1,0 +1,38 @@
+"""What a grid may cost, and the meter that stops one that costs more."""
+
+import math
+
+from driftwell.core.devices import agreed_seconds
+
+MOST_DIMENSIONS, MOST_UNKNOWNS = 3, 1_000_000
+# One unit of work is an operation on one unknown. A laptop's core does about this many a second.
+WORK_A_SECOND = 2.5e7
+# Any call costs as much as this many unknowns do.
+OVERHEAD = 700
+
+
+class Unresolved(Exception):
+    """A grid cannot go on. The message is a clause that says why."""
+
+
+class OutOfTime(Unresolved):
+    """The user's `max_time` has passed."""
+
+
+class Meter:
+    """Counts work in place of seconds, so that a run is repeatable unless `max_time` stops it."""
+
+    def __init__(self, max_time: float) -> None:
+        self.work, self.most_work, self.steps = 0.0, math.inf, 0
+        self._began, self._max_time = agreed_seconds(), max_time
+
+    @property
+    def seconds_left(self) -> float:
+        return self._max_time - (agreed_seconds() - self._began)
+
+    def spend(self, unknowns: int, operations: float = 1.0) -> None:
+        self.work += operations * (unknowns + OVERHEAD)
+        if self.seconds_left < 0:
+            raise OutOfTime("the time ran out; raise max_time")
+        if self.work > self.most_work:
+            raise Unresolved("the law is too fine for a grid to follow in reasonable time")
