@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 
 import pytest
 
@@ -14,3 +15,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(shared.cleanup)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = shared.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+
+
+@pytest.fixture(scope="module")
+def without_grid() -> Iterator[None]:
+    """Makes the default a trained method, which small problems test most quickly."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("driftwell.solving.choice._suits_a_grid", lambda *_: False)
+        yield

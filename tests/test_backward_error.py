@@ -11,6 +11,8 @@ import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.matching.error.reversal import with_backward_paths
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 T1, FORCE = 3.0, 0.08
 MATRIX = np.array([[0.0, 1.0], [-1.0, -1.0]])
 

@@ -47,7 +47,7 @@ def test_a_bad_equation(change, message):
 @pytest.mark.parametrize(
     ("mean", "cov", "message"),
     [
-        ([0, 0], [1, 0], "positive definite"),
+        ([0, 0], [1, -1], "positive definite"),
         ([0, 0], [[1, 1], [1, 1]], "positive definite"),
         ([0, 0], np.eye(3), "cov must be a scalar or have shape"),
         ([[0, 0]], 1, r"mean must have shape \(d,\)"),

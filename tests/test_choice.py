@@ -8,6 +8,8 @@ import driftwell as dw
 from driftwell.gallery import problems
 from driftwell.solution.method import Outcome
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 
 @pytest.fixture
 def tried(monkeypatch):

@@ -10,6 +10,8 @@ import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.matching.error.reversal import with_backward_paths
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 CIRCLE = dw.Periodic(-np.pi, np.pi)
 
 

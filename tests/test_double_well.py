@@ -13,6 +13,8 @@ from scipy import stats
 
 import driftwell as dw
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 times = st.floats(0, 20)
 

@@ -10,6 +10,8 @@ from scipy import stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 slow = pytest.mark.slow
 START = stats.norm(0.3, 0.5)
 

@@ -12,6 +12,8 @@ from driftwell.equations.events import at_rest, events
 from driftwell.equations.first_step import start_of
 from driftwell.matching.windows import change_search
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 KICKS = np.sort(np.random.default_rng(0).uniform(0, 100, 40))
 KNOTS = np.array([0, 33.3, 33.3001, 33.3002, 100])
 

@@ -187,3 +187,15 @@ def test_a_faint_and_narrow_part_of_the_start_is_kept():
     start = dw.GaussianMixture([1 - 1e-4, 1e-4], [0, 40], [1, 1e-4])
     solution = dw.solve(cubic(start, 1.0, linear=0.0, cube=0.0))
     assert solution.probability(1, 20, np.inf) == pytest.approx(1e-4, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "build, kind",
+    [
+        (lambda: cubic(dw.Gaussian([0, 0], 0.3), 0.1), "grid"),
+        (lambda: linear(2, 0.1)[0], "flow"),
+        (lambda: cubic(dw.Gaussian(0, 1), 0.1, cube=0.0, diffusion=0.0), "flow"),
+    ],
+)
+def test_the_default(build, kind):
+    assert dw.solve(build()).path.kind == kind

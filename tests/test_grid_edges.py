@@ -110,3 +110,9 @@ def test_a_radius_whose_drift_has_a_pole(dim):
     np.testing.assert_allclose(
         dw.solve(problem).density(15, r[:, None]), stats.chi.pdf(r, dim), 1e-4
     )
+
+
+def test_so_is_a_step_in_an_interaction():
+    energy = dw.Interaction(lambda r: 1.0 * (r @ r < 0.1)) + dw.Entropy()
+    with pytest.raises(ValueError, match="the interaction W must be continuous"):
+        dw.solve(dw.GradientFlow(energy, dw.Gaussian(0, 0.1), 1.0))

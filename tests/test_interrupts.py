@@ -16,8 +16,8 @@ import driftwell as dw
 from driftwell.cli import results
 from driftwell.cli.problems.problem_file import Job
 from driftwell.core import files, interrupts
-from driftwell.matching.checkpoint import Checkpoint
 from driftwell.particles.loop import State, follow
+from driftwell.solution.checkpoint import Checkpoint
 
 EXAMPLE = Path(__file__).parents[1] / "examples/double_well.toml"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)
@@ -120,6 +120,8 @@ def on_import(event, arguments):
 
 sys.addaudithook(on_import)
 from driftwell.cli.main import main
+
+pytestmark = pytest.mark.usefixtures("without_grid")
 main()
 """
     command = [sys.executable, "-c", script, "solve", EXAMPLE]

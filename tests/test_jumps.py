@@ -7,6 +7,8 @@ import pytest
 import driftwell as dw
 from driftwell.core.jumps import require_no_jump
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 POINTS = np.random.default_rng(0).standard_normal((512, 2))
 
 

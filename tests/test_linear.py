@@ -11,6 +11,8 @@ from scipy import stats
 import driftwell as dw
 from driftwell.gallery.references import kl_from_draws, linear_law
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 MATRIX = np.array([[-1.0, 2.0, 0.0], [-1.5, -0.3, 0.5], [0.0, 0.2, -2.0]])
 DIFFUSION = np.array([[0.5, 0.2, 0.0], [0.2, 0.3, -0.1], [0.0, -0.1, 1.0]])
 MEAN, COV = np.array([1.0, -2.0, 0.5]), np.diag([0.3, 1.0, 2.0])

@@ -9,6 +9,8 @@ import pytest
 
 import driftwell as dw
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 
 def two_wells(dim):
     first = np.arange(dim) == 0

@@ -10,9 +10,11 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.matching import checkpoint
 from driftwell.matching.training.budget import Budget
+from driftwell.solution import checkpoint
 from driftwell.tracing.traced import Traced
+
+pytestmark = pytest.mark.usefixtures("without_grid")
 
 
 def well(depth=1.0, noise=1.0, mean=0.3, t1=0.5):

@@ -15,6 +15,8 @@ from driftwell.matching import outer_loop
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.training.budget import Budget
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 PROBLEM = cubic(dw.Gaussian(0.3, 0.25), 0.5)
 GRID = FiniteVolumeLaw(
     -4, 4, stats.norm(0.3, 0.5).pdf, lambda t, x, p: x - x**3, lambda x, p: p, 0.5

@@ -12,6 +12,8 @@ from driftwell.distributions.domains import whole_space
 from driftwell.equations.first_step import start_of
 from driftwell.gallery.references import kl_from_draws, linear_law
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 slow = pytest.mark.slow
 
 

@@ -24,6 +24,14 @@ def test_a_stored_solution_opens_whole(version):
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
 
+def test_a_stored_grid_opens_whole():
+    """It solves b = -x, D = 1, from N(2, 1) to t = 1."""
+    solution, x = dw.load(STORED / "solution-2-grid.safetensors"), np.linspace(-2, 4, 7)
+    expected = stats.norm.logpdf(x, 2 * np.exp(-0.5))
+    np.testing.assert_allclose(solution.log_density(0.5, x[:, None]), expected, atol=1e-8)
+    np.testing.assert_allclose(solution.velocity(0.5, x[:, None]), -2 * np.exp(-0.5), atol=1e-7)
+
+
 def test_a_stored_law_opens_whole():
     """It solves b = -x, D = 1, from N(2, 1), and is the law at t = 0.5."""
     law, x = dw.load(STORED / "law-1.safetensors"), np.linspace(-2, 4, 7)

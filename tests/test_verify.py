@@ -13,6 +13,8 @@ from driftwell.core.arrays import precise
 from driftwell.equations.simulation import simulate
 from driftwell.solution.verification import compare
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 
 def held_against(solution, problem):
     return dataclasses.replace(solution, problem=problem).verify()

@@ -11,7 +11,7 @@ from driftwell.cli.problems.problem_file import Job
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
 from driftwell.core.interrupts import interruptible
-from driftwell.matching.checkpoint import owner_of
+from driftwell.solution.checkpoint import owner_of
 from driftwell.solution.solution import Solution
 from driftwell.solving.solve import solve
 

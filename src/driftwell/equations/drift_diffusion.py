@@ -101,6 +101,9 @@ class DriftDiffusion(Equation):
     def check_law(self, t: float, x: Floats) -> None:
         self.diffusion.require_continuous(t, self.domain.fold(x))
 
+    def check_pairs(self, x: Floats) -> None:
+        """Makes the part of `check_law` that concerns the interaction."""
+
     def is_nonlinear(self) -> bool:
         """Tells if the drift bends between points of the start."""
         times, x = self.probe_points()

@@ -166,6 +166,9 @@ class GradientFlow(DriftDiffusion):
         x = self.domain.fold(x)
         for _, term in self.potentials:
             require_no_jump("the potential V", term.on_rows, x)
+        self.check_pairs(x)
+
+    def check_pairs(self, x: Floats) -> None:
         for _, term in self._interactions:
             require_no_jump("the interaction W", term.on_rows, x - np.roll(x, 1, 0))
 

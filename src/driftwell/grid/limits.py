@@ -27,12 +27,12 @@ class Meter:
         self._began, self._max_time = agreed_seconds(), max_time
 
     @property
-    def seconds_left(self) -> float:
-        return self._max_time - (agreed_seconds() - self._began)
+    def elapsed(self) -> float:
+        return agreed_seconds() - self._began
 
     def spend(self, unknowns: int, operations: float = 1.0) -> None:
         self.work += operations * (unknowns + OVERHEAD)
-        if self.seconds_left < 0:
+        if self.elapsed > self._max_time:
             raise OutOfTime("the time ran out; raise max_time")
         if self.work > self.most_work:
             raise Unresolved("the law is too fine for a grid to follow in reasonable time")

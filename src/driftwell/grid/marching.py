@@ -83,7 +83,9 @@ class March:
         mesh = snug = mesher.adapted(mesh, demand, may_coarsen=True)
         while True:
             yield (stage := self._found(mesh, span))
-            if self._advance(slab := stage.slab) >= t1:
+            self._advance(slab := stage.slab)
+            mesher.require_known_steps(slab.mesh)
+            if slab.end >= t1:
                 return
             demand = stage.last_demand._replace(exchanges=MOST_GROWTH * stage.demand.exchanges)
             snug, earlier = mesher.adapted(slab.mesh, demand, may_coarsen=True), snug
@@ -158,13 +160,11 @@ class March:
         sides = list(open_sides(mesh, self._mesher.is_open(mesh)))
         return Generator(equation, mesh, sides, mean_field)
 
-    def _advance(self, slab: Slab) -> float:
-        """Goes to the slab's end, and returns that time."""
+    def _advance(self, slab: Slab) -> None:
         mesh, values = slab.mesh, slab.values(slab.end)
         self._t, self._mesh, self._densities = slab.end, mesh, partial(_densities, mesh, values)
         masses = np.abs(mesh.spread(values) * mesh.weights).ravel()
-        self._mesher.look_at(slab.end, self._rng.choice(mesh.points, 16, p=masses / masses.sum()))
-        return slab.end
+        self._mesher.look_at(slab.end, self._rng.choice(mesh.points, 256, p=masses / masses.sum()))
 
     def _first_densities(self, mesh: Mesh) -> Floats:
         return np.exp(self._start.log_density(mesh.points)).reshape(mesh.point_shape)

@@ -79,6 +79,13 @@ class Mesher:
     def look_at(self, t: float, x: Floats) -> None:
         self._t, self._x = t, x
 
+    def require_known_steps(self, mesh: Mesh) -> None:
+        """A few lines may miss a step that follows no axis, so the equation searches further."""
+        if any(np.ptp(axis.levels) for axis in mesh.axes):
+            self._equation.check_pairs(self._x)
+        elif self._has_features or self._equation.interacts:
+            self._equation.check_law(self._t, self._x)
+
     def require_fixed_steps(self, mesh: Mesh, end: float) -> None:
         """A mesh's weight function holds a diffusion's steps as they are now, until `end`."""
         diffusion = self._equation.diffusion

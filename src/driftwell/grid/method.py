@@ -18,6 +18,7 @@ from driftwell.grid.comparison import error_of, gain_of, gaps_between
 from driftwell.grid.limits import MOST_DIMENSIONS, WORK_A_SECOND, Meter, OutOfTime, Unresolved
 from driftwell.grid.marching import Level, March, Stage
 from driftwell.grid.path import GridPath
+from driftwell.solution.checkpoint import Checkpoint
 from driftwell.solution.method import Method, Outcome, Settings
 
 # These are the levels in one, two and three dimensions.
@@ -58,18 +59,21 @@ class Grid(Method):
 def solved_on_grid(equation: DriftDiffusion, settings: Settings, patience: float) -> Outcome:
     """Solves at ever higher levels. It fails if a first answer takes over `patience` seconds."""
     meter, tol = Meter(settings.max_time), settings.tol
+    checkpoint = Checkpoint(equation, Grid(), settings, meter)
     start = start_of(equation, tol, may_unroll=False)
     x = equation.domain.fold(start.draw(np.random.default_rng(0), 2))
     stops = event_times(equation, x, equation.t1, MOST_EVENTS)
     opaque = time_events(equation).opaque if equation.depends_on_time else ()
     doubts = unseen_pulse(equation, opaque, len(stops) >= MOST_EVENTS)
-    earlier = settings.earlier and settings.earlier.path
-    best = earlier if isinstance(earlier, GridPath) else None
+    earlier = [stored[0] for stored in checkpoint.read() if stored]
+    earlier += [settings.earlier.path] if settings.earlier else []
+    best = next((path for path in earlier if isinstance(path, GridPath)), None)
     ended_by: Status = "stalled"
     try:
         if not (best and best.error.figure <= tol):
             for path, work in _paths(equation, start, np.unique(stops), settings, patience, meter):
                 best = path if not best or path.error.figure < best.error.figure else best
+                checkpoint.note((best, (), 0), None)
                 is_cheap = work * GROWTH**equation.dim < CHEAP_SECONDS * WORK_A_SECOND
                 if best.error.figure <= tol and not is_cheap:
                     break
@@ -81,6 +85,8 @@ def solved_on_grid(equation: DriftDiffusion, settings: Settings, patience: float
         if not best:
             raise
         ended_by = "interrupted"
+    finally:
+        checkpoint.flush()
     return Outcome(best, meter.steps, ended_by, None, doubts, is_stuck=ended_by == "stalled")
 
 

@@ -26,7 +26,8 @@ def stepped_pieces(
     generator: Generator, y: Floats, stops: Floats, tol: float, implicit: bool, meter: Meter
 ) -> Iterator[History]:
     """Yields y between the first and the last of the `stops`. No step crosses one of them."""
-    for start, end in pairwise(stops):
+    is_apart = np.diff(stops[:-1], prepend=-np.inf) > 1e4 * np.spacing(stops[:-1])
+    for start, end in pairwise(np.r_[stops[:-1][is_apart], stops[-1]]):
         times, rows = [start], [y]
         for t, y in _steps(generator, rows[0], start, end, tol, implicit, meter):
             times.append(t)

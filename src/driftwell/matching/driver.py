@@ -7,13 +7,13 @@ import numpy as np
 
 from driftwell.core.interrupts import first_interrupt_calls
 from driftwell.equations.base import Equation
-from driftwell.matching.checkpoint import Checkpoint
 from driftwell.matching.paths.flow import Flow
 from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.matching.windows.change_search import ChangeSearch
+from driftwell.solution.checkpoint import Checkpoint
 from driftwell.solution.method import Outcome, Settings
 
 # A loop goes on from a state, and from a checkpoint's unfinished sweep. It yields each new state.

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import jax
 
 from driftwell.equations.base import Equation
-from driftwell.matching.checkpoint import Checkpoint
 from driftwell.matching.error.growth import amplification, with_estimate_floor
 from driftwell.matching.error.reversal import with_backward_paths
 from driftwell.matching.networks.field import Field
@@ -14,6 +13,7 @@ from driftwell.matching.sweep import Sweep
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.training.recipe import VelocityMatching
 from driftwell.matching.windows.change_search import ChangeSearch
+from driftwell.solution.checkpoint import Checkpoint
 from driftwell.solution.error import SUSPECT_ESTIMATE, Error
 from driftwell.solution.method import Settings
 

@@ -18,15 +18,14 @@ from driftwell.grid.coefficients import fields_at
 from driftwell.grid.limits import MOST_DIMENSIONS
 from driftwell.grid.method import Grid, solved_on_grid
 from driftwell.grid.path import GridPath
-from driftwell.matching import checkpoint
 from driftwell.matching.coupling_flow import CouplingFlow
 from driftwell.matching.density.path import DensityPath
 from driftwell.matching.density.paths import Stepping
 from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
 from driftwell.matching.paths.flow import Flow
-from driftwell.matching.training.budget import Budget
 from driftwell.matching.windows.whitening import has_heavy_tails
+from driftwell.solution import checkpoint
 from driftwell.solution.method import Method, Outcome, Settings
 from driftwell.solving.verdict import UNUSABLE_ESTIMATE
 
@@ -78,15 +77,6 @@ class Automatic(Method):
         return (again if _is_usable(again) else outcome)._replace(steps=outcome.steps + again.steps)
 
 
-def keep_grid(problem: Equation, outcome: Outcome, settings: Settings) -> None:
-    """A grid has no progress worth keeping, so its checkpoint is its result."""
-    if isinstance(outcome.path, GridPath):
-        budget = Budget(settings.max_time, settings.max_steps)
-        kept = checkpoint.Checkpoint(problem, Grid(), settings, budget)
-        kept.note((outcome.path, (), 0), None)
-        kept.flush()
-
-
 def _is_usable(outcome: Outcome) -> bool:
     path = None if outcome.failure else outcome.path
     return path is not None and path.error.estimate <= UNUSABLE_ESTIMATE
@@ -103,10 +93,9 @@ def _earlier_method(settings: Settings) -> Method | None:
         return CouplingFlow() if isinstance(path, Flow) and path.is_invertible else NeuralODE()
     header = (settings.checkpoint and stored_header(settings.checkpoint)) or {}
     parts = [part for name in checkpoint.PARTS if isinstance(part := header.get(name), dict)]
-    if not parts:
+    if not parts or (kind := parts[0].get("path")) == GridPath.kind:
         return None
-    kinds: dict[object, Method] = {GridPath.kind: Grid(), DensityPath.kind: NeuralDensity()}
-    return kinds.get(parts[0].get("path"), NeuralODE())
+    return NeuralDensity() if kind == DensityPath.kind else NeuralODE()
 
 
 def _suits_a_grid(sde: DriftDiffusion, settings: Settings) -> bool:

@@ -8,10 +8,9 @@ from driftwell.core.files import PathLike
 from driftwell.core.storage import Archive, opened_archive
 from driftwell.distributions.conversion import as_distribution
 from driftwell.equations.base import Equation
-from driftwell.matching import checkpoint
 from driftwell.particles import transport_file
 from driftwell.particles.transport import Transport
-from driftwell.solution import files
+from driftwell.solution import checkpoint, files
 from driftwell.solution.result import Result
 from driftwell.solution.solution import Solution
 from driftwell.solving.solve import solve

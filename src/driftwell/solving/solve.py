@@ -14,7 +14,7 @@ from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
 from driftwell.solution.method import Method, Settings
 from driftwell.solution.solution import Solution
-from driftwell.solving.choice import Automatic, keep_grid
+from driftwell.solving.choice import Automatic
 from driftwell.solving.verdict import judge, status_of
 
 
@@ -76,7 +76,6 @@ def solve(
             tol, seconds, steps, generator(seed), report, names, checkpoint, improve
         )
         outcome = method.run(problem, settings)
-        keep_grid(problem, outcome, settings)
         run = status_of(problem, outcome, tol), tol, outcome.steps, agreed_seconds() - began
     solution = Solution(outcome.path, *run, names, problem, solver=solve) if outcome.path else None
     return judge(problem, outcome, solution)

@@ -7,7 +7,6 @@ import numpy as np
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.first_step import start_of
-from driftwell.matching.checkpoint import Checkpoint, Progress
 from driftwell.matching.density.effort import FIRST_ROUNDS, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.path import DensityPath
@@ -20,6 +19,7 @@ from driftwell.matching.driver import earlier_path, interruptible
 from driftwell.matching.fit_windows import HURRYING, OUT_OF_TIME
 from driftwell.matching.training.budget import Budget
 from driftwell.matching.windows.change_search import ChangeSearch
+from driftwell.solution.checkpoint import Checkpoint, Progress
 from driftwell.solution.method import Method, Outcome, Settings
 
 # A first sweep that diverges is tried again with these multiples of its rounds.

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from pathlib import Path
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from driftwell.core.files import holds_data, require_parent
 from driftwell.core.storage import Archive, opened_archive, write_archive
 from driftwell.equations.base import Equation
-from driftwell.matching.training.budget import Budget
 from driftwell.solution import files
 from driftwell.solution.method import Method, Settings
 from driftwell.solution.path import ProbabilityPath
@@ -25,11 +25,20 @@ SECONDS_BETWEEN_WRITES = 5.0
 Progress = tuple[ProbabilityPath, tuple[float, ...], int]
 
 
+class Spent(Protocol):
+    """What a solve has taken so far."""
+
+    steps: int
+
+    @property
+    def elapsed(self) -> float: ...
+
+
 class Checkpoint:
     """Keeps a solve's progress in a file, which exists from the start. With no path it is idle."""
 
     def __init__(
-        self, problem: Equation, method: Method, settings: Settings, budget: Budget
+        self, problem: Equation, method: Method, settings: Settings, budget: Spent
     ) -> None:
         self._path = None if settings.checkpoint is None else Path(settings.checkpoint)
         self._problem, self._settings, self._budget = problem, settings, budget
