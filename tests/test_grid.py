@@ -131,7 +131,9 @@ def test_a_drift_and_a_diffusion_that_change_with_time():
     def drift(t, x):
         return jnp.sin(3 * t) - x + 50.0 * (jnp.abs(t - 1.005) < 0.005)
 
-    solution = dw.solve(dw.FokkerPlanck(drift, lambda t, x: 1 + t, dw.Gaussian(0, 0.5), 2.0))
+    solution = dw.solve(
+        dw.FokkerPlanck(drift, lambda t, x: 1 + t, dw.Gaussian(0, 0.5), 2.0), dw.Grid()
+    )
     mean = (np.sin(6) - 3 * np.cos(6) + 3 * np.exp(-2)) / 10 + 50 * (np.exp(-0.99) - np.exp(-1))
     assert distance(solution.at(2).log_density, stats.multivariate_normal(mean, 2.5)) < 1e-5
     velocity = solution.velocity(2, [mean + 1])

@@ -116,3 +116,12 @@ def test_so_is_a_step_in_an_interaction():
     energy = dw.Interaction(lambda r: 1.0 * (r @ r < 0.1)) + dw.Entropy()
     with pytest.raises(ValueError, match="the interaction W must be continuous"):
         dw.solve(dw.GradientFlow(energy, dw.Gaussian(0, 0.1), 1.0))
+
+
+def test_a_population_that_dwindles_never_sticks_at_zero():
+    start, half_line = stats.lognorm(0.3), dw.Box(0, np.inf)
+    problem = dw.FokkerPlanck.from_sde(
+        lambda t, x: -x, lambda t, x: x, start, 2.0, domain=half_line
+    )
+    x, law = np.array([1e-4, 0.05, 2]), stats.lognorm(2.09**0.5, scale=np.exp(-3))
+    np.testing.assert_allclose(dw.solve(problem).density(2, x[:, None]), law.pdf(x), rtol=1e-3)

@@ -8,7 +8,11 @@ from scipy import stats
 
 import driftwell as dw
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("without_grid"),
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning"),
+]
 
 
 def hopf(t, x):

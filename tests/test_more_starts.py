@@ -120,3 +120,13 @@ def test_a_problem_file_states_them(tmp_path):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_von_mises_counts_one_turn():
+    circle = dw.Periodic(0, 2 * np.pi)
+    problem = dw.FokkerPlanck(
+        lambda t, x: -4 * jnp.sin(x - 1), 1.0, stats.vonmises(4, 1), 1.0, domain=circle
+    )
+    np.testing.assert_allclose(
+        dw.solve(problem).density(0.1, X[:, None]), stats.vonmises(4, 1).pdf(X), 1e-6
+    )

@@ -37,6 +37,9 @@ class SciPyLaw(ForeignLaw):
         if self._is_joint and not isinstance(getattr(law, "dim", None), int):
             raise ValueError(f"initial must have a density in all its coordinates, found {name}")
         ends = np.full((2, law.dim), [[-np.inf], [np.inf]]) if self._is_joint else law.support()
+        if name == "vonmises":
+            # Its density repeats along the whole line, and its draws are wrapped to one turn.
+            ends = -np.pi * np.ones_like(ends[0]), np.pi
         self.low, self.high = checks.interval(*ends, infinite=True)
         self.dim = len(self.low)
         x = self.draw(np.random.default_rng(0), 256)
@@ -47,7 +50,7 @@ class SciPyLaw(ForeignLaw):
         return np.reshape(self._law.rvs(size=size, random_state=rng), (n, self.dim))
 
     def quadrature(self, rng: Rng, n: int) -> Floats:
-        if self._is_joint:
+        if self._is_joint or self._name == "vonmises":
             return super().quadrature(rng, n)
         return self._law.ppf(uniform_points(rng, n, self.dim))
 
@@ -62,7 +65,8 @@ class SciPyLaw(ForeignLaw):
             return self._log_density(x), np.nan_to_num(score, posinf=0, neginf=0)
 
     def _log_density(self, x: Floats) -> Floats:
-        return np.reshape(self._law.logpdf(x), (len(x), -1)).sum(1)
+        logs = np.reshape(self._law.logpdf(x), (len(x), -1)).sum(1)
+        return np.where(((self.low <= x) & (x <= self.high)).all(1), logs, -np.inf)
 
     def __repr__(self) -> str:
         return f"scipy.stats.{self._name}"

@@ -27,7 +27,7 @@ TIME_SHARE = 0.1
 # Under explicit steps, the drift is cut at this multiple of the highest speed that the law has.
 HEADROOM = 1.5
 # The density at an end is uncertain by this multiple of its element's highest terms.
-NOISE = 2.0
+NOISE = 0.3
 # Assembling the operator costs this many products with it.
 ASSEMBLY_COST = 60
 
@@ -62,7 +62,8 @@ def attempted(
         times = slab.telling_times(CHECKED_TIMES)
         for t in () if is_implicit else times[::-3]:
             fastest = np.maximum(fastest, _fastest(mesh, slab.fields(t), slab.values(t), accuracy))
-        if (fastest <= generator.speed_limits).all():
+        # So little mass is that fast that slowing it by the headroom does no harm.
+        if (fastest <= HEADROOM * generator.speed_limits).all():
             return Attempt(
                 slab, times, _demands(generator, slab, times, accuracy, exchanges), fastest
             )
@@ -113,7 +114,7 @@ def _fastest(mesh: Mesh, fields: Fields, values: Floats, accuracy: float) -> Flo
     for speeds in np.abs(fields.drift).T:
         step = speeds.max() / 1_000 + 1e-300
         slower = np.cumsum(np.bincount(np.ceil(speeds / step).astype(int), masses))
-        found.append(step * np.argmax(slower >= slower[-1] - accuracy / 3))
+        found.append(step * np.argmax(slower >= slower[-1] - accuracy / 20))
     return np.array(found)
 
 

@@ -48,8 +48,12 @@ def wall_power(
     noise = np.broadcast_to(diffusion[:, k, k], len(drift)).reshape(2, -1)
     if not noise.min() > 0:
         return 0.0
-    near, far = np.median(drift[:, k].reshape(2, -1) / noise, axis=1) * (places - wall)
-    if (power := 2 * near - far) < -1 + 1e-6:
+    near, far = drift[:, k].reshape(2, -1) / noise * (places - wall)[:, None]
+    power = np.median(2 * near - far)
+    # Noise that dies out like the square of the distance never takes a path to the wall.
+    if (noise[1] > 3.9 * noise[0]).all() and (power < -1 + 1e-6 or np.ptp(near) > 1e-3):
+        return 0.0
+    if power < -1 + 1e-6:
         return STICKING
     is_smooth = power > HIGHEST_POWER and (noise[1] > 1.2 * noise[0]).all()
     return 0.0 if is_smooth or abs(power) < 1e-6 else float(min(power, 10 * HIGHEST_POWER))

@@ -9,6 +9,7 @@ MOST_DIMENSIONS, MOST_UNKNOWNS = 3, 1_000_000
 WORK_A_SECOND = 2.5e7
 # Any call costs as much as this many unknowns do.
 OVERHEAD = 700
+TOO_FINE = "the law is too fine to follow in reasonable time"
 
 
 class Unresolved(Exception):
@@ -35,4 +36,4 @@ class Meter:
         if self.elapsed > self._max_time:
             raise OutOfTime("the time ran out; raise max_time")
         if self.work > self.most_work:
-            raise Unresolved("the law is too fine for a grid to follow in reasonable time")
+            raise Unresolved(TOO_FINE)

@@ -30,6 +30,7 @@ LINES = 8
 LEAK_SHARE = 0.01
 # An element widens by at most this factor, or by that where a failed try would cost much.
 COARSENING, CAUTIOUS_COARSENING = 5.0, 1.7
+TAIL_MASS = 0.03
 SAVING, MOST_ADAPTATIONS = 0.75, 200
 
 
@@ -199,7 +200,11 @@ class Mesher:
             sign, old, width = 2 * side - 1, edges[-side], axis.widths[-side]
             end = old
             if excess > 1:
-                end = old + sign * escape(axis, profile, side, excess)
+                # Where only a tail leaks, too large a box would cost three dimensions dearly.
+                is_tail = len(self._limits) == 3 and demand.leaks[k, side] < TAIL_MASS
+                end = old + sign * min(
+                    escape(axis, profile, side, excess), width / 2 if is_tail else np.inf
+                )
             elif accuracy:
                 least = max(LEAK_SHARE * accuracy / demand.exchanges, ROUNDING)
                 end = reach(axis, profile, side, min(noise, 1e-3), least)

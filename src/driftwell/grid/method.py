@@ -14,8 +14,16 @@ from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
 from driftwell.equations.events import event_times, time_events, unseen_pulse
 from driftwell.equations.first_step import start_of
 from driftwell.equations.start import Start
+from driftwell.grid.attempt import MOST_IMPLICIT_DIMENSIONS
 from driftwell.grid.comparison import error_of, gain_of, gaps_between
-from driftwell.grid.limits import MOST_DIMENSIONS, WORK_A_SECOND, Meter, OutOfTime, Unresolved
+from driftwell.grid.limits import (
+    MOST_DIMENSIONS,
+    TOO_FINE,
+    WORK_A_SECOND,
+    Meter,
+    OutOfTime,
+    Unresolved,
+)
 from driftwell.grid.marching import Level, March, Stage
 from driftwell.grid.path import GridPath
 from driftwell.solution.checkpoint import Checkpoint
@@ -24,8 +32,8 @@ from driftwell.solution.method import Method, Outcome, Settings
 # These are the levels in one, two and three dimensions.
 LEVELS = (
     (Level(7, 1e-2), Level(11, 1e-5), Level(14, 3e-8), Level(20, 1e-12)),
-    (Level(7, 1e-2), Level(11, 1e-5), Level(14, 3e-8)),
-    (Level(6, 1.5e-2), Level(10, 2e-4), Level(13, 1e-6)),
+    (Level(7, 1e-2), Level(11, 1e-5), Level(13, 2e-7)),
+    (Level(7, 2e-2), Level(10, 1.5e-4), Level(13, 1e-6)),
 )
 # A level costs about this to the power of the dimension times the one before.
 GROWTH = 1.8
@@ -34,7 +42,7 @@ CHEAP_SECONDS = 0.7
 # With no `max_time`, a solve may take about this many seconds.
 USUAL_SECONDS = 300.0
 # The first level may take this share of the work for a first answer.
-FIRST_SHARE = 0.4
+FIRST_SHARE = 0.25
 MOST_EVENTS = 4_096
 
 
@@ -104,6 +112,16 @@ def _paths(
         for stage in found:
             settings.report(f"degree {level.degree}", stage.slab.end / equation.t1, None, None)
             yield stage
+            # Explicit steps cost in proportion to the time, so a hopeless run shows early.
+            is_telling = (
+                equation.dim > MOST_IMPLICIT_DIMENSIONS and meter.work > meter.most_work / 4
+            )
+            if (
+                is_telling
+                and level is first
+                and meter.work * equation.t1 > 2 * meter.most_work * stage.slab.end
+            ):
+                raise Unresolved(TOO_FINE)
 
     most = WORK_A_SECOND * (USUAL_SECONDS if settings.max_time == math.inf else math.inf)
     first, *others = LEVELS[equation.dim - 1]

@@ -108,7 +108,8 @@ def _suits_a_grid(sde: DriftDiffusion, settings: Settings) -> bool:
         return False
     is_gaussian = isinstance(sde.initial, Gaussian | GaussianMixture | PointMass)
     is_plain = sde.domain.is_whole_space and not (sde.interacts or sde.diffusion.depends_on_state)
-    return not (sde.dim > 1 and is_gaussian and is_plain and not sde.is_nonlinear())
+    is_quick = sde.dim == 1 and not sde.depends_on_time
+    return is_quick or not (is_gaussian and is_plain and not sde.is_nonlinear())
 
 
 def _has_smooth_log_density(sde: DriftDiffusion) -> bool:
