@@ -19,6 +19,8 @@ from driftwell.core import files, interrupts
 from driftwell.particles.loop import State, follow
 from driftwell.solution.checkpoint import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("without_grid")
+
 EXAMPLE = Path(__file__).parents[1] / "examples/double_well.toml"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)
 JOB = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([1.0]), 3)
@@ -120,8 +122,6 @@ def on_import(event, arguments):
 
 sys.addaudithook(on_import)
 from driftwell.cli.main import main
-
-pytestmark = pytest.mark.usefixtures("without_grid")
 main()
 """
     command = [sys.executable, "-c", script, "solve", EXAMPLE]
