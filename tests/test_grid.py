@@ -9,13 +9,13 @@ from scipy import integrate, linalg, special, stats
 import driftwell as dw
 from driftwell.core.arrays import precise
 from driftwell.grid import limits, method
-from driftwell.grid.attempt import attempted
-from driftwell.grid.axis import Axis
-from driftwell.grid.generator import Generator
 from driftwell.grid.limits import Meter
 from driftwell.grid.marching import March
-from driftwell.grid.mesh import Mesh
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.mesh import Mesh
 from driftwell.grid.path import GridPath
+from driftwell.grid.steps.attempt import attempted
+from driftwell.grid.steps.generator import Generator
 
 MATRIX = np.array([[-0.5, 1.0, 0.2], [-1.0, -0.3, 0.0], [0.3, 0.0, -1.0]])
 NOISE = np.array([[0.4, 0.1, 0.0], [0.1, 0.3, 0.0], [0.0, 0.0, 0.5]])
@@ -152,7 +152,7 @@ def test_oscillators_fall_into_step():
 
 
 def test_what_a_grid_cannot_hold_goes_to_a_flow(monkeypatch):
-    monkeypatch.setattr("driftwell.grid.mesher.MOST_UNKNOWNS", 20)
+    monkeypatch.setattr("driftwell.grid.meshes.mesher.MOST_UNKNOWNS", 20)
     problem = linear(1, 1.0)[0]
     with pytest.raises(dw.SolveError, match="on a grid, the law needs over 20 unknowns"):
         dw.solve(problem, dw.Grid())

@@ -125,3 +125,11 @@ def test_a_population_that_dwindles_never_sticks_at_zero():
     )
     x, law = np.array([1e-4, 0.05, 2]), stats.lognorm(2.09**0.5, scale=np.exp(-3))
     np.testing.assert_allclose(dw.solve(problem).density(2, x[:, None]), law.pdf(x), rtol=1e-3)
+
+
+def test_so_is_a_thin_barrier_on_a_slant():
+    def drift(t, x):
+        return -x - 1e5 * (1 - jnp.tanh(1e5 * (x[0] + x[1] - 0.1)) ** 2)
+
+    with pytest.raises(dw.SolveError, match="a narrow obstacle"):
+        dw.solve(dw.FokkerPlanck(drift, 1.0, dw.Gaussian([0, 0], 1), 1.0), dw.Grid())

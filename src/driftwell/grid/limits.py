@@ -31,6 +31,11 @@ class Meter:
     def elapsed(self) -> float:
         return agreed_seconds() - self._began
 
+    def require_hope(self, share_done: float) -> None:
+        """Gives up early on work that grows evenly, once enough is done to tell."""
+        if self.work > self.most_work * max(1 / 4, 2 * share_done):
+            raise Unresolved(TOO_FINE)
+
     def spend(self, unknowns: int, operations: float = 1.0) -> None:
         self.work += operations * (unknowns + OVERHEAD)
         if self.elapsed > self._max_time:

@@ -11,20 +11,21 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
-from driftwell.grid.attempt import (
+from driftwell.grid.limits import Meter, Unresolved
+from driftwell.grid.meshes.adaptation import Demand
+from driftwell.grid.meshes.coefficients import MeanField
+from driftwell.grid.meshes.mesh import Mesh
+from driftwell.grid.meshes.mesher import Mesher
+from driftwell.grid.slab import Slab
+from driftwell.grid.steps.attempt import (
     HEADROOM,
     MOST_IMPLICIT_DIMENSIONS,
     Attempt,
     attempted,
     crossing_rate,
 )
-from driftwell.grid.coefficients import MeanField
-from driftwell.grid.generator import Generator
-from driftwell.grid.limits import Meter, Unresolved
-from driftwell.grid.mesh import Mesh
-from driftwell.grid.mesher import Demand, Mesher
-from driftwell.grid.open_sides import open_sides
-from driftwell.grid.slab import Slab
+from driftwell.grid.steps.generator import Generator
+from driftwell.grid.steps.open_sides import open_sides
 
 # The first slab lasts while the law crosses this many elements.
 FIRST_CROSSINGS = 2.0

@@ -14,11 +14,9 @@ from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
 from driftwell.equations.events import event_times, time_events, unseen_pulse
 from driftwell.equations.first_step import start_of
 from driftwell.equations.start import Start
-from driftwell.grid.attempt import MOST_IMPLICIT_DIMENSIONS
 from driftwell.grid.comparison import error_of, gain_of, gaps_between
 from driftwell.grid.limits import (
     MOST_DIMENSIONS,
-    TOO_FINE,
     WORK_A_SECOND,
     Meter,
     OutOfTime,
@@ -26,6 +24,7 @@ from driftwell.grid.limits import (
 )
 from driftwell.grid.marching import Level, March, Stage
 from driftwell.grid.path import GridPath
+from driftwell.grid.steps.attempt import MOST_IMPLICIT_DIMENSIONS
 from driftwell.solution.checkpoint import Checkpoint
 from driftwell.solution.method import Method, Outcome, Settings
 
@@ -113,15 +112,8 @@ def _paths(
             settings.report(f"degree {level.degree}", stage.slab.end / equation.t1, None, None)
             yield stage
             # Explicit steps cost in proportion to the time, so a hopeless run shows early.
-            is_telling = (
-                equation.dim > MOST_IMPLICIT_DIMENSIONS and meter.work > meter.most_work / 4
-            )
-            if (
-                is_telling
-                and level is first
-                and meter.work * equation.t1 > 2 * meter.most_work * stage.slab.end
-            ):
-                raise Unresolved(TOO_FINE)
+            if level is first and equation.dim > MOST_IMPLICIT_DIMENSIONS:
+                meter.require_hope(stage.slab.end / equation.t1)
 
     most = WORK_A_SECOND * (USUAL_SECONDS if settings.max_time == math.inf else math.inf)
     first, *others = LEVELS[equation.dim - 1]

@@ -12,12 +12,12 @@ from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
 from driftwell.equations.diffusion import multiply
 from driftwell.equations.events import just_inside
-from driftwell.grid.cubature import adapted_rule
-from driftwell.grid.draws import draws_from
 from driftwell.grid.history import History
-from driftwell.grid.mesh import Mesh, along, outer
+from driftwell.grid.meshes.mesh import Mesh, along, outer
+from driftwell.grid.queries.cubature import adapted_rule
+from driftwell.grid.queries.draws import draws_from
+from driftwell.grid.queries.transport import followed, log_odds
 from driftwell.grid.slab import Slab, packed_slabs, slab_at, unpacked_slabs
-from driftwell.grid.transport import followed, log_odds
 from driftwell.solution.error import Error
 from driftwell.solution.path import ProbabilityPath
 

@@ -10,10 +10,10 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.core.storage import Arrays
 from driftwell.distributions.domains import Domain
-from driftwell.grid.axis import Axis
-from driftwell.grid.coefficients import Fields
 from driftwell.grid.history import History, joined_at
-from driftwell.grid.mesh import Mesh
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.coefficients import Fields
+from driftwell.grid.meshes.mesh import Mesh
 
 HISTORIES, HISTORY_PARTS = ("masses", "drifts", "diffusions"), ("times", "coefficients", "basis")
 AXIS_PARTS = "edges", "powers", "levels"

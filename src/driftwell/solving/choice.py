@@ -14,8 +14,8 @@ from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.first_step import start_of
 from driftwell.equations.rates import drift_rates, is_reversible
 from driftwell.equations.simulation import find_blow_up
-from driftwell.grid.coefficients import fields_at
 from driftwell.grid.limits import MOST_DIMENSIONS
+from driftwell.grid.meshes.coefficients import fields_at
 from driftwell.grid.method import Grid, solved_on_grid
 from driftwell.grid.path import GridPath
 from driftwell.matching.coupling_flow import CouplingFlow

@@ -13,11 +13,11 @@ from scipy import sparse
 
 from driftwell.core.arrays import Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.grid.coefficients import Fields, MeanField, fields_at
-from driftwell.grid.features import STICKING
 from driftwell.grid.limits import Unresolved
-from driftwell.grid.mesh import Mesh, outer
-from driftwell.grid.open_sides import OpenSide
+from driftwell.grid.meshes.coefficients import Fields, MeanField, fields_at
+from driftwell.grid.meshes.features import STICKING
+from driftwell.grid.meshes.mesh import Mesh, outer
+from driftwell.grid.steps.open_sides import OpenSide
 
 # A term pairs test functions with a sum of coefficients times trial functions.
 Term = tuple[sparse.csr_array, list[tuple[Floats, sparse.csr_array]]]

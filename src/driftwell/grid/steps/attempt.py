@@ -7,16 +7,15 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.equations.events import just_inside
-from driftwell.grid.adaptation import ROUNDING, profiles_of
-from driftwell.grid.coefficients import Fields
-from driftwell.grid.generator import Generator
 from driftwell.grid.history import History
-from driftwell.grid.krylov import exponential_pieces
 from driftwell.grid.limits import Meter
-from driftwell.grid.mesh import Mesh, sums_along
-from driftwell.grid.mesher import Demand
+from driftwell.grid.meshes.adaptation import ROUNDING, Demand, profiles_of
+from driftwell.grid.meshes.coefficients import Fields
+from driftwell.grid.meshes.mesh import Mesh, sums_along
 from driftwell.grid.slab import Slab
-from driftwell.grid.stepping import stepped_pieces
+from driftwell.grid.steps.generator import Generator
+from driftwell.grid.steps.krylov import exponential_pieces
+from driftwell.grid.steps.stepping import stepped_pieces
 
 # Past this dimension, a factorisation costs more than explicit steps do.
 MOST_IMPLICIT_DIMENSIONS = 2

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.grid.coefficients import Fields
-from driftwell.grid.mesh import Mesh
+from driftwell.grid.meshes.coefficients import Fields
+from driftwell.grid.meshes.mesh import Mesh
 
 
 class OpenSide(NamedTuple):

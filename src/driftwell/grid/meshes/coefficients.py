@@ -13,7 +13,7 @@ from driftwell.equations.base import LawOnPoints
 from driftwell.equations.diffusion import as_matrices
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.grid.limits import Unresolved
-from driftwell.grid.mesh import Mesh
+from driftwell.grid.meshes.mesh import Mesh
 
 # Compiled code sees this many points, in each dimension, and so many partners.
 BLOCKS, PARTNER_BLOCK = (256, 2_048, 16_384), 16

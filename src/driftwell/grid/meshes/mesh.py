@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, slices
-from driftwell.grid.axis import Axis
+from driftwell.grid.meshes.axis import Axis
 
 # Interpolation gathers about this many numbers at a time.
 GATHERED = 2**20

@@ -3,8 +3,8 @@
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng
-from driftwell.grid.axis import Axis
-from driftwell.grid.mesh import Mesh, along, outer
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.mesh import Mesh, along, outer
 
 # Nodes lie so close that a resolved density exceeds a cell's corners by less than this.
 HEADROOM = 1.25

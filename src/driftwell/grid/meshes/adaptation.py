@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.grid import rules
-from driftwell.grid.axis import Axis
-from driftwell.grid.mesh import Mesh, sums_along
+from driftwell.grid.meshes import rules
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.mesh import Mesh, sums_along
 
 # No mass below this can be told from rounding.
 ROUNDING = 1e-14
+# Mass that is left out counts in full in a KL divergence, so only this share of the error may be.
+LEAK_SHARE = 0.01
 # A new mesh aims at this share of the error that is allowed.
 AIM = 0.3
 # One adaptation shrinks an element by this factor at most.
@@ -36,6 +38,40 @@ class Profile(NamedTuple):
     def allowed(self, accuracy: float, exchanges: float) -> Floats:
         """An element's mass may be small and yet matter, if much has to pass through it."""
         return np.maximum(accuracy * np.maximum(self.masses, 1 / exchanges), ROUNDING)
+
+
+class Demand(NamedTuple):
+    """What a law asks of a mesh.
+
+    Attributes:
+        leaks: shape (d, 2), the mass that each side lets out or leaves out.
+        accuracy: the error that is allowed in any element, which also limits the leaks.
+        exchanges: how often the law's bulk is renewed in the time for which the mesh must serve.
+    """
+
+    profiles: list[Profile]
+    leaks: Floats
+    accuracy: float
+    exchanges: float
+
+    @property
+    def leak_excess(self) -> Floats:
+        return self.leaks / max(LEAK_SHARE * self.accuracy, ROUNDING * self.exchanges)
+
+    @property
+    def excess(self) -> float:
+        """The largest error or leak, as a multiple of what is allowed."""
+        errors = (
+            each.errors / each.allowed(self.accuracy, self.exchanges) for each in self.profiles
+        )
+        return max(self.leak_excess.max(), *map(np.max, errors))
+
+    def joined(self, other: Demand) -> Demand:
+        profiles = [
+            Profile(*map(np.maximum, a, b, strict=True))
+            for a, b in zip(self.profiles, other.profiles, strict=True)
+        ]
+        return self._replace(profiles=profiles, leaks=np.maximum(self.leaks, other.leaks))
 
 
 def profiles_of(mesh: Mesh, samples: Floats) -> list[Profile]:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import space_events
-from driftwell.grid.adaptation import (
+from driftwell.grid.limits import MOST_UNKNOWNS, Meter, Unresolved
+from driftwell.grid.meshes.adaptation import (
+    LEAK_SHARE,
     ROUNDING,
-    Profile,
+    Demand,
     escape,
     moved_end,
     placed,
@@ -19,53 +20,19 @@ from driftwell.grid.adaptation import (
     reach,
     wanted_counts,
 )
-from driftwell.grid.axis import Axis
-from driftwell.grid.features import Features, features_along, wall_power
-from driftwell.grid.limits import MOST_UNKNOWNS, Meter, Unresolved
-from driftwell.grid.mesh import Mesh, sums_along
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.features import Features, features_along, wall_power
+from driftwell.grid.meshes.mesh import Mesh, sums_along
 
 # Features are sought along so many lines, which pass through the law.
 LINES = 8
-# Mass that is left out counts in full in a KL divergence, so only this share of the error may be.
-LEAK_SHARE = 0.01
 # An element widens by at most this factor, or by that where a failed try would cost much.
 COARSENING, CAUTIOUS_COARSENING = 5.0, 1.7
+# A smaller leak comes from a tail, and not from a law that is on its way.
 TAIL_MASS = 0.03
-SAVING, MOST_ADAPTATIONS = 0.75, 200
-
-
-class Demand(NamedTuple):
-    """What a law asks of a mesh.
-
-    Attributes:
-        leaks: shape (d, 2), the mass that each side lets out or leaves out.
-        accuracy: the error that is allowed in any element, and the leak at any side.
-        exchanges: how often the law's bulk is renewed in the time for which the mesh must serve.
-    """
-
-    profiles: list[Profile]
-    leaks: Floats
-    accuracy: float
-    exchanges: float
-
-    @property
-    def leak_excess(self) -> Floats:
-        return self.leaks / max(LEAK_SHARE * self.accuracy, ROUNDING * self.exchanges)
-
-    @property
-    def excess(self) -> float:
-        """The largest error or leak, as a multiple of what is allowed."""
-        errors = (
-            each.errors / each.allowed(self.accuracy, self.exchanges) for each in self.profiles
-        )
-        return max(self.leak_excess.max(), *map(np.max, errors))
-
-    def joined(self, other: Demand) -> Demand:
-        profiles = [
-            Profile(*map(np.maximum, a, b, strict=True))
-            for a, b in zip(self.profiles, other.profiles, strict=True)
-        ]
-        return self._replace(profiles=profiles, leaks=np.maximum(self.leaks, other.leaks))
+# Edges that serve are moved only if this share of the elements would do.
+SAVING = 0.75
+MOST_ADAPTATIONS = 200
 
 
 class Mesher:
@@ -120,14 +87,11 @@ class Mesher:
                     else edges
                 )
             all_edges.append(np.unique(edges.clip(low, high)))
-        return self.built(all_edges, [np.ones(len(edges) - 1) for edges in all_edges], degree)
+        return self._built([(edges, np.ones(len(edges) - 1)) for edges in all_edges], degree)
 
-    def built(self, all_edges: list[Floats], counts: list[Floats], degree: int) -> Mesh:
-        axes = (
-            self._axis(k, *pair, degree)
-            for k, pair in enumerate(zip(all_edges, counts, strict=True))
-        )
-        mesh = Mesh(tuple(axes))
+    def _built(self, plans: list[tuple[Floats, Floats]], degree: int) -> Mesh:
+        """Takes each axis's edges, and into how many elements each of those should turn."""
+        mesh = Mesh(tuple(self._axis(k, *plan, degree) for k, plan in enumerate(plans)))
         if mesh.size > MOST_UNKNOWNS:
             raise Unresolved(f"the law needs over {MOST_UNKNOWNS:,} unknowns")
         return mesh
@@ -144,7 +108,7 @@ class Mesher:
             plans.append(
                 self._reboxed(k, axis, counts, demand, demand.accuracy if may_coarsen else None)
             )
-        return self.built([edges for edges, _ in plans], [c for _, c in plans], mesh.degree)
+        return self._built(plans, mesh.degree)
 
     def raised(self, mesh: Mesh, demand: Demand, degree: int, accuracy: float) -> Mesh:
         """Returns the elements that just meet a demand, at a higher degree and in a larger box."""
@@ -153,7 +117,7 @@ class Mesher:
             allowed = profile.allowed(demand.accuracy, demand.exchanges)
             counts = wanted_counts(axis, profile, 2 * allowed, CAUTIOUS_COARSENING)
             plans.append(self._reboxed(k, axis, counts, demand, accuracy))
-        return self.built([edges for edges, _ in plans], [c for _, c in plans], degree)
+        return self._built(plans, degree)
 
     def widened(self, mesh: Mesh, earlier: Mesh, factor: float) -> Mesh:
         """Moves each end on by a multiple of how far it has moved out, which saves failed tries."""
@@ -165,7 +129,7 @@ class Mesher:
                     end = edges[-side] + sign * factor * moved
                     edges, counts = self._moved(k, side, edges, counts, end)
             plans.append((edges, counts))
-        return self.built([edges for edges, _ in plans], [c for _, c in plans], mesh.degree)
+        return self._built(plans, mesh.degree)
 
     def fitted(
         self,

@@ -6,8 +6,8 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.runge_kutta import classic_step
-from driftwell.grid.axis import Axis
-from driftwell.grid.draws import Cells
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.queries.draws import Cells
 
 # A quantile table cuts the space between two nodes into so many parts.
 PARTS = 64

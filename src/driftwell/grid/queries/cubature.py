@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng
-from driftwell.grid.adaptation import profiles_of
-from driftwell.grid.axis import Axis
-from driftwell.grid.mesh import Mesh
+from driftwell.grid.meshes.adaptation import profiles_of
+from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.mesh import Mesh
 from driftwell.solution.path import in_chunks
 
 # A request for n points may take this many times as many, over all rounds of cutting.

@@ -10,8 +10,8 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import in_blocks
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.grid.coefficients import fields_at
 from driftwell.grid.limits import Unresolved
+from driftwell.grid.meshes.coefficients import fields_at
 from driftwell.tracing.event_functions import signature
 from driftwell.tracing.traced import Traced
 
@@ -20,6 +20,8 @@ BLOCK = 2_048
 PARTS, ZOOMS, MOST_EVENTS = 16, 17, 2_000
 # A coefficient is smooth if it bends this much less over a tenth of the distance.
 SMOOTHNESS = 0.04
+# A spike is this many times higher than anything beside it.
+SPIKE = 5.0
 # Mass that reaches a wall with no noise and no drift stays. This power then holds it as an atom.
 STICKING = -1 + 1e-7
 # Where the drift is finite, a higher power than this is smooth enough for a polynomial.
@@ -72,14 +74,16 @@ def features_along(
     jumps = np.subtract(*(_barrier(equation, t, k, each) for each in points))
     jumps = np.where(np.abs(jumps) > 1e-7, jumps, 0)
     widths = np.diff(edges)[np.searchsorted(edges[1:-1], above)]
-    is_needed = (jumps != 0) | _is_sharp(equation, t, k, points[1], widths / 20)
+    is_sharp, is_spike = _shapes(equation, t, k, points[1], widths / 20)
     pins, steps = list[float](), list[float]()
-    for event in np.flatnonzero(is_needed):
+    for event in np.flatnonzero(is_sharp | (jumps != 0)):
         alike = np.abs(above - above[event]) <= 1e-10 * widths[event]
         totals = np.bincount(lines[alike], jumps[alike], len(x))
         is_shared = len(set(lines[alike])) == len(x) and np.ptp(totals) < 1e-7
         if jumps[event] and not (is_shared and np.isfinite(totals[0])):
             raise Unresolved("its diffusion or potential steps unevenly, or not along a coordinate")
+        if is_spike[event] and not is_shared:
+            raise Unresolved("it has a narrow obstacle that follows no coordinate")
         if is_shared and event == np.flatnonzero(alike)[0]:
             pins.append(above[event])
             steps.append(totals[0])
@@ -122,14 +126,17 @@ def _barrier(equation: DriftDiffusion, t: float, k: int, x: Floats) -> Floats:
     return np.log(noise) + heights / noise
 
 
-def _is_sharp(equation: DriftDiffusion, t: float, k: int, x: Floats, steps: Floats) -> Array:
-    """Tells where a coefficient has a kink, a jump or a spike that the nodes could miss."""
+def _shapes(
+    equation: DriftDiffusion, t: float, k: int, x: Floats, steps: Floats
+) -> tuple[Array, Array]:
+    """Tells where a coefficient is not smooth, and where it has a spike that nodes could miss."""
     offsets = np.array([0, -1, 1, -10, 10])[:, None, None] * steps[:, None] * np.eye(x.shape[1])[k]
     drift, diffusion = fields_at(equation, t, (x + offsets).reshape(-1, x.shape[1]))
     noise = np.broadcast_to(np.einsum("nii->ni", diffusion), drift.shape)
     values = np.c_[drift, noise].reshape(5, len(x), -1)
     near, far = (np.abs(values[i] + values[i + 1] - 2 * values[0]) for i in (1, 3))
-    return (near > SMOOTHNESS * far + 1e-6 * np.abs(values).max(0)).any(1)
+    is_sharp = near > SMOOTHNESS * far + 1e-6 * np.abs(values).max(0)
+    return is_sharp.any(1), (np.abs(values[0]) > SPIKE * np.abs(values[1:]).max(0)).any(1)
 
 
 def _moved(x: Floats, k: int, places: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from driftwell.core.arrays import Array, Floats
-from driftwell.grid import rules
+from driftwell.grid.meshes import rules
 
 # Coefficients are read this share inside an element, on their own side of any jump or wall.
 INSET, INSET_AT_POLE = 1e-13, 1e-10

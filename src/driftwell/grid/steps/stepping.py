@@ -9,10 +9,10 @@ from scipy import integrate, sparse
 
 from driftwell.core.arrays import Floats
 from driftwell.equations.events import just_inside
-from driftwell.grid.generator import Generator
 from driftwell.grid.history import History
-from driftwell.grid.krylov import FACTOR_COST, SOLVE_COST, factorised
 from driftwell.grid.limits import Meter, Unresolved
+from driftwell.grid.steps.generator import Generator
+from driftwell.grid.steps.krylov import FACTOR_COST, SOLVE_COST, factorised
 
 # A spline needs some steps between two stops, and a piece is compressed at this many.
 LEAST_STEPS, PIECE_STEPS = 8, 48
