@@ -201,3 +201,22 @@ def test_a_faint_and_narrow_part_of_the_start_is_kept():
 )
 def test_the_default(build, kind):
     assert dw.solve(build()).path.kind == kind
+
+
+def test_wells_in_a_potential_that_explodes_outside():
+    """These are the constants of Müller and Brown."""
+    heights, centres = (
+        np.array([-200, -100, -170, 15]),
+        np.array([[1, 0, -0.5, -1], [0, 0.5, 1.5, 1]]),
+    )
+    a, b, c = np.array([[-1, -1, -6.5, 0.7], [0, 0, 11, 0.6], [-10, -10, -6.5, 0.7]])
+
+    def potential(x):
+        u, v = x[:, None] - centres
+        return heights @ jnp.exp(a * u**2 + b * u * v + c * v**2)
+
+    energy = dw.Potential(potential) + dw.Entropy(15.0)
+    solution = dw.solve(dw.GradientFlow(energy, dw.Gaussian([0.62, 0.03], 0.005), 30.0))
+    x = np.array([[-0.56, 1.44], [0.62, 0.03], [-0.8, 0.6]])
+    levels = solution.log_density(30, x) + np.array([potential(each) for each in x]) / 15
+    assert (solution.path.kind, np.ptp(levels) < 1e-3) == ("grid", True)

@@ -16,6 +16,10 @@ class Unresolved(Exception):
     """A grid cannot go on. The message is a clause that says why."""
 
 
+class Unstable(Unresolved):
+    """Ripples that a mesh does not resolve have grown. Another mesh may do."""
+
+
 class OutOfTime(Unresolved):
     """The user's `max_time` has passed."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
-from driftwell.grid.limits import Meter, Unresolved
+from driftwell.grid.limits import Meter, Unresolved, Unstable
 from driftwell.grid.meshes.adaptation import Demand
 from driftwell.grid.meshes.coefficients import MeanField
 from driftwell.grid.meshes.mesh import Mesh
@@ -50,7 +50,7 @@ class Level(NamedTuple):
 class Stage(NamedTuple):
     """A slab, and what its law asked of the mesh throughout and at its end.
 
-    `fastest` holds the law's highest speeds under explicit steps.
+    `fastest` holds the law's highest speeds.
     """
 
     slab: Slab
@@ -119,7 +119,11 @@ class March:
         t, t1, most, fastest = self._t, self._equation.t1, 0.0, np.zeros(mesh.dim)
         for _ in range(MOST_ATTEMPTS):
             end = t1 if t + 1.5 * span >= t1 else t + span
-            slab, times, demands, fastest = self._attempt(mesh, end, SLACK, fastest)
+            try:
+                slab, times, demands, fastest = self._attempt(mesh, end, SLACK, fastest)
+            except Unstable:
+                mesh, span, most = self._mesh, (end - t) / 3, 0
+                continue
             so_far = list(accumulate(demands, Demand.joined))
             if so_far[-1].excess <= SLACK:
                 return Stage(slab, so_far[-1], demands[-1], fastest)
@@ -139,7 +143,9 @@ class March:
         margin = 1e-9 * (end - self._t)
         inner = self._stops[(self._t + margin < self._stops) & (self._stops < end - margin)]
         stops, generator = np.r_[self._t, inner, end], self._generator(mesh, end)
-        return attempted(generator, values, stops, self._level.accuracy, fastest, self._meter)
+        # A spike or a pole in the drift holds little mass, and yet must keep its height.
+        guess = np.full(mesh.dim, np.inf) if self._mesher.has_met_feature else fastest
+        return attempted(generator, values, stops, self._level.accuracy, guess, self._meter)
 
     def _fitted(self, mesh: Mesh, slack: float) -> tuple[Mesh, Floats, Demand]:
         """A mesh may miss a narrow or distant part of the law wholly, which the mass then shows."""

@@ -41,7 +41,8 @@ class Mesher:
     def __init__(self, equation: DriftDiffusion, t: float, x: Floats, meter: Meter) -> None:
         self._equation, self._meter, self._t, self._x = equation, meter, t, x
         self._has_features = bool(space_events(equation).arguments or equation.potentials)
-        domain = equation.domain
+        #: Whether a mesh has needed an edge at a kink, spike or step, or a power at a wall.
+        self.has_met_feature, domain = False, equation.domain
         self._limits = np.where(domain.wraps, [domain.low, domain.high], domain.walls).T
 
     def look_at(self, t: float, x: Floats) -> None:
@@ -216,4 +217,5 @@ class Mesher:
             partners = np.resize(self._x, (16, equation.dim)), np.full(16, 1 / 16)
             powers[side] = wall_power(equation, self._t, k, edges[-side], step, x, partners)
         levels = np.exp((pins <= edges[:-1, None]) @ jumps)
+        self.has_met_feature |= bool(len(pins) or powers.any())
         return Axis(edges, degree, wraps, powers, levels)

@@ -25,6 +25,8 @@ CHECKED_TIMES = 16
 TIME_SHARE = 0.1
 # Under explicit steps, the drift is cut at this multiple of the highest speed that the law has.
 HEADROOM = 1.5
+# Implicit steps mind less, but a steep drift that no element resolves can make ripples grow.
+IMPLICIT_HEADROOM = 4.0
 # The density at an end is uncertain by this multiple of its element's highest terms.
 NOISE = 0.3
 # Assembling the operator costs this many products with it.
@@ -32,7 +34,7 @@ ASSEMBLY_COST = 60
 
 
 class Attempt(NamedTuple):
-    """A slab, what its law asks at some `times`, and its highest speeds under explicit steps."""
+    """A slab, what its law asks at some `times`, and its highest speeds."""
 
     slab: Slab
     times: Floats
@@ -53,14 +55,16 @@ def attempted(
     fields, is_implicit = generator.fields(stops[0], y), mesh.dim <= MOST_IMPLICIT_DIMENSIONS
     exchanges = 1 + crossing_rate(mesh, fields, values) * (stops[-1] - stops[0])
     tol = max(TIME_SHARE * accuracy / exchanges, ROUNDING * exchanges / 10)
-    if not is_implicit:
-        fastest = np.maximum(fastest, _fastest(mesh, fields, values, accuracy))
+    idle = accuracy / (max(20, exchanges) if is_implicit else 20)
+    fastest = np.maximum(fastest, _fastest(mesh, fields, values, idle))
+    # A forcing may set in at any time, and what it will then be is not known.
+    fastest = fastest if generator.is_constant else np.full(mesh.dim, np.inf)
     while True:
-        generator.speed_limits = np.full(mesh.dim, np.inf) if is_implicit else HEADROOM * fastest
+        generator.speed_limits = (IMPLICIT_HEADROOM if is_implicit else HEADROOM) * fastest
         slab = _solved(generator, y / y.sum(), stops, tol, is_implicit, meter)
         times = slab.telling_times(CHECKED_TIMES)
-        for t in () if is_implicit else times[::-3]:
-            fastest = np.maximum(fastest, _fastest(mesh, slab.fields(t), slab.values(t), accuracy))
+        for t in times[::-3]:
+            fastest = np.maximum(fastest, _fastest(mesh, slab.fields(t), slab.values(t), idle))
         # So little mass is that fast that slowing it by the headroom does no harm.
         if (fastest <= HEADROOM * generator.speed_limits).all():
             return Attempt(
@@ -107,13 +111,13 @@ def _history(times: Floats, fields: Floats, tol: float) -> History:
     return replace(found, basis=found.basis * sizes)
 
 
-def _fastest(mesh: Mesh, fields: Fields, values: Floats, accuracy: float) -> Floats:
-    """Returns each coordinate's highest speed, but for places whose mass does not matter."""
+def _fastest(mesh: Mesh, fields: Fields, values: Floats, idle: float) -> Floats:
+    """Returns each coordinate's highest speed, but for places that hold the `idle` mass."""
     masses, found = (mesh.spread(values) * mesh.weights).ravel(), []
     for speeds in np.abs(fields.drift).T:
         step = speeds.max() / 1_000 + 1e-300
         slower = np.cumsum(np.bincount(np.ceil(speeds / step).astype(int), masses))
-        found.append(step * np.argmax(slower >= slower[-1] - accuracy / 20))
+        found.append(step * np.argmax(slower >= slower[-1] - idle))
     return np.array(found)
 
 

@@ -26,7 +26,7 @@ Term = tuple[sparse.csr_array, list[tuple[Floats, sparse.csr_array]]]
 class Generator:
     """The operator A on one mesh.
 
-    Where there is no mass, as in a box's corners, a steep drift would only shorten explicit steps.
+    Where there is no mass, as in a box's corners, a steep drift would only hinder the steps.
     So it is scaled down to keep within `speed_limits`.
     """
 

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from driftwell.core.arrays import Floats
 from driftwell.grid.history import History, spline_through
-from driftwell.grid.limits import Meter, Unresolved
+from driftwell.grid.limits import Meter, Unstable
 
 # A subspace has at most so many vectors, with A and with the inverse, and so many numbers in all.
 MOST_VECTORS, MOST_NUMBERS = (48, 120), 4e7
@@ -50,6 +50,8 @@ def exponential_pieces(
     # Errors are spread over more entries than y is, and this allows for that.
     tol /= np.abs(y).sum() + np.linalg.norm(units) * np.linalg.norm(y / units) / 4
     while t < end:
+        if not np.abs(y).sum() < 10:
+            raise Unstable("ripples grow on every mesh")
         span = end - t if span > 0.7 * (end - t) else span
         shift, apply = 0.0, matrix.dot
         if implicit:
@@ -59,7 +61,7 @@ def exponential_pieces(
         piece, span = _longest_piece(apply, shift, y / units, span, tol, meter)
         if piece is None:
             if not span > 1e-12 * end:
-                raise Unresolved("its time steps shrink without end")
+                raise Unstable("its time steps shrink without end")
             continue
         reached = end if piece.times[-1] >= (end - t) * (1 - 1e-12) else t + piece.times[-1]
         yield History(np.r_[t + piece.times[:-1], reached], piece.coefficients, piece.basis * units)
@@ -93,7 +95,7 @@ def _longest_piece(
             vector -= parts @ known
         hessenberg[size, size - 1] = rest = np.linalg.norm(vector)
         basis[size] = vector / (rest + 1e-300)
-        is_exact = size == len(y) or rest < 1e-15 * np.abs(hessenberg).max()
+        is_exact = size == len(y) or not rest > 1e-15 * np.abs(hessenberg).max()
         if size < min(due, most) and not is_exact:
             continue
         due += max(TEST_EVERY, int(TEST_SHARE * size))
