@@ -31,8 +31,12 @@ def nodes(terms: int) -> Floats:
 
 def series_through(values: Array) -> Floats:
     """Returns the coefficients of the series that takes these values at the `nodes`."""
-    terms = len(values)
-    return np.tensordot(np.linalg.inv(basis(nodes(terms), terms)), values, 1)
+    return np.tensordot(_from_values(len(values)), values, 1)
+
+
+@cache
+def _from_values(terms: int) -> Floats:
+    return np.linalg.inv(basis(nodes(terms), terms))
 
 
 @cache

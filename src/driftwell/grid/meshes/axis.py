@@ -107,7 +107,7 @@ class Axis:
         return element, ((x - self.edges[element]) / self.widths[element]).clip(0, 1)
 
     def basis(self, x: Floats, slopes: bool = False) -> tuple[Array, Floats]:
-        """Returns the unknowns that reach each point and their polynomials there, or the slopes."""
+        """Returns the element of each point and its polynomials there, or their slopes."""
         element, s = self.locate(x)
         series = (rules.slopes if slopes else rules.polynomials)(s, self.degree)
         values = series @ rules.lobatto(self.degree).to_series

@@ -69,7 +69,7 @@ def exponential_pieces(
 
 
 def factorised(matrix: sparse.sparray) -> SuperLU:
-    """This ordering suits spectral elements, and is ten times faster than SuperLU's usual one."""
+    """Returns the LU factors, in an ordering for the symmetric pattern of spectral elements."""
     return splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
