@@ -85,7 +85,7 @@ def grid(dim, cells):
 
     wells = Wells(dim)
 
-    def solve():
+    def prepared():
         box = pde.CartesianGrid([(-REACH, REACH)] * dim, cells)
         x = box.cell_coords
         # No mass reaches the corners, whose drift would force needlessly short steps.
@@ -97,9 +97,16 @@ def grid(dim, cells):
         # Just inside Euler's limits for the diffusion, and for the drift in the corners.
         width = 2 * REACH / cells
         dt = min(0.4 * width**2 / dim, 0.5 * width / np.abs(drift.data).sum(0).max())
-        return equation.solve(start / start.integral, T1, dt, tracker=None, adaptive=False)
+        return start / start.integral, pde.EulerSolver(equation).make_stepper(start, dt)
 
+    def solve():
+        stepper(state := start.copy(), 0.0, T1)
+        return state
+
+    # A warm run takes the compiled stepper again, which `PDE.solve` would build anew.
+    (start, stepper), preparing = timed(prepared)
     (result, seconds), warm = timed(solve), timed(solve)[1]
+    seconds += preparing
     logs = np.log(np.maximum(result.data, 1e-30))
     between = RegularGridInterpolator(result.grid.axes_coords, logs, bounds_error=False)
     return {"seconds": seconds, "error": wells.error(lambda x: np.exp(between(x))), "warm": warm}

@@ -125,7 +125,7 @@ def heat(initial, domain):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: dw.Box(0, 1, walls="absorbing"), "absorbing walls are not supported"),
+        (lambda: dw.Box(0, 1, walls="sticky"), "walls must be"),
         (lambda: dw.Periodic(0, np.inf), "two finite bounds"),
         (lambda: heat(dw.Gaussian(0.5, 1), dw.Box(0, 1)), "must lie in the domain, found 6"),
         (lambda: heat(dw.Gaussian(0, 1), dw.Box([0, 0], 1)), "domain must have dimension 1"),

@@ -73,8 +73,7 @@ def test_domain_and_method(read):
     [
         ("noise = 1\ndiffusion = 1", "exactly one of 'diffusion' or 'noise'"),
         ('diffusion = 1\ncalculus = "stratonovich"', "calculus goes with noise"),
-        ('noise = 1\ndomain = {low = 0, walls = "absorbing"}', "absorbing walls are not supported"),
-        ('noise = 1\ndomain = {low = 0, kind = "absorbing"}', "absorbing walls are not supported"),
+        ('noise = 1\ndomain = {low = 0, walls = "sticky"}', "walls must be"),
         ("parameters.noise = 1", "goes above the first"),
         ("noise = 1\ndomain.low = 2", "must lie in the domain"),
         ('noise = 1\ninteraction.x = "x"\nparameters.x_other = 1', "'x_other' has a meaning"),

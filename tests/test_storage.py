@@ -24,6 +24,20 @@ def test_a_stored_solution_opens_whole(version):
     assert grid.kl(solution, 0.3) < solution.error.kl_bound < 1e-3
 
 
+def test_stored_exits_and_a_steady_law_open_whole():
+    passage = dw.load(STORED / "passage-1.safetensors")
+    assert passage.mean_time == pytest.approx(np.tanh(1))
+    law = dw.load(STORED / "law-1-steady.safetensors")
+    assert law.is_steady and law.density([1.0]) == pytest.approx(stats.norm.pdf(1), rel=5e-3)
+    # Brownian paths from N(0, 0.01) meet a wall at 1 - t.
+    x, spread = np.linspace(-0.6, 0.6, 601), 0.2**0.5
+    hits = stats.norm.cdf((x - 0.8) / spread) + np.exp(2 - 2 * x) * stats.norm.cdf(
+        (x - 1.2) / spread
+    )
+    exited = dw.load(STORED / "solution-2-moving.safetensors").exited(0.2)[0, 1]
+    assert exited == pytest.approx(np.average(hits, weights=stats.norm.pdf(x, 0, 0.1)), rel=1e-5)
+
+
 def test_a_stored_grid_opens_whole():
     """It solves b = -x, D = 1, from N(2, 1) to t = 1."""
     solution, x = dw.load(STORED / "solution-2-grid.safetensors"), np.linspace(-2, 4, 7)

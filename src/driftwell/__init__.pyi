@@ -38,8 +38,11 @@ from .sampling.posterior import Posterior as Posterior
 from .sampling.sample import sample as sample
 from .solution.averages import Estimate as Estimate
 from .solution.law import Law as Law
+from .solution.passage import Passage as Passage
 from .solution.solution import Solution as Solution
 from .solving.loading import load as load
+from .solving.passage import first_passage as first_passage, relaxation_rates as relaxation_rates
 from .solving.solve import solve as solve
+from .solving.stationary import stationary as stationary
 
 __version__: str

@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 SAVING_ON_INTERRUPT = ("solve", "sample")
 NETCDF_ENDINGS = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", "")
 
+Problem = Annotated[Path, typer.Argument(help="A problem file in TOML.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 Tol = Annotated[float | None, typer.Option(help="The KL divergence to reach.  [default: 1e-3]")]
 MaxTime = Annotated[float | None, typer.Option(help="Seconds that the solve may take.")]
@@ -37,7 +38,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Move probability mass along velocity fields: solve, sample, impute and adapt."""
+    """Move probability mass along velocity fields: solve equations, sample, impute and adapt."""
     saves = context.invoked_subcommand in SAVING_ON_INTERRUPT
     context.with_resource(interruptible(exclusive=not saves))
     use_compile_cache()
@@ -45,7 +46,7 @@ def _root(
 
 @app.command()
 def solve(
-    problem: Annotated[Path, typer.Argument(help="A problem file in TOML.")],
+    problem: Problem,
     output: Output = Path("out"),
     tol: Tol = None,
     max_time: MaxTime = None,
@@ -63,6 +64,44 @@ def solve(
     print(summary)
     if solution.status == "interrupted":
         raise KeyboardInterrupt
+
+
+@app.command()
+def steady(
+    problem: Problem,
+    output: Output = Path("out"),
+    rates: Annotated[int, typer.Option(min=0, help="How many of the slowest rates to find.")] = 0,
+    tol: Tol = None,
+    max_time: MaxTime = None,
+    seed: SeedOption = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Find the steady law of a problem file. Writes the law, samples and a report."""
+    from driftwell.cli.problems.problem_file import read_problem
+    from driftwell.cli.steady_results import STEADY_FILES, steady_into
+
+    require_apart([output / name for name in STEADY_FILES], [problem])
+    options = _given(tol=tol, max_time=max_time, seed=seed, progress=not quiet)
+    print(steady_into(output, read_problem(problem, needs_t1=False), force, rates, **options))
+
+
+@app.command()
+def passage(
+    problem: Problem,
+    output: Output = Path("out"),
+    tol: Annotated[float | None, typer.Option(help="The error to reach.  [default: 1e-3]")] = None,
+    max_time: MaxTime = None,
+    force: Force = False,
+    quiet: Quiet = False,
+) -> None:
+    """Find when and where paths are absorbed. Writes the exit times' density and a report."""
+    from driftwell.cli.problems.problem_file import read_problem
+    from driftwell.cli.steady_results import PASSAGE_FILES, passage_into
+
+    require_apart([output / name for name in PASSAGE_FILES], [problem])
+    options = _given(tol=tol, max_time=max_time, progress=not quiet)
+    print(passage_into(output, read_problem(problem, needs_t1=False), force, **options))
 
 
 @app.command()

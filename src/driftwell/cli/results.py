@@ -1,6 +1,7 @@
 """Runs `driftwell solve`, and writes its folder of results."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,8 @@ def _solved(job: Job, checkpoint: Path, settings: dict[str, Any]) -> Solution:
         with interruptible(at_once=True):
             return solve(job.equation, names=job.names, checkpoint=checkpoint, **settings)
     except (SolveError, ValueError) as error:
-        partial = error.partial if isinstance(error, SolveError) else None
-        if not (partial.status in RESUMABLE if partial else resumes):
+        reached = error.partial if isinstance(error, SolveError) else None
+        if not (reached.status in RESUMABLE if reached else resumes):
             checkpoint.unlink(missing_ok=True)
         raise
     finally:
@@ -69,9 +70,9 @@ def _write_results(solution: Solution, job: Job, outputs: OutputFiles) -> None:
     page = render_page(solution, job.title, facts, job.source)
     writers: list[Callable[[Path], object]] = [
         solution.save,
-        lambda path: _write_table(path, _moments(solution, times)),
-        lambda path: _write_table(path, {"t": times.repeat(job.samples), **columns}),
-        lambda path: path.write_text(page, encoding="utf-8"),
+        partial(write_table, _moments(solution, times)),
+        partial(write_table, {"t": times.repeat(job.samples), **columns}),
+        partial(write_page, page),
     ]
     outputs.write(dict(zip(FILES, writers, strict=True)))
 
@@ -84,10 +85,28 @@ def _moments(solution: Solution, times: Floats) -> dict[str, Floats]:
     if len(names) <= MOST_VARIABLES_WITH_COVARIANCES:
         pairs = zip(*np.triu_indices(len(names), 1), strict=True)
         columns |= {f"cov_{names[i]}_{names[j]}": covs[:, i, j] for i, j in pairs}
+    columns |= exit_columns(solution, times) if solution.loses_mass else {}
     return columns | solution.error.at(times)
 
 
-def _write_table(path: Path, columns: dict[str, Floats]) -> None:
+def exit_columns(solution: Solution, times: Floats) -> dict[str, Floats]:
+    """Leaves out the walls that absorb nothing."""
+    columns, rates, exited = (
+        {"survival": solution.survival(times)},
+        solution.exit_rate(times),
+        solution.exited(times),
+    )
+    for k, side in np.argwhere(solution.exited(solution.t1)):
+        wall = f"{solution.names[k]}_{('low', 'high')[side]}"
+        columns |= {f"exit_rate_{wall}": rates[:, k, side], f"exited_{wall}": exited[:, k, side]}
+    return columns
+
+
+def write_page(page: str, path: Path) -> None:
+    path.write_text(page, encoding="utf-8")
+
+
+def write_table(columns: dict[str, Floats], path: Path) -> None:
     # Names are identifiers, so none needs quoting and none can start a spreadsheet formula.
     table = np.column_stack(list(columns.values()))
     np.savetxt(path, table, "%.12g", ",", header=",".join(columns), comments="", encoding="utf-8")

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,11 +43,22 @@ def unpacked(prefix: str, arrays: Arrays) -> dict[str, Any]:
     """Undoes `packed`."""
     values: dict[str, Any] = {}
     # Shorter keys come first, so that name/10 follows name/9.
-    for key in sorted(arrays, key=lambda key: (len(key), key)):
-        if key.startswith(f"{prefix}/"):
-            name, _, index = key.removeprefix(f"{prefix}/").partition("/")
-            values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
+    for key in sorted((k for k in arrays if k.startswith(f"{prefix}/")), key=lambda k: (len(k), k)):
+        name, _, index = key.removeprefix(f"{prefix}/").partition("/")
+        values[name] = [*values.get(name, []), arrays[key]] if index else arrays[key]
     return values
+
+
+def packed_each(prefix: str, owners: Sequence[object], names: Iterable[str]) -> Arrays:
+    """Returns the attributes of several objects as arrays prefix/name/index."""
+    lists = {name: [getattr(owner, name) for owner in owners] for name in names}
+    return packed(prefix, SimpleNamespace(**lists), lists)
+
+
+def unpacked_each(prefix: str, arrays: Arrays) -> list[dict[str, Any]]:
+    """Undoes `packed_each`."""
+    lists = unpacked(prefix, arrays)
+    return [dict(zip(lists, each, strict=True)) for each in zip(*lists.values(), strict=True)]
 
 
 def write_archive(

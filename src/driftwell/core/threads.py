@@ -35,10 +35,14 @@ def side_by_side[Block, Result](
         return list(pool.map(operator.call, jobs))
 
 
+def core_count() -> int:
+    return min(os.process_cpu_count() or 1, MOST_THREADS)
+
+
 @contextmanager
 def compiled_code_threads() -> Iterator[Executor]:
     """Yields one thread a core, for compiled calls that are too small for XLA to spread out."""
-    pool = _PreciseThreads(min(os.process_cpu_count() or 1, MOST_THREADS))
+    pool = _PreciseThreads(core_count())
     try:
         yield pool
     finally:

@@ -77,20 +77,20 @@ class Gaussian(Distribution):
             raise ValueError("cov must be positive definite, but for any rows of zeros")
         self._factor[varies] = np.linalg.cholesky(self.cov[varies])
 
-    def _from_standard(self, z: Floats) -> Floats:
+    def from_standard(self, z: Floats) -> Floats:
         return self.mean + z @ self._factor.T
 
     def draw(self, rng: Rng, n: int) -> Floats:
-        return self._from_standard(rng.standard_normal((n, self.dim)))
+        return self.from_standard(rng.standard_normal((n, self.dim)))
 
     def quadrature(self, rng: Rng, n: int) -> Floats:
-        return self._from_standard(normal_points(rng, n, self.dim))
+        return self.from_standard(normal_points(rng, n, self.dim))
 
     def wide_quadrature(self, rng: Rng, n: int) -> tuple[Floats, Floats]:
         widening = widening_in(self.dim)
         z = widening * special.ndtri(uniform_points(rng, n, self.dim))
         log_weight = self.dim * np.log(widening) - (1 - widening**-2) * (z**2).sum(1) / 2
-        return self._from_standard(z), np.exp(log_weight)
+        return self.from_standard(z), np.exp(log_weight)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         if not self.has_density:

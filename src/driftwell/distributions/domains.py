@@ -1,6 +1,7 @@
 """The region in which the mass lives, and what happens to mass at its boundary."""
 
 import copy
+from collections.abc import Callable
 from itertools import product
 from types import ModuleType
 from typing import Any, Self
@@ -20,19 +21,26 @@ class Domain:
     Attributes:
         low, high: the bounds, each of shape (d,). A lone number stands for every coordinate.
         boundaries: shape (2, d), for the low and the high sides. "no_flux" is a wall that
-            reflects, "periodic" joins the two sides, and "open" is no boundary at all.
+            reflects, "absorbing" is one that removes what reaches it, "periodic" joins the two
+            sides, and "open" is no boundary at all.
         walls: shape (2, d). It holds the bound where a side is a wall, and infinity elsewhere.
+        absorbs: shape (2, d). It is True where a wall absorbs.
         wraps: shape (d,). It is True where a coordinate runs around a circle of length `period`.
     """
+
+    #: For the low and the high side, a function of time if that wall moves. Its bound is infinite.
+    motions: tuple[Callable[..., Any] | None, ...] = (None, None)
 
     def __init__(self, low: ArrayLike, high: ArrayLike, boundaries: ArrayLike) -> None:
         self.low, self.high = checks.interval(low, high, infinite=True)
         self.dim = len(self.low)
         self.boundaries = np.broadcast_to(boundaries, (2, self.dim))
-        is_wall, is_joined = self.boundaries == "no_flux", self.boundaries[0] == "periodic"
+        is_wall = np.isin(self.boundaries, ("no_flux", "absorbing"))
+        is_joined = self.boundaries[0] == "periodic"
         self.has_walls, self.is_periodic = bool(is_wall.any()), bool(is_joined.any())
         self.is_whole_space = not (self.has_walls or self.is_periodic)
         self.walls = np.where(is_wall, [self.low, self.high], [[-np.inf], [np.inf]])
+        self.absorbs = (self.boundaries == "absorbing") & np.isfinite(self.walls)
         self.wraps = is_joined & np.isfinite(self.low)
         if (self.wraps != is_joined & np.isfinite(self.high)).any():
             raise ValueError("a periodic coordinate needs two finite bounds, and a free one none")
@@ -45,7 +53,9 @@ class Domain:
     def in_dimension(self, dim: int) -> Self:
         """Returns the domain with lone bounds repeated for each of `dim` coordinates."""
         if self.dim not in (1, dim):
-            raise ValueError(f"domain must have dimension {dim}, found {self.dim}")
+            hint = ". For the two sides of one coordinate, pass walls=[(low, high)]"
+            hint *= (dim, self.dim) == (1, 2) and len(set(self.boundaries.flat)) > 1
+            raise ValueError(f"domain must have dimension {dim}, found {self.dim}{hint}")
         return self.along(list(np.arange(dim) % self.dim))
 
     def along(self, axes: list[int]) -> Self:
@@ -58,9 +68,14 @@ class Domain:
         """Tells for each point whether it lies between the walls."""
         return ((x >= self.walls[0]) & (x <= self.walls[1])).all(-1)
 
+    def along_walls(self, x: Floats, velocity: Floats) -> Floats:
+        """Takes out of a velocity at points x what would pass a wall that lets nothing through."""
+        is_closed = (x == self.walls[:, None]) & ~self.absorbs[:, None]
+        return np.where(is_closed.any(0), 0, velocity)
+
     def reflect(self, x: Array, xp: ModuleType = np) -> Any:
         """Mirrors points in the walls that they have passed. `xp` is NumPy or `jax.numpy`."""
-        if not self.has_walls:
+        if not np.isfinite(self.walls).any():
             return x
         low, high = self.walls
         return xp.clip(x + 2 * xp.maximum(low - x, 0) - 2 * xp.maximum(x - high, 0), low, high)
@@ -119,33 +134,46 @@ def whole_space(dim: int) -> Domain:
 
 
 class Box(Domain):
-    """A domain whose walls let no mass through. A bound may be infinite.
+    """A domain with walls, which by default let no mass through. A bound may be infinite.
 
     Args:
-        walls: "no_flux", or a list with "no_flux" or "periodic" for each coordinate.
+        low, high: the bounds. In one dimension, either may be a function of time.
+        walls: "no_flux" or "absorbing", or a list with an entry for each coordinate. An entry is
+            one of those words, "periodic", or a pair of words for the low and the high side.
     """
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, walls: Any = "no_flux") -> None:
-        entries = walls if isinstance(walls, list | tuple) else [walls]
+    def __init__(self, low: Any, high: Any, walls: Any = "no_flux") -> None:
+        low, high = (
+            b[0] if isinstance(b, list | tuple) and len(b) == 1 else b for b in (low, high)
+        )
+        self.motions = tuple(bound if callable(bound) else None for bound in (low, high))
+        low, high = checks.interval(
+            -np.inf if callable(low) else low, np.inf if callable(high) else high, infinite=True
+        )
+        is_pair = isinstance(walls, tuple) and len(walls) == 2 and len(low) == 1
+        entries = walls if isinstance(walls, list | tuple) and not is_pair else [walls]
         kinds = np.transpose([_sides(entry) for entry in entries])
-        low, high = checks.interval(low, high, infinite=True)
         if not entries or (len(low) != len(entries) and 1 not in (len(low), len(entries))):
             raise ValueError(f"walls must have {len(low)} entries, found {len(entries)}")
         low, high, _ = np.broadcast_arrays(low, high, kinds[0])
         super().__init__(low, high, kinds)
 
+    @property
+    def entries(self) -> list[Any] | None:
+        """The argument `walls` that gives these boundaries, or None if that is the default."""
+        if (self.boundaries == "no_flux").all():
+            return None
+        return [low if low == high else [low, high] for low, high in self.boundaries.T.tolist()]
+
     def __repr__(self) -> str:
-        walls = f", walls={self.boundaries[0].tolist()})" if self.is_periodic else ")"
-        return super().__repr__()[:-1] + walls
+        return super().__repr__()[:-1] + (f", walls={self.entries})" if self.entries else ")")
 
 
 def _sides(entry: Any) -> list[str]:
     """Reads one coordinate's entry of `walls`, which is a word or a pair of them."""
     sides = list(entry) if isinstance(entry, list | tuple) and len(entry) == 2 else [entry] * 2
-    if "absorbing" in sides:
-        raise ValueError("absorbing walls are not supported: mass is conserved")
     for side in sides:
-        checks.choice("walls", side, ("no_flux", "reflecting", "periodic"))
+        checks.choice("walls", side, ("no_flux", "reflecting", "absorbing", "periodic"))
     if sides.count("periodic") == 1:
         raise ValueError(f"a periodic coordinate must be so on both sides, found {entry}")
     return [side.replace("reflecting", "no_flux") for side in sides]

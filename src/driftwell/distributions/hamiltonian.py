@@ -13,14 +13,21 @@ LEAPFROGS = 5
 Target = Callable[[Floats], tuple[Floats, Floats]]
 
 
-def moved(target: Target, domain: Domain, x: Floats, moves: int, rng: Rng) -> Floats:
-    """Takes each point along so many trajectories. The points' scores set the mass matrix."""
-    log_density, score = target(x)
+def metric_of(x: Floats, score: Floats) -> Floats:
+    """Returns a factor of the inverse mass matrix that suits points with these scores."""
     # A flat density between walls has no score, so the spread limits the steps too.
     units = x.std(0)
     steepness = np.nan_to_num(score * units).clip(-1e3, 1e3)
-    precision = steepness.T @ steepness / len(x) + np.eye(domain.dim) / 4
-    factor = np.linalg.inv(np.linalg.cholesky(precision)) * units
+    precision = steepness.T @ steepness / len(x) + np.eye(len(units)) / 4
+    return np.linalg.inv(np.linalg.cholesky(precision)) * units
+
+
+def moved(
+    target: Target, domain: Domain, x: Floats, moves: int, rng: Rng, factor: Floats | None = None
+) -> Floats:
+    """Takes each point along so many trajectories. By default the points set the mass matrix."""
+    log_density, score = target(x)
+    factor = metric_of(x, score) if factor is None else factor
     for _ in range(moves):
         # Unequal steps avoid resonance, and the short ones get into steep places.
         step = rng.uniform(0.2, 1.1, (len(x), 1)) * domain.dim**-0.25

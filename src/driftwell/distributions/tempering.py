@@ -1,6 +1,7 @@
 """Draws from a smooth log density, by sequential Monte Carlo from a Gaussian mixture."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
@@ -8,11 +9,11 @@ from scipy import optimize, special
 
 from driftwell.core.arrays import Floats, Rng
 from driftwell.distributions.domains import Domain
-from driftwell.distributions.hamiltonian import Target, moved
+from driftwell.distributions.hamiltonian import Target, metric_of, moved
 from driftwell.distributions.mixture_fit import fitted_mixture
 from driftwell.distributions.population import Population
 
-# The mixture has a component for this many points times the dimension, up to the most.
+# The mixture has a component for this many points a dimension, or more in many, up to the most.
 POINTS_PER_COMPONENT, MOST_COMPONENTS = 12, 16
 # The smoothing keeps its tails wider than the law's.
 SMOOTHING, EM_STEPS = 0.02, 20
@@ -20,6 +21,10 @@ SMOOTHING, EM_STEPS = 0.02, 20
 KEPT_SIZE = 0.6
 # These moves separate the copies that the last resampling made.
 LAST_MOVES = 3
+# A mass is the mean of between these many runs, each on so many points.
+LEAST_RUNS, MOST_RUNS, PLAIN_POINTS, TEMPERED_POINTS = 8, 256, 2**14, 2_048
+# Importance sampling will do if the mixture is within this KL divergence of the law.
+PLAIN_DIVERGENCE = 2.0
 
 
 class Proposal:
@@ -27,8 +32,10 @@ class Proposal:
 
     def __init__(self, domain: Domain, x: Floats) -> None:
         turns = np.exp(2j * np.pi * x / domain.period * domain.wraps).mean(0)
-        self._domain, self._centre = domain, np.angle(turns) * domain.period / (2 * np.pi)
-        count = np.clip(len(x) // (POINTS_PER_COMPONENT * domain.dim), 1, MOST_COMPONENTS)
+        self.domain, self._centre = domain, np.angle(turns) * domain.period / (2 * np.pi)
+        count = np.clip(
+            len(x) // (max(POINTS_PER_COMPONENT, domain.dim) * domain.dim), 1, MOST_COMPONENTS
+        )
         self._mixture = fitted_mixture(self._opened(x), count, SMOOTHING, EM_STEPS)
 
     def draw(self, rng: Rng, n: int) -> tuple[Floats, float]:
@@ -36,7 +43,7 @@ class Proposal:
         kept: list[Floats] = []
         while (count := sum(map(len, kept))) < n:
             x = self._mixture.draw(rng, n)
-            kept.append(x[self._domain.contains(x) & (self._opened(x) == x).all(1)])
+            kept.append(x[self.domain.contains(x) & (self._opened(x) == x).all(1)])
         return np.concatenate(kept)[:n], count / (n * len(kept))
 
     def log_mass(
@@ -52,7 +59,7 @@ class Proposal:
         return self._mixture.log_density_and_score(self._opened(x))
 
     def _opened(self, x: Floats) -> Floats:
-        period, wraps = self._domain.period, self._domain.wraps
+        period, wraps = self.domain.period, self.domain.wraps
         return x - wraps * period * np.round((x - self._centre) / period)
 
 
@@ -60,6 +67,53 @@ def tempered_draws(
     target: Target, power: float, proposal: Proposal, domain: Domain, n: int, rng: Rng
 ) -> Floats:
     """Returns n draws from the target's density to this `power`."""
+    return domain.fold(_tempered(target, power, proposal, n, LAST_MOVES, None, rng)[0])
+
+
+def log_mass_of(
+    target: Target,
+    log_density: Callable[[Floats], Floats],
+    proposal: Proposal,
+    x: Floats,
+    variance: float,
+    must_stop: Callable[[], bool],
+    threads: Executor,
+    rng: Rng,
+) -> tuple[float, float]:
+    """Measures the log of a density's mass to this variance, and returns it with the one reached.
+
+    It averages independent runs of importance sampling, or else of tempering if that has to be.
+    Other points x of the law set the moves, since a run's own points would bias it.
+    """
+    factor = metric_of(x, target(x)[1])
+    first = proposal.log_mass(log_density, PLAIN_POINTS, rng)[0]
+    is_plain = np.mean(log_density(x) - first - proposal(x)[0]) < PLAIN_DIVERGENCE
+
+    def measured(rng: Rng) -> float:
+        if is_plain:
+            return proposal.log_mass(log_density, PLAIN_POINTS, rng)[0]
+        return _tempered(target, 1.0, proposal, TEMPERED_POINTS, 0, factor, rng)[1]
+
+    logs = list(threads.map(measured, rng.spawn(LEAST_RUNS)))
+    while True:
+        shares = special.softmax(logs)
+        # So few runs may understate their own spread.
+        reached = shares.var() * len(logs) ** 2 / (len(logs) - 3)
+        if reached <= variance or len(logs) >= MOST_RUNS or must_stop():
+            return special.logsumexp(logs) - np.log(len(logs)), reached + 1e-12
+        logs += threads.map(measured, rng.spawn(LEAST_RUNS // 2))
+
+
+def _tempered(
+    target: Target,
+    power: float,
+    proposal: Proposal,
+    n: int,
+    moves: int,
+    factor: Floats | None,
+    rng: Rng,
+) -> tuple[Floats, float]:
+    """Returns draws that have had so many last moves, and the log of the density's mass."""
 
     def between(share: float, x: Floats) -> tuple[Floats, Floats]:
         own = [share * power * part for part in target(x)]
@@ -67,16 +121,20 @@ def tempered_draws(
             own = [a + (1 - share) * b for a, b in zip(own, proposal(x), strict=True)]
         return own[0], own[1]
 
-    x, share = proposal.draw(rng, n)[0], 0.0
+    (x, inside), share = proposal.draw(rng, n), 0.0
+    log_mass = np.log(inside)
     while share < 1:
         gaps = power * target(x)[0] - proposal(x)[0]
-        gaps = np.fmax(gaps - np.nanmax(gaps), -1e6)
+        gaps = np.fmax(gaps - (highest := np.nanmax(gaps)), -1e6)
         excess = partial(_excess_size, gaps)
         step = 1 - share if excess(1 - share) >= 0 else optimize.brentq(excess, 0, 1 - share)
         share = 1.0 if step == 1 - share else share + step
+        log_mass += step * highest + np.log(np.exp(step * gaps).mean())
         x = Population(x, np.exp(step * gaps)).resampled(n, rng).x
-        x = moved(partial(between, share), domain, x, LAST_MOVES if share == 1 else 1, rng)
-    return domain.fold(x)
+        x = moved(
+            partial(between, share), proposal.domain, x, moves if share == 1 else 1, rng, factor
+        )
+    return x, log_mass
 
 
 def _excess_size(log_weights: Floats, power: float) -> float:

@@ -1,8 +1,9 @@
 """What every equation gives a solver: the velocity f_t(x; law) in dp/dt = -div(f p)."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.pytrees import Compilable
 from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain, whole_space
+from driftwell.equations.moving_walls import MovingWalls
+from driftwell.tracing.traced import Traced
 
 # A smooth start may have this much mass beyond a wall. It is mirrored back inside.
 STRAY_MASS = 1e-3
@@ -31,7 +34,7 @@ class LawOnPoints(NamedTuple):
 
 
 class Equation(Compilable, ABC):
-    """A mass-conserving equation on [0, t1]. Its methods take points x of shape (n, d)."""
+    """An equation on [0, t1]. Its methods take points x of shape (n, d)."""
 
     #: Whether f reads `law.samples`.
     interacts = False
@@ -41,6 +44,8 @@ class Equation(Compilable, ABC):
     has_bound = False
     #: Whether f depends on time other than through the law.
     depends_on_time = False
+    #: The rate at which mass is removed, as a function of (t, x).
+    killing: Traced | None = None
     numbers: ClassVar[tuple[str, ...]] = ("t1",)
     structure: ClassVar[tuple[str, ...]] = ("dim", "domain", "interacts", "has_bound")
 
@@ -54,12 +59,26 @@ class Equation(Compilable, ABC):
         if domain is not None and not isinstance(domain, Domain):
             raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {domain!r:.80}")
         self.domain = domain.in_dimension(self.dim) if domain else whole_space(self.dim)
+        self.moving_walls = MovingWalls(self.domain, self.t1) if any(self.domain.motions) else None
         if self.domain.has_walls:
             draws = self.initial.draw(np.random.default_rng(0), 2**15)
-            if (outside := 1 - self.domain.contains(draws).mean()) > STRAY_MASS:
+            first = self.moving_walls.first_box if self.moving_walls else self.domain
+            if (outside := 1 - first.contains(draws).mean()) > STRAY_MASS:
                 raise ValueError(
                     f"initial must lie in the domain, found {outside:.1%} of it outside"
                 )
+
+    @property
+    def loses_mass(self) -> bool:
+        """Whether a wall absorbs, or there is a killing rate."""
+        domain = self.moving_walls.first_box if self.moving_walls else self.domain
+        return self.killing is not None or bool(domain.absorbs.any())
+
+    def restated(self, **changes: Any) -> Self:
+        """Returns the same equation with another `t1` or `initial`."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     @abstractmethod
     def velocity(self, t: Scalar, x: Array, law: LawOnPoints) -> Array:
@@ -87,7 +106,9 @@ class Equation(Compilable, ABC):
 
     def fingerprint(self) -> str:
         """Returns a digest that equal equations share, under one version of JAX."""
-        leaves, structure = jax.tree.flatten(self)
+        leaves, structure = jax.tree.flatten(
+            (self, self.moving_walls) if self.moving_walls else self
+        )
         numbers = (np.asarray(leaf).tobytes() for leaf in (*leaves, *self.probe_points()))
         # Checkpoints store this digest, and their format spells the whole space as None.
         text = str(structure).replace(repr(whole_space(self.dim)), "None")

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats, Scalar
+from driftwell.core.arrays import Array, Floats, Scalar, namespace
+from driftwell.core.devices import in_blocks
 from driftwell.core.jumps import require_no_jump
 from driftwell.core.pytrees import Compilable
 from driftwell.distributions.domains import Domain
@@ -16,6 +17,7 @@ from driftwell.tracing.traced import traced_coefficient
 
 # A smaller eigenvalue, under a unit diagonal, is the rounding of a singular matrix in float32.
 SINGULAR = 1e-6
+BLOCK = 256
 
 
 class Diffusion(Compilable):
@@ -31,7 +33,11 @@ class Diffusion(Compilable):
         self.depends_on_time = self._function.reads("t")
 
     def at_point(self, t: Scalar, x: Array) -> Array:
-        value = self._function(t, self._domain.fold(x, jnp))
+        return self.inside(t, self._domain.fold(x, jnp) if self.depends_on_state else x)
+
+    def inside(self, t: Scalar, x: Array) -> Array:
+        """Takes one point of the domain."""
+        value = self._function(t, x)
         return value if value.ndim else jnp.broadcast_to(value, (self._dim,))
 
     def __call__(self, t: Scalar, x: Array) -> Array:
@@ -39,7 +45,8 @@ class Diffusion(Compilable):
 
     def values_at(self, t: float, x: Floats) -> Floats:
         """Returns D at points on the host."""
-        return np.asarray(_on_rows(self, t, x))
+        evaluated = partial(_on_rows, self, np.float64(t))
+        return in_blocks(evaluated, *((x, BLOCK) if self.depends_on_state else (x[:1], 1)))
 
     def matrices_at(self, t: float, x: Floats) -> Array:
         return as_matrices(self.values_at(t, x))
@@ -89,7 +96,8 @@ def multiply(values: Array, vectors: Array) -> Array:
         return values * vectors
     if len(values) == 1:
         return vectors @ values[0].T
-    return jnp.einsum("nij,nj->ni", values, vectors)
+    xp = jnp if jnp in (namespace(values), namespace(vectors)) else np
+    return xp.einsum("nij,nj->ni", values, vectors)
 
 
 def inverse(values: Array, ridge: Scalar) -> Array:
@@ -104,11 +112,12 @@ def inverse(values: Array, ridge: Scalar) -> Array:
 
 def pseudo_inverse(values: Array) -> Array:
     """Returns a matrix G with D G D = D that depends on no units, in the form of D."""
+    xp = namespace(values)
     if values.ndim == 2:
-        return 1 / jnp.where(values > 0, values, np.inf)
-    scale = jnp.sqrt(diagonals(values))[:, :, None]
-    scale = jnp.where(scale > 0, scale, 1)
-    return jnp.linalg.pinv(values / scale / scale.mT, SINGULAR, hermitian=True) / scale / scale.mT
+        return 1 / xp.where(values > 0, values, np.inf)
+    scale = xp.sqrt(diagonals(values))[:, :, None]
+    scale = xp.where(scale > 0, scale, 1)
+    return xp.linalg.pinv(values / scale / scale.mT, SINGULAR, hermitian=True) / scale / scale.mT
 
 
 def square_root(values: Array) -> Array:

@@ -1,6 +1,7 @@
 """Drift, mean-field force, noise and pressure: the terms of every named equation."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, precise, to_host
+from driftwell.core.devices import in_blocks
 from driftwell.distributions.domains import Domain
 from driftwell.equations.base import Equation, LawOnPoints, require_finite
 from driftwell.equations.diffusion import Diffusion, is_definite, multiply
-from driftwell.tracing.traced import Traced
+from driftwell.tracing.traced import Traced, traced_coefficient
 
 # Points whose forces are summed at a time, which bounds the memory of a mean-field term.
 FORCE_BLOCK = 64
+KILLING_BLOCK = 2_048
 # A drift that bends by a smaller share of its size is linear, but for rounding in float32.
 STRAIGHTNESS = 1e-5
 
@@ -25,7 +28,7 @@ class DriftDiffusion(Equation):
     The sum runs over `pressures`, pairs (c, m). With any of them, D is a scalar or a diagonal.
     """
 
-    numbers = (*Equation.numbers, "_drift", "_interaction", "diffusion", "pressures")
+    numbers = (*Equation.numbers, "_drift", "_interaction", "diffusion", "pressures", "killing")
     #: Pairs of a factor and a potential V whose slope is in the drift, which misses V's steps.
     potentials: tuple[tuple[float, Traced], ...] = ()
 
@@ -39,6 +42,7 @@ class DriftDiffusion(Equation):
         domain: Domain | None = None,
         pressures: Sequence[tuple[float, float]] = (),
         breakpoints: Any = None,
+        killing: Any = None,
     ) -> None:
         super().__init__(initial, t1, domain, breakpoints)
         point = (self.dim,)
@@ -50,8 +54,12 @@ class DriftDiffusion(Equation):
             )
         self.diffusion = Diffusion(diffusion, self.dim, self.domain)
         self.pressures = tuple(pressures)
+        if killing is not None:
+            self.killing = traced_coefficient("killing", killing, self.dim).expect(())
         self.interacts, self.is_sde = interaction is not None, not pressures
-        forces = (term for term in (self._drift, self._interaction) if term is not None)
+        forces = (
+            term for term in (self._drift, self._interaction, self.killing) if term is not None
+        )
         self.depends_on_time = self.diffusion.depends_on_time or any(
             term.reads("t") for term in forces
         )
@@ -93,16 +101,32 @@ class DriftDiffusion(Equation):
         return values
 
     def terms(self, t: Scalar, x: Array, y: Array) -> list[Array]:
-        own = [self._drift(t, self.fold(x)), self.diffusion.at_point(t, x)]
-        return own + (
-            [self._interaction(t, self.fold(x), self.fold(y))] if self._interaction else []
-        )
+        return self.terms_inside(t, self.fold(x), self.fold(y) if self._interaction else y)
+
+    def terms_inside(self, t: Scalar, x: Array, y: Array) -> list[Array]:
+        """Takes points of the domain. Folding them would make each wall an event."""
+        own = [self._drift(t, x), self.diffusion.inside(t, x)]
+        own += [self._interaction(t, x, y)] if self._interaction else []
+        return own + ([self.killing(t, x)] if self.killing else [])
+
+    def killing_at(self, t: float, x: Floats) -> Floats:
+        """Returns the killing rate at points on the host."""
+        if self.killing is None:
+            return np.zeros(len(x))
+        rates = partial(self.killing.on_rows, np.float64(t))
+        return in_blocks(rates, self.domain.fold(x), KILLING_BLOCK)
 
     def check_law(self, t: float, x: Floats) -> None:
         self.diffusion.require_continuous(t, self.domain.fold(x))
 
     def check_pairs(self, x: Floats) -> None:
         """Makes the part of `check_law` that concerns the interaction."""
+
+    @precise()
+    def terms_at_start(self) -> tuple[Floats, dict[str, Floats]]:
+        """Returns points of the start, and each term's values there at the probing times."""
+        times, x = self.probe_points()
+        return x, to_host(_terms(self, times, x))
 
     def is_nonlinear(self) -> bool:
         """Tells if the drift bends between points of the start."""
@@ -119,9 +143,7 @@ class DriftDiffusion(Equation):
 
     def _check_values(self) -> bool:
         """Refuses NaN and indefinite diffusion, and tells whether the diffusion is definite."""
-        times, x = self.probe_points()
-        with precise():
-            found = to_host(_terms(self, times, x))
+        times, (x, found) = self.probe_points()[0], self.terms_at_start()
         for name, values in found.items():
             require_finite(name, values, times, x)
         definite = [
@@ -148,6 +170,8 @@ def _terms(equation: DriftDiffusion, times: Array, x: Array) -> dict[str, Array]
         found = {"drift": equation.drift(t, x), "diffusion": equation.diffusion(t, x)}
         if equation._interaction is not None:
             found["interaction"] = jax.vmap(equation.pair_force, (None, 0, 0))(t, x, x[::-1])
+        if equation.killing is not None:
+            found["killing"] = jax.vmap(equation.killing, (None, 0))(t, equation.fold(x))
         return found
 
     return jax.vmap(at)(times)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,10 +29,10 @@ def time_events(equation: Equation) -> EventFunctions:
     )
 
 
-def space_events(equation: Equation) -> EventFunctions:
+def space_events(equation: Equation, terms: Callable[..., Any] | None = None) -> EventFunctions:
     """Describes the functions of x whose changes of sign may mark a step or an obstacle."""
     return jax.eval_shape(
-        lambda t, x: event_functions(lambda at: equation.terms(t, at, at), x),
+        lambda t, x: event_functions(lambda at: (terms or equation.terms)(t, at, at), x),
         np.float64(0),
         np.zeros(equation.dim),
     )

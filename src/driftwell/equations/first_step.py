@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,10 @@ from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
 from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints
 from driftwell.equations.base import Equation, LawOnPoints
-from driftwell.equations.diffusion import as_matrices
+from driftwell.equations.diffusion import as_matrices, diagonals
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import event_times, just_inside
-from driftwell.equations.start import Start
+from driftwell.equations.start import Start, combined
 
 # Each component of a mixture costs about as much as a whole solve.
 MOST_COMPONENTS = 12
@@ -56,10 +56,22 @@ def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
     """Returns a smooth law at a time near 0, well within `tol` nats of the true one if it can."""
     start = _first_step(equation, _Limits(equation.t1 / 10, tol))
     if own := equation.initial.error:
-        start = replace(start, error=(np.sqrt(start.error) + np.sqrt(own)) ** 2, is_bound=False)
+        start = replace(start, error=combined(start.error, own), is_bound=False)
     if may_unroll and equation.is_sde and _is_narrow_on_circle(start, equation.domain):
         return replace(start, unrolled=True)
     return start.folded_into(equation.domain)
+
+
+def time_scale_of(equation: Equation) -> float:
+    """Returns about the time in which the start changes much, or t1 if nothing tells."""
+    x = equation.domain.fold(equation.initial.draw(np.random.default_rng(0), 256))
+    box = equation.domain.high - equation.domain.low
+    sizes = np.minimum(box, np.where(x.std(0), 4 * x.std(0), np.inf))
+    local = _local(equation, x, np.full(len(x), -np.log(np.nan_to_num(sizes, posinf=1)).sum()))
+    rate = np.abs(np.linalg.eigvals(local.drift_slope)).max(1).mean()
+    lengths = np.where(np.isfinite(box), box, sizes) / np.pi
+    rate = rate or (np.einsum("nii->i", local.diffusion) / len(x) / lengths**2).max()
+    return 1 / rate if rate else equation.t1
 
 
 def _is_narrow_on_circle(start: Start, domain: Domain) -> bool:
@@ -73,18 +85,40 @@ def _is_narrow_on_circle(start: Start, domain: Domain) -> bool:
 
 
 def _first_step(equation: Equation, limits: _Limits) -> Start:
-    """The analytic step holds the equation as it is at time 0, so it ends before that changes."""
+    """The analytic step holds the equation as it is at time 0, and feels no wall that absorbs.
+
+    So it ends before either matters.
+    """
     start, rng = _smooth_start(equation, limits), np.random.default_rng(0)
-    if not (start.time and equation.depends_on_time):
+    if not (start.time and (equation.depends_on_time or equation.domain.absorbs.any())):
         return start
     changes = event_times(equation, start.components[0].draw(rng, 2), start.time, 1)
     longest = float(changes[changes > 0].min(initial=start.time))
     for _ in range(MOST_SHORTENINGS):
-        start = _smooth_start(equation, limits._replace(time=longest))
-        if (error := _forcing_error(equation, start, rng)) <= limits.error / 10:
+        if longest < start.time:
+            start = _smooth_start(equation, limits._replace(time=longest))
+        missed = _missed_exits(equation, start)
+        error = missed + (_forcing_error(equation, start, rng) if equation.depends_on_time else 0)
+        if error <= limits.error / 10:
             break
-        longest = start.time / 2
+        longest = start.time / (10 if missed > error / 2 else 2)
+    if missed > 0.9:
+        raise ValueError("initial must not lie on a wall that absorbs: start just inside it")
     return replace(start, error=start.error + error)
+
+
+def _missed_exits(equation: Equation, start: Start) -> float:
+    """Estimates the mass that walls would have absorbed during the step."""
+    if not (isinstance(equation, DriftDiffusion) and equation.domain.absorbs.any()):
+        return 0.0
+    x, terms = equation.terms_at_start()
+    drift, variances = terms["drift"][0], diagonals(terms["diffusion"][0])
+    outward = np.array([-1, 1])[:, None, None]
+    gaps = outward * (equation.domain.walls[:, None] - x) - start.time * (outward * drift).clip(0)
+    reach = np.sqrt(4 * start.time * variances) + 1e-300
+    with np.errstate(over="ignore"):
+        chances = special.erfc(gaps.clip(0) / reach) * ((gaps < 0) | (reach > 1e-300))
+    return float(chances.mean(1)[equation.domain.absorbs].sum())
 
 
 def _forcing_error(equation: Equation, start: Start, rng: Rng) -> float:
@@ -316,13 +350,11 @@ def _local(
 ) -> _Coefficients:
     """Evaluates the coefficients at time 0, and their Jacobians at the first `slopes` points."""
     samples = x[:512], np.full(len(x[:512]), 1 / len(x[:512])) if weights is None else weights
-    drift, diffusion = to_host(
-        _coefficients(equation, np.float64(0), x, log_density, samples, False)
+    at = partial(_coefficients, equation, np.float64(0))
+    (drift_slope, diffusion_slope), values = to_host(
+        at(x[:slopes], log_density[:slopes], samples, True)
     )
-    few = x[:slopes], log_density[:slopes]
-    drift_slope, diffusion_slope = to_host(
-        _coefficients(equation, np.float64(0), *few, samples, True)
-    )
+    drift, diffusion = values if len(x) <= slopes else to_host(at(x, log_density, samples, False))
     if not np.isfinite(drift_slope).all():
         drift_slope = np.zeros_like(drift_slope)
     return _Coefficients(
@@ -337,7 +369,9 @@ def _at_points(
     log_density: Array,
     samples: tuple[Array, Array],
     slopes: bool,
-) -> tuple[Array, Array]:
+) -> Any:
+    """Returns the drift and the diffusion, and with `slopes` their Jacobians before them."""
+
     def coefficients(point: Array, log_density: Array) -> tuple[Array, Array]:
         law = LawOnPoints(log_density[None], jnp.zeros_like(point)[None], *samples)
 
@@ -347,7 +381,8 @@ def _at_points(
         drift = equation.velocity(t, point[None], law)[0]
         return drift + jnp.einsum("ijj->i", jax.jacfwd(diffusion)(point)), diffusion(point)
 
-    return jax.vmap(jax.jacfwd(coefficients) if slopes else coefficients)(x, log_density)
+    with_slopes = jax.jacfwd(lambda *point: (coefficients(*point),) * 2, has_aux=True)
+    return jax.vmap(with_slopes if slopes else coefficients)(x, log_density)
 
 
 _coefficients = jax.jit(_at_points, static_argnames=("slopes",))

@@ -28,6 +28,8 @@ class FokkerPlanck(DriftDiffusion):
         domain: a `Box` or `Periodic`. None is all of R^d.
         breakpoints: times at which the equation jumps. They are needed only where t passes
             through a callback or a `while_loop`: all others are found.
+        killing: a number or a function of (t, x), the rate at which paths are removed. With it,
+            or with a wall that absorbs, an interaction's mean is over the paths that are left.
     """
 
     def __init__(
@@ -40,8 +42,11 @@ class FokkerPlanck(DriftDiffusion):
         domain: Domain | None = None,
         *,
         breakpoints: Any = None,
+        killing: Any = None,
     ) -> None:
-        super().__init__(drift, diffusion, initial, t1, interaction, domain, (), breakpoints)
+        super().__init__(
+            drift, diffusion, initial, t1, interaction, domain, (), breakpoints, killing
+        )
 
     @classmethod
     def from_sde(
@@ -55,6 +60,7 @@ class FokkerPlanck(DriftDiffusion):
         domain: Domain | None = None,
         *,
         breakpoints: Any = None,
+        killing: Any = None,
     ) -> Self:
         """Builds the equation for the law of dX = drift dt + noise dW.
 
@@ -87,4 +93,45 @@ class FokkerPlanck(DriftDiffusion):
 
         converted = calculus == "stratonovich" and sigma.reads("x")
         drift = ito_drift if converted else given
-        return cls(drift, diffusion, initial, t1, interaction, domain, breakpoints=breakpoints)
+        return cls(
+            drift,
+            diffusion,
+            initial,
+            t1,
+            interaction,
+            domain,
+            breakpoints=breakpoints,
+            killing=killing,
+        )
+
+
+def between_fixed_walls(equation: DriftDiffusion) -> DriftDiffusion:
+    """Restates an equation in the coordinate in which its walls are at rest, if they move."""
+    if (walls := equation.moving_walls) is None:
+        return equation
+
+    def placed(t: Scalar, z: Array) -> Array:
+        shift, scale = walls.shift_and_scale(t)
+        return shift + scale * z
+
+    def drift(t: Scalar, z: Array) -> Array:
+        _, scale, shift_rate, scale_rate = walls.frame(t)
+        return (equation.drift(t, placed(t, z)[None])[0] - shift_rate - scale_rate * z) / scale
+
+    def diffusion(t: Scalar, z: Array) -> Array:
+        return equation.diffusion.at_point(t, placed(t, z)) / walls.shift_and_scale(t)[1] ** 2
+
+    def interaction(t: Scalar, z: Array, other: Array) -> Array:
+        return equation.pair_force(t, placed(t, z), placed(t, other)) / walls.shift_and_scale(t)[1]
+
+    rate = equation.killing
+    return FokkerPlanck(
+        drift,
+        diffusion,
+        equation.initial,
+        equation.t1,
+        interaction if equation.has_pair_force else None,
+        walls.first_box,
+        breakpoints=equation.breakpoints if equation.states_breakpoints else None,
+        killing=rate and (lambda t, z: rate(t, placed(t, z))),
+    )

@@ -127,7 +127,8 @@ def simulate(
 def find_blow_up(equation: Equation) -> str | None:
     """Says how simulated paths reach infinity, or returns None if a quick run shows none."""
     try:
-        if sde := as_sde(equation):
+        # Paths that a wall or killing ends may well have blown up without them.
+        if (sde := as_sde(equation)) and not (sde.loses_mass or sde.moving_walls):
             simulate(sde, np.array([sde.t1]), QUICK_PATHS, generator(0), QUICK_STEPS)
     except SolveError as error:
         return None if isinstance(error, TooStiffError) else str(error)

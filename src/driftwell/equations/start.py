@@ -1,7 +1,7 @@
 """The smooth law from which a method starts, as a mixture whose components evolve separately."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,3 +39,8 @@ class Start:
         """Reflects the components at the domain's walls, and wraps them around its circles."""
         components = [folded(component, domain) for component in self.components]
         return replace(self, components=components, unrolled=False)
+
+
+def combined(first: Any, second: Any) -> Any:
+    """Adds two errors. Distances between laws add up as square roots of KL divergences."""
+    return (np.sqrt(first) + np.sqrt(second)) ** 2

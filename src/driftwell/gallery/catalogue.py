@@ -9,6 +9,7 @@ from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.equation_demos import show_equation
 from driftwell.gallery.particle_demos import adaptation, clouds, estimators, s_curve, samples
 from driftwell.gallery.problems import CASES
+from driftwell.gallery.steady_demos import decision, escape, oscillator
 
 SOLVER_OPTIONS = ("tol", "max_time", "seed")
 
@@ -29,4 +30,5 @@ def _demo(source: Callable[..., Any]) -> Demo:
     return Demo(summary, SOLVER_OPTIONS if "settings" in names else ("seed",), source)
 
 
-DEMOS = {f.__name__: _demo(f) for f in (*CASES, samples, clouds, estimators, s_curve, adaptation)}
+OTHERS = escape, decision, oscillator, samples, clouds, estimators, s_curve, adaptation
+DEMOS = {f.__name__: _demo(f) for f in (*CASES, *OTHERS)}

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.interpolate import BSpline, make_interp_spline
 
 from driftwell.core.arrays import Floats
+from driftwell.core.storage import Arrays, packed_each, unpacked_each
 
 SPLINE_DEGREE = 7
 
@@ -37,10 +38,11 @@ class History:
             times, (left * sizes)[:, kept], right[kept] if basis is None else right[kept] @ basis
         )
 
-    def at(self, t: float) -> Floats:
+    def at(self, t: float, order: int = 0) -> Floats:
+        """Returns the array, or its derivative of this order."""
         if len(self.times) == 1:
-            return self.coefficients[0] @ self.basis
-        return self._spline(np.clip(t, *self.times[[0, -1]]) - self.times[0]) @ self.basis
+            return self.coefficients[0] @ self.basis * (order == 0)
+        return self._spline(np.clip(t, *self.times[[0, -1]]) - self.times[0], order) @ self.basis
 
     @cached_property
     def _spline(self) -> BSpline:
@@ -51,6 +53,14 @@ def spline_through(times: Floats, rows: Floats) -> BSpline:
     return make_interp_spline(times, rows, min(SPLINE_DEGREE, len(times) - 1), check_finite=False)
 
 
-def joined_at(pieces: Sequence[History], t: float) -> Floats:
+def joined_at(pieces: Sequence[History], t: float, order: int = 0) -> Floats:
     """Evaluates histories that follow one another."""
-    return pieces[bisect_right(pieces, t, 1, key=lambda piece: piece.times[0]) - 1].at(t)
+    return pieces[bisect_right(pieces, t, 1, key=lambda piece: piece.times[0]) - 1].at(t, order)
+
+
+def packed_histories(prefix: str, pieces: Sequence[History]) -> Arrays:
+    return packed_each(prefix, pieces, ("times", "coefficients", "basis"))
+
+
+def unpacked_histories(prefix: str, arrays: Arrays) -> list[History]:
+    return [History(**parts) for parts in unpacked_each(prefix, arrays)]

@@ -13,11 +13,13 @@ from driftwell.distributions.domains import Domain
 from driftwell.equations.diffusion import multiply
 from driftwell.equations.events import just_inside
 from driftwell.grid.history import History
+from driftwell.grid.meshes.coefficients import Fields
 from driftwell.grid.meshes.mesh import Mesh, along, outer
 from driftwell.grid.queries.cubature import adapted_rule
 from driftwell.grid.queries.draws import draws_from
 from driftwell.grid.queries.transport import followed, log_odds
 from driftwell.grid.slab import Slab, packed_slabs, slab_at, unpacked_slabs
+from driftwell.grid.steps.attempt import crossing_rate
 from driftwell.solution.error import Error
 from driftwell.solution.path import ProbabilityPath
 
@@ -45,13 +47,33 @@ class GridPath(ProbabilityPath):
         return self._log_density(t, x, True)[1]
 
     def velocity(self, t: float, x: Floats) -> Floats:
-        slab = slab_at(self.slabs, t)
-        (drift, noise), mesh = slab.fields(t), slab.mesh
-        drift = mesh.interpolated(drift.reshape(*mesh.point_shape, -1), x)
-        if len(noise) > 1:
-            noise = mesh.interpolated(noise.reshape(*mesh.point_shape, *noise.shape[1:]), x)
-        velocity = drift - multiply(noise, self.score(t, x))
-        return np.where((x == self.domain.walls[:, None]).any(0), 0, velocity)
+        drift, noise = self._fields(t, x)
+        return self.domain.along_walls(x, drift - multiply(noise, self.score(t, x)))
+
+    def current(self, t: float, x: Floats) -> Floats:
+        """At a wall that absorbs, the density is zero and the velocity infinite."""
+        is_exit = ((x == self.domain.walls[:, None]) & self.domain.absorbs[:, None]).any((0, 2))
+        current = super().current(t, x)
+        if is_exit.any():
+            (mesh, values), (drift, noise) = self._at(t), self._fields(t, x := x[is_exit])
+            found = mesh.interpolated(mesh.spread(values), x, gradient=True)
+            found *= mesh.covers(x) * np.exp(mesh.log_weight(x)[0])
+            current[is_exit] = drift * found[0, :, None] - multiply(noise, found[1:].T)
+        return current
+
+    def velocity_error(self, t: float) -> float:
+        """A law with no history has errors as fine as its nodes, which diffusion would wipe out."""
+        if self.t0 < self.t1:
+            return super().velocity_error(t)
+        (mesh, values), fields = self._at(t), self.slabs[0].fields(t)
+        return self.error.figure * mesh.degree**2 * crossing_rate(mesh, fields, values)
+
+    @property
+    def loses_mass(self) -> bool:
+        return bool(self.slabs[0].fates)
+
+    def fates(self, t: float, order: int = 0) -> Floats:
+        return slab_at(self.slabs, t).fates_at(t, order)
 
     def draw(self, t: float, n: int, rng: Rng) -> Floats:
         return draws_from(*self._at(t), n, rng)
@@ -110,7 +132,10 @@ class GridPath(ProbabilityPath):
             [summed(v * weights, sizes) / summed(weights, sizes) for v in velocities]
         )
         masses = summed(values, [axis.masses for axis in whole.axes]) * mesh.masses.ravel()
-        parts = ([History.constant(t, part)] for part in (masses, drift, np.zeros(len(axes) ** 2)))
+        fates = self.fates(t)
+        fates = np.r_[fates[0], fates[1:].reshape(-1, 2)[axes].ravel()]
+        arrays = masses, drift, np.zeros(len(axes) ** 2), *[fates] * self.loses_mass
+        parts = ([History.constant(t, part)] for part in arrays)
         error = self.error.until(t)
         error = Error(np.array([t]), None, np.array([error.estimate]), np.array([error.figure]))
         return replace(
@@ -128,6 +153,13 @@ class GridPath(ProbabilityPath):
             domain, error, unpacked_slabs(archive.arrays, domain), float(archive.header["accuracy"])
         )
 
+    def _fields(self, t: float, x: Floats) -> Fields:
+        slab = slab_at(self.slabs, t)
+        (drift, noise), mesh = slab.fields(t), slab.mesh
+        if len(noise) > 1:
+            noise = mesh.interpolated(noise.reshape(*mesh.point_shape, *noise.shape[1:]), x)
+        return Fields(mesh.interpolated(drift.reshape(*mesh.point_shape, -1), x), noise)
+
     def _at(self, t: float) -> tuple[Mesh, Floats]:
         slab = slab_at(self.slabs, t)
         return slab.mesh, slab.values(t)
@@ -136,7 +168,7 @@ class GridPath(ProbabilityPath):
         mesh, values = self._at(t)
         found = mesh.interpolated(mesh.spread(values), x, with_score).reshape(-1, len(x))
         (log_weight, score), heights = mesh.log_weight(x), found[0] * mesh.covers(x)
-        low, high = np.transpose([axis.edges[[0, -1]] for axis in mesh.axes])
+        low, high = mesh.ends.T
         slopes = np.where(self.domain.wraps, 0, 4 / (high - low))
         with np.errstate(all="ignore"):
             own, z = np.log(heights) + log_weight, (x - (low + high) / 2) * slopes

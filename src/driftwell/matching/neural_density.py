@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from driftwell.core import checks
 from driftwell.core.devices import current_mesh
+from driftwell.equations.attractors import Attractors
 from driftwell.equations.base import Equation
-from driftwell.equations.drift_diffusion import require_sde
+from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.run import DensityRun
+from driftwell.matching.steady.run import SteadyRun
 from driftwell.solution.method import Method, Outcome, Settings
 
 # The first layer has this many units for each input, within these limits. Two narrow ones follow.
@@ -35,7 +37,13 @@ class NeuralDensity(Method):
         sde = require_sde(problem, "NeuralDensity")
         if sde.interacts or current_mesh():
             raise ValueError("NeuralDensity takes no interaction and no devices: use NeuralODE")
+        return DensityRun(sde, self, settings).outcome(self._network(sde, settings))
+
+    def steady(self, sde: DriftDiffusion, attractors: Attractors, settings: Settings) -> Outcome:
+        """Finds the steady law of an equation that has no interaction."""
+        return SteadyRun(sde, settings).outcome(attractors, self._network(sde, settings))
+
+    def _network(self, sde: DriftDiffusion, settings: Settings) -> Perceptron:
         inputs = sde.dim + int(sde.domain.wraps.sum())
         first = self.width or min(max(UNITS_PER_INPUT * inputs, NARROWEST), WIDEST)
-        network = Perceptron.untrained(settings.rng, inputs, (first, *[min(first, NARROWEST)] * 2))
-        return DensityRun(sde, self, settings).outcome(network)
+        return Perceptron.untrained(settings.rng, inputs, (first, *[min(first, NARROWEST)] * 2))

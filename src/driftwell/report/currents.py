@@ -12,10 +12,14 @@ from driftwell.report.interface import LawLike, Variables, columns_of
 CELLS, ARROW_SPACING, DRAWS = 100, 5, 40_000
 
 
-def current_figure(law: LawLike, variables: Variables = None) -> Figure:
+def current_figure(law: LawLike, variables: Variables, shown: bool) -> Figure:
     """Draws exact values up to two dimensions, and a smoothed histogram of two variables above."""
+    is_at_rest = law.is_at_rest()
+    title = f"density and current at t = {law.t:.4g}"
+    if law.is_steady:
+        title = "steady density" + (", which has no current" if is_at_rest else " and current")
     if len(law.names) == 1:
-        return _line_figure(law)
+        return _line_figure(law, title, is_at_rest, shown)
     columns = columns_of(law.names, variables, 2)
     if len(set(columns)) != 2:
         raise ValueError(f"a current is drawn for two variables, found {len(set(columns))}")
@@ -34,7 +38,7 @@ def current_figure(law: LawLike, variables: Variables = None) -> Figure:
         ]
         smooth = gaussian_filter(sums, 2.0, axes=(1, 2))
         density, current = smooth[0], smooth[1:]
-    figure = new_figure((6, 4.8), shown=True)
+    figure = new_figure((6, 4.8), shown)
     axes, (across, up) = figure.subplots(), np.moveaxis(grid, -1, 0)
     figure.colorbar(axes.pcolormesh(across, up, density, cmap=COLOUR_MAP), label="density")
     few = (slice(ARROW_SPACING // 2, None, ARROW_SPACING),) * 2
@@ -43,20 +47,21 @@ def current_figure(law: LawLike, variables: Variables = None) -> Figure:
     arrows = (np.where(in_cells > 0.03 * in_cells.max(), j, np.nan)[few] for j in current)
     scale = in_cells.max() / (1.5 * ARROW_SPACING) or 1.0
     style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "color": "darkorange"}
-    axes.quiver(across[few], up[few], *arrows, scale=scale, pivot="middle", **style)
-    axes.set_title(f"density and current at t = {law.t:.4g}")
+    if not is_at_rest:
+        axes.quiver(across[few], up[few], *arrows, scale=scale, pivot="middle", **style)
+    axes.set_title(title)
     axes.set_xlabel(law.names[columns[0]], parse_math=False)
     axes.set_ylabel(law.names[columns[1]], parse_math=False)
     return figure
 
 
-def _line_figure(law: LawLike) -> Figure:
+def _line_figure(law: LawLike, title: str, is_at_rest: bool, shown: bool) -> Figure:
     x = np.linspace(*visible_range(law.sample(DRAWS // 10)), 4 * CELLS)[:, None]
-    density, figure = law.density(x), new_figure(shown=True)
+    density, figure = law.density(x), new_figure(shown=shown)
     above, below = figure.subplots(2, sharex=True)
     above.plot(x, density, color="navy")
-    above.set(title=f"density and current at t = {law.t:.4g}", ylabel="density", ylim=(0, None))
-    below.plot(x, density * law.velocity(x)[:, 0], color="darkorange")
+    above.set(title=title, ylabel="density", ylim=(0, None))
+    below.plot(x, density * law.velocity(x)[:, 0] * (not is_at_rest), color="darkorange")
     below.locator_params("y", nbins=4)
     below.axhline(0, color="0.7", linewidth=0.8)
     below.set_ylabel("current")

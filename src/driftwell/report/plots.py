@@ -5,14 +5,15 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from driftwell.report.drawing import COLOUR_MAP, new_figure, smoothed_histograms
-from driftwell.report.interface import SolutionLike, Variables, columns_of
+from driftwell.report.interface import LawLike, SolutionLike, Variables, columns_of
 
-TIMES, PATHS = 81, 6_000
+TIMES, PATHS, PROFILE_DRAWS = 81, 6_000, 40_000
 
 
 def marginals_figure(solution: SolutionLike, variables: Variables, shown: bool) -> Figure:
     """Draws each variable's density over time with quantiles, and its profile at three times."""
-    columns, is_exact = columns_of(solution.names, variables, 6), len(solution.names) == 1
+    columns = columns_of(solution.names, variables, 6)
+    is_exact = len(solution.names) == 1 and not solution.loses_mass
     figure = new_figure((9, 0.4 + 2.5 * len(columns)), shown)
     times = np.linspace(solution.t0, solution.t1, TIMES)
     paths = solution.snapshots(times, PATHS)
@@ -37,6 +38,19 @@ def marginals_figure(solution: SolutionLike, variables: Variables, shown: bool) 
         profile.set(xlabel="density", xlim=(0, 1.6 * max(peak, densities[-1].max())))
     for axes in rows[0]:
         axes.legend(loc="upper right", fontsize="small")
+    return figure
+
+
+def profiles_figure(law: LawLike) -> Figure:
+    """Draws the density of each of the first six variables."""
+    columns, draws = columns_of(law.names, None, 6), law.sample(PROFILE_DRAWS)
+    figure = new_figure((9, 2.4 * (rows := -(-len(columns) // 3))))
+    for column in columns:
+        axes = figure.add_subplot(rows, min(3, len(columns)), column + 1)
+        grid, (density,) = smoothed_histograms(draws[None, :, column])
+        axes.plot(grid, density, color="navy")
+        axes.set(ylim=(0, None), ylabel="density" * (column % 3 == 0))
+        axes.set_xlabel(law.names[column], parse_math=False)
     return figure
 
 

@@ -50,6 +50,10 @@ def estimate(path: ProbabilityPath, t: float, integrand: Integrand, n: int, rng:
     return Estimate(means.mean(0), sampling + np.sqrt(2 * error.figure * variance) + unseen)
 
 
+def moments_of(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    return weights @ x, np.atleast_2d(np.cov(x.T, aweights=weights, bias=True))
+
+
 def unseen_probability(n: int, error: Error) -> float:
     """Returns how likely an event can be, in truth, if none of n points of the solution met it."""
     return 3 / n + error.figure

@@ -54,11 +54,8 @@ def production_rate(
 
 
 def with_velocity_error(found: Estimate, path: ProbabilityPath, t: float) -> Estimate:
-    """Widens the error bar, since the error grows at a quarter of the velocity's squared error."""
-    error = path.error.until(max(t, path.error.times[1]))
-    figures = error.estimates if error.bounds is None else error.bounds
-    slopes = (figures[-1] - figures[[0, -2]]) / (error.times[-1] - error.times[[0, -2]])
-    miss = 4 * slopes.max() * (t > path.t0)
+    """Widens the error bar by what the velocity's own error can add."""
+    miss = path.velocity_error(t)
     return Estimate(found.value, found.error + miss + 2 * np.sqrt(miss * found.value))
 
 

@@ -1,6 +1,6 @@
 """The parts of a stored result that all methods share. docs/formats.md describes the file."""
 
-from typing import get_args
+from typing import Any, get_args
 
 from driftwell.core import checks
 from driftwell.core.errors import Status
@@ -20,7 +20,7 @@ USUAL_PATH = "flow"
 DOMAINS = {"box": Box, "periodic": Periodic}
 
 
-def write(path: PathLike, kind: str, result: Result, **more: float) -> None:
+def write(path: PathLike, kind: str, result: Result, **more: Any) -> None:
     header, arrays = archived(result)
     write_archive(path, kind, VERSIONS[kind], header | more, arrays)
 
@@ -39,8 +39,8 @@ def archived(result: Result) -> Archive:
     arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates", "limits"))
     if header["domain"]:
         arrays |= packed("domain", path.domain, ("low", "high"))
-    if isinstance(path.domain, Box) and path.domain.is_periodic:
-        header["walls"] = path.domain.boundaries[0].tolist()
+    if isinstance(path.domain, Box) and path.domain.entries:
+        header["walls"] = path.domain.entries
     if signature := result.signature or (problem and signature_of(problem, path)):
         arrays |= packed("probe", signature, EquationSignature._fields)
     return Archive(header, arrays)

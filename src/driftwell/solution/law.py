@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +11,21 @@ from scipy import special
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Seed, generator, precise, slices
+from driftwell.core.devices import in_blocks
 from driftwell.core.errors import warn_of_shortfall
 from driftwell.core.files import PathLike
-from driftwell.equations.drift_diffusion import require_sde
+from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
+from driftwell.equations.rates import drift_at
 from driftwell.report.interface import Variables, columns_of
 from driftwell.solution import files
-from driftwell.solution.averages import Estimate, Integrand, average, estimate, unseen_probability
+from driftwell.solution.averages import (
+    Estimate,
+    Integrand,
+    average,
+    estimate,
+    moments_of,
+    unseen_probability,
+)
 from driftwell.solution.dissipation import production_rate, with_velocity_error
 from driftwell.solution.error import Error
 from driftwell.solution.law_start import LawStart
@@ -30,6 +40,9 @@ if TYPE_CHECKING:
 MOST_VALUES = 10**9
 QUADRATURE_POINTS = 2**15
 PATHS_AT_ONCE = 2**16
+BLOCK = 512
+# An error K leaves a velocity of about this times the root of K, as a share of the drift.
+NOISY_SPEED, DRIFT_POINTS = 30.0, 256
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,9 +50,16 @@ class Law(Result):
     """The law of a solution at the time `t`, as `Solution.at` returns it.
 
     Points x have shape (d,) or (n, d), and results are NumPy arrays of float64.
+
+    If mass is lost, the density integrates to `survival()`, and probabilities and expectations
+    count what is lost as zero. Draws and the entropy are those of the paths that are left.
+
+    Attributes:
+        is_steady: whether `stationary` gave it. Its time t then has no meaning.
     """
 
     t: float = field(kw_only=True)
+    is_steady: bool = field(default=False, kw_only=True)
 
     @property
     def error(self) -> Error:
@@ -50,10 +70,29 @@ class Law(Result):
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         """Returns independent draws, with shape (n, d)."""
         n = checks.count("n", n, 0, MOST_VALUES // self.dim)
+        if self.loses_mass and self.survival() < 10 * self.error.figure:
+            warn_of_shortfall(
+                f"only {self.survival():.1g} of the mass is left at t = {self.t:.4g}, which is too "
+                "little beside the error for its law to be trusted."
+            )
         return self.path.draw(self.t, n, generator(seed))
 
+    def survival(self) -> float:
+        """Returns the mass that is left."""
+        return max(float(self.path.fates(self.t)[0]), 0.0)
+
+    def exited(self) -> Floats:
+        """Returns the mass that each coordinate's low and high wall has absorbed, as (d, 2)."""
+        return self.path.fates(self.t)[1:].reshape(-1, 2).clip(0)
+
+    def exit_rate(self) -> Floats:
+        """Returns the rate at which `exited` grows, which is the density of the exit time."""
+        return self.path.fates(self.t, 1)[1:].reshape(-1, 2).clip(0)
+
     def log_density(self, x: ArrayLike) -> Floats:
-        return self._evaluate(self.path.log_density, x, (), outside=-np.inf)
+        with np.errstate(divide="ignore"):
+            level = np.log(self.survival())
+        return level + self._evaluate(self.path.log_density, x, (), outside=-np.inf)
 
     def density(self, x: ArrayLike) -> Floats:
         return np.exp(self.log_density(x))
@@ -68,7 +107,7 @@ class Law(Result):
 
     def current(self, x: ArrayLike) -> Floats:
         """Returns the probability current v p."""
-        return self.velocity(x) * self.density(x)[..., None]
+        return self.survival() * self._evaluate(self.path.current, x, (self.dim,), outside=0.0)
 
     def expectation(
         self,
@@ -85,9 +124,14 @@ class Law(Result):
         Warns:
             AccuracyWarning: if f is zero at every point, and no error bar was asked for.
         """
-        return self._average(
-            Traced("f", f, x=(self.dim,)).on_rows, error_bar, n, seed, is_event=True
-        )
+        integrand = partial(in_blocks, Traced("f", f, x=(self.dim,)).on_rows, size=BLOCK)
+        left = self.survival()
+        found = self._average(integrand, error_bar, n, seed, is_event=True)
+        if not error_bar:
+            return left * found
+        # The survivors' own law is off by the error over their mass, and that mass is off too.
+        doubt = self._with_solvers_error(min(left, 1), True).error * self.loses_mass
+        return Estimate(left * found.value, np.sqrt(left) * found.error + doubt * abs(found.value))
 
     def probability(self, low: ArrayLike, high: ArrayLike, *, error_bar: bool = False) -> Any:
         """Returns the probability of a box. A bound may be infinite, or one number for all."""
@@ -96,7 +140,7 @@ class Law(Result):
             raise ValueError(f"low and high must have {self.dim} entries, found {len(bounds[0])}")
         first, last = (np.broadcast_to(bound, self.dim) for bound in bounds)
         if (mass := self.path.probability(self.t, first, last)) is not None:
-            return self._with_solvers_error(mass, error_bar)
+            return self._with_solvers_error(mass * self.survival(), error_bar)
         is_arc = domain.wraps & np.isfinite(last - first)
 
         def is_inside(x: Floats) -> Array:
@@ -106,9 +150,27 @@ class Law(Result):
 
         return self._average(is_inside, error_bar, is_event=True)
 
+    @precise()
+    def moments(self, n: int = QUADRATURE_POINTS // 4) -> tuple[Floats, Floats]:
+        """Returns the mean (d,) and the covariance (d, d), from about n points."""
+        n = checks.count("n", n, 2, MOST_VALUES // self.dim)
+        return moments_of(*next(self.path.quadrature(np.array([self.t]), n, generator(0))))
+
+    @precise()
+    def is_at_rest(self) -> bool:
+        """Tells whether this is a steady law whose current is no more than its error explains."""
+        if not (self.is_steady and isinstance(self.problem, DriftDiffusion)):
+            return False
+        x = self.sample(DRIFT_POINTS)
+        drift, speeds = np.abs(drift_at(self.problem, 0.0, x)), np.abs(self.velocity(x))
+        share = min(NOISY_SPEED * np.sqrt(self.error.figure), 0.05)
+        return bool((np.median(speeds, 0) <= share * drift.mean(0)).all())
+
     def entropy(self, *, error_bar: bool = False) -> Any:
         """Returns -E[log p], in nats."""
-        found = self._average(lambda x: -self.log_density(x), error_bar)
+        found = self._average(
+            lambda x: -self._evaluate(self.path.log_density, x, (), -np.inf), error_bar
+        )
         return found._replace(error=found.error + self.error.figure) if error_bar else float(found)
 
     def entropy_production(self, *, odd: Variables = None, error_bar: bool = False) -> Any:
@@ -117,6 +179,7 @@ class Law(Result):
         It needs the equation. `odd` names the coordinates that change sign when time is reversed,
         such as a particle's velocity. With none, u is the whole velocity and D must be definite.
         """
+        self._require_all_mass("entropy_production")
         sde = require_sde(self._equation("entropy_production"), "entropy_production")
         signs = np.ones(self.dim)
         signs[columns_of(self.names, odd, 0, "odd")] = -1
@@ -141,7 +204,8 @@ class Law(Result):
         )
         is_short = self.status == "converged" and path.error.figure > self.tol
         run = "stalled" if is_short else self.status, self.tol, self.steps, self.seconds
-        return Law(path, *run, tuple(self.names[column] for column in columns), t=self.t)
+        names = tuple(self.names[column] for column in columns)
+        return Law(path, *run, names, t=self.t, is_steady=self.is_steady)
 
     @precise()
     def corrected_log_density(
@@ -177,18 +241,19 @@ class Law(Result):
         """Draws the density of one or two variables, with their probability current."""
         from driftwell.report.currents import current_figure
 
-        return current_figure(self, variables)
+        return current_figure(self, variables, shown=True)
 
     def as_start(self) -> LawStart:
-        """Returns this law as a `Distribution`. An equation calls it on its `initial`."""
+        """Returns this law as a `Distribution` of mass one. An equation calls it on `initial`."""
         return LawStart(self.path, self.t)
 
     def save(self, path: PathLike) -> None:
         """Writes numbers and names only. The file replaces `path` whole or not at all."""
-        files.write(path, files.LAW, self, t=self.t)
+        files.write(path, files.LAW, self, t=self.t, steady=self.is_steady)
 
     def __repr__(self) -> str:
-        return f"Law(dim={self.dim}, t={self.t:.4g}, status={self.status!r}, error={self.error})"
+        when = "steady" if self.is_steady else f"t={self.t:.4g}"
+        return f"Law(dim={self.dim}, {when}, status={self.status!r}, error={self.error})"
 
     @precise()
     def _evaluate(
@@ -206,7 +271,7 @@ class Law(Result):
 
     def _with_solvers_error(self, probability: float, error_bar: bool) -> Any:
         figure = self.error.figure
-        error = np.sqrt(2 * figure * probability * (1 - probability)) + figure
+        error = np.sqrt(2 * figure * probability * abs(1 - probability)) + figure
         if not (probability or error_bar):
             warn_of_shortfall(
                 "the solution has no mass there, so the result is 0. The true probability may "

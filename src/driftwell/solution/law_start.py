@@ -13,7 +13,7 @@ class LawStart(Distribution):
 
     def __init__(self, path: ProbabilityPath, t: float) -> None:
         self._path, self._t, self.dim = path, t, path.dim
-        self.error = path.error.until(t).figure
+        self.error = path.error.until(t).figure / max(path.fates(t)[0], 1e-300)
 
     @precise()
     def draw(self, rng: Rng, n: int) -> Floats:

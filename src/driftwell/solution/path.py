@@ -29,6 +29,7 @@ class ProbabilityPath(ABC):
 
     Callers check all arguments first: t is a float in [t0, t1], and x is a float64 array of shape
     (n, d). Results are NumPy arrays. Those for points outside the domain are not used.
+    If mass is lost, p_t is the law of what is left, and `fates` says how much that is.
     """
 
     domain: Domain
@@ -77,6 +78,31 @@ class ProbabilityPath(ABC):
 
         The weights sum to one, and n is a hint for m.
         """
+
+    @property
+    def loses_mass(self) -> bool:
+        return False
+
+    def fates(self, t: float, order: int = 0) -> Floats:
+        """Returns the mass that is left and what each side has absorbed, or else their rates."""
+        return np.eye(1 + 2 * self.dim)[0] * (order == 0)
+
+    def between_fixed_walls(self) -> ProbabilityPath:
+        """Returns the path in the coordinate in which its walls are at rest."""
+        return self
+
+    def current(self, t: float, x: Floats) -> Floats:
+        """Returns v p, with shape (n, d)."""
+        return self.velocity(t, x) * np.exp(self.log_density(t, x))[:, None]
+
+    def velocity_error(self, t: float) -> float:
+        """Returns E[u^T D^-1 u] for the error u in the velocity. KL grows at a quarter of that."""
+        if t <= self.t0:
+            return 0.0
+        error = self.error.until(t)
+        figures = error.estimates if error.bounds is None else error.bounds
+        slopes = (figures[-1] - figures[[0, -2]]) / (error.times[-1] - error.times[[0, -2]])
+        return float(4 * slopes.max())
 
     def tail_quadrature(self, t: float, n: int, rng: Rng) -> tuple[Floats, Floats]:
         """Returns points and weights that reach further into the tails, if the path has such."""

@@ -11,6 +11,7 @@ from driftwell.distributions.base import Distribution
 from driftwell.distributions.rough_laws import Empirical
 from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.equations.diffusion import diagonals
+from driftwell.equations.moving_walls import MovingWalls
 from driftwell.solution.path import ProbabilityPath
 
 TIMES, POINTS = 16, 4
@@ -24,7 +25,9 @@ class EquationSignature(NamedTuple):
     t1: Floats
     times: Floats  # (k,)
     points: Floats  # (k, n, d)
-    terms: Floats  # (k, n, 3, d): the velocity without and with a score, and the diffusivity
+    terms: (
+        Floats  # (k, n, rows, d): the velocity without and with a score, the diffusivity, and so on
+    )
     start: Floats
 
     def fits_start(self, initial: Distribution) -> bool:
@@ -34,7 +37,9 @@ class EquationSignature(NamedTuple):
     def fits_terms(self, equation: Equation) -> bool:
         found = _terms(equation, self.times, self.points)
         sizes = np.abs(np.nan_to_num(self.terms, posinf=0, neginf=0)).max((0, 1))
-        return np.allclose(found, self.terms, TOLERANCE, TOLERANCE * sizes, equal_nan=True)
+        return found.shape == self.terms.shape and np.allclose(
+            found, self.terms, TOLERANCE, TOLERANCE * sizes, equal_nan=True
+        )
 
 
 def signature_of(equation: Equation, path: ProbabilityPath) -> EquationSignature:
@@ -59,17 +64,22 @@ def _start_values(initial: Distribution, x: Floats) -> Floats:
 
 @precise()
 def _terms(equation: Equation, times: Floats, points: Floats) -> Floats:
-    return np.asarray(_compiled_terms(equation, times, points))
+    return np.asarray(_compiled_terms(equation, equation.moving_walls, times, points))
 
 
 @jax.jit
-def _compiled_terms(equation: Equation, times: Array, points: Array) -> Array:
+def _compiled_terms(
+    equation: Equation, walls: MovingWalls | None, times: Array, points: Array
+) -> Array:
     def at(t: Array, x: Array) -> Array:
         law = LawOnPoints(
             -jnp.log(x.std(0)).sum().repeat(len(x)), 0 * x, x, np.full(len(x), 1 / len(x))
         )
         steep = law._replace(score=(x.mean(0) - x) / x.var(0))
         spread = jnp.broadcast_to(diagonals(equation.diffusivity(t, x, law)), x.shape)
-        return jnp.stack([equation.velocity(t, x, law), equation.velocity(t, x, steep), spread], 1)
+        rows = [equation.velocity(t, x, law), equation.velocity(t, x, steep), spread]
+        rows += [equation.killing.on_rows(t, x)[:, None] + 0 * x] if equation.killing else []
+        rows += [part + 0 * x for part in walls.shift_and_scale(t)] if walls else []
+        return jnp.stack(rows, 1)
 
     return jax.vmap(at)(times, points)

@@ -14,7 +14,7 @@ from driftwell.equations.base import time_list
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.report.interface import Variables
 from driftwell.solution import files
-from driftwell.solution.error import Error
+from driftwell.solution.averages import moments_of
 from driftwell.solution.law import MOST_VALUES, QUADRATURE_POINTS, Law, as_points
 from driftwell.solution.path import in_chunks
 from driftwell.solution.result import Result
@@ -52,11 +52,6 @@ class Solution(Result):
     def t1(self) -> float:
         return self.path.t1
 
-    @property
-    def error(self) -> Error:
-        """The distance from the truth, as `error.kl_bound` and `error.estimate`."""
-        return self.path.error
-
     def at(self, t: float) -> Law:
         """Returns the law at time t."""
         shared = {entry.name: getattr(self, entry.name) for entry in fields(Result)}
@@ -64,6 +59,15 @@ class Solution(Result):
 
     def sample(self, t: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         return self._at_each(t, lambda law: law.sample(n, seed))
+
+    def survival(self, t: ArrayLike) -> Any:
+        return self._at_each(t, Law.survival, may_be_early=True)
+
+    def exited(self, t: ArrayLike) -> Floats:
+        return self._at_each(t, Law.exited, may_be_early=True)
+
+    def exit_rate(self, t: ArrayLike) -> Floats:
+        return self._at_each(t, Law.exit_rate, may_be_early=True)
 
     def log_density(self, t: ArrayLike, x: ArrayLike) -> Floats:
         return self._at_each(t, lambda law: law.log_density(x))
@@ -115,6 +119,7 @@ class Solution(Result):
     @precise()
     def trajectories(self, times: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         """Returns independent paths of the flow, as (times, n, d). They are not the SDE's paths."""
+        self._require_all_mass("trajectories")
         return self._in_order(self.path.trajectories, times, n, seed)
 
     @precise()
@@ -125,6 +130,7 @@ class Solution(Result):
     @precise()
     def transport(self, x: ArrayLike, t_from: float, t_to: float) -> Floats:
         """Returns where the flow carries x, forwards or backwards in time."""
+        self._require_all_mass("transport")
         span = self._time(t_from, "t_from"), self._time(t_to, "t_to")
         x, domain = as_points(x, self.dim), self.path.domain
         if not domain.contains(x).all():
@@ -142,7 +148,7 @@ class Solution(Result):
         means, covs = np.empty((len(times), self.dim)), np.empty((len(times), self.dim, self.dim))
         rules = self.path.quadrature(times[order], n, generator(0))
         for index, (x, weights) in zip(order, rules, strict=True):
-            means[index], covs[index] = weights @ x, np.cov(x.T, aweights=weights, bias=True)
+            means[index], covs[index] = moments_of(x, weights)
         return means, covs
 
     @precise()
@@ -164,14 +170,6 @@ class Solution(Result):
         settings.setdefault("names", self.names)
         return self.solver(self._equation("refine"), tol=tol, improve=self, **settings)
 
-    def summary(self) -> str:
-        """Returns one line with the status, the time taken and the error."""
-        bound = "" if self.error.kl_bound is None else f"KL bound {self.error.kl_bound:.2g}, "
-        return (
-            f"{self.status} in {self.seconds:.1f} s: "
-            f"{bound}estimated error {self.error.estimate:.2g} (tol {self.tol:.2g})"
-        )
-
     def plot_error(self) -> Figure:
         """Draws the bound and the estimate over time."""
         from driftwell.report.plots import error_figure
@@ -183,6 +181,12 @@ class Solution(Result):
         from driftwell.report.plots import marginals_figure
 
         return marginals_figure(self, variables, shown=True)
+
+    def plot_exits(self) -> Figure:
+        """Draws the density of the exit time at each wall, and the mass that is left."""
+        from driftwell.report.exits import exits_figure
+
+        return exits_figure(self, shown=True)
 
     def animate(self, path: PathLike, variables: Sequence[int | str] | None = None) -> None:
         """Writes a GIF of one or two variables."""
@@ -196,13 +200,20 @@ class Solution(Result):
 
         times, names = self._times(times), list(self.names)
         means, covs = self.moments(times)
+        paths = self.snapshots if self.loses_mass else self.trajectories
         variables = {
             "means": (("time", "coordinate"), means),
             "covariances": (("time", "coordinate", "other"), covs),
-            "samples": (("time", "draw", "coordinate"), self.trajectories(times, n, seed)),
+            "samples": (("time", "draw", "coordinate"), paths(times, n, seed)),
             **{name: (("time",), values) for name, values in self.error.at(times).items()},
         }
         coordinates = {"time": times, "coordinate": names, "other": names}
+        if self.loses_mass:
+            sides = "time", "coordinate", "side"
+            variables["survival"] = ("time",), self.survival(times)
+            variables |= {"exited": (sides, self.exited(times))}
+            variables |= {"exit_rate": (sides, self.exit_rate(times))}
+            coordinates["side"] = ["low", "high"]
         return xarray.Dataset(variables, coordinates, {"status": self.status})
 
     def save(self, path: PathLike) -> None:
@@ -224,7 +235,13 @@ class Solution(Result):
         paths = draws(rising, n, rng)
         return paths if np.array_equal(rising, times) else paths[places]
 
-    def _at_each[Answer](self, t: Any, query: Callable[[Law], Answer]) -> Answer:
+    def _at_each[Answer](
+        self, t: Any, query: Callable[[Law], Answer], may_be_early: bool = False
+    ) -> Answer:
+        """Before t0 there is no density, and yet so little has happened that `may_be_early`."""
+        if may_be_early:
+            t = checks.real_array("t", t)
+            t = np.where((t >= 0) & (t < self.t0), self.t0, t)[()]
         if np.ndim(t) == 0:
             return query(self.at(t))
         return stack([query(self.at(each)) for each in self._times(t, "t")])

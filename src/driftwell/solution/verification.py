@@ -10,9 +10,11 @@ from scipy import special
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Rng
 from driftwell.core.errors import warn_of_shortfall
+from driftwell.equations.absorbed_paths import simulate_survivors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.fokker_planck import between_fixed_walls
 from driftwell.equations.simulated_paths import paths_of
-from driftwell.equations.simulation import simulate
+from driftwell.equations.simulation import TooStiffError, simulate
 from driftwell.solution.result import Result
 
 # Slanted directions show errors in the dependence between coordinates.
@@ -28,6 +30,8 @@ REPLICA_ERRORS = 6.0
 # A simulation that leaves a probability this uncertain confirms nothing.
 LARGEST_DOUBT = 0.15
 MOST_SIMULATION_STEPS = 300_000
+# The compared times are these shares of the horizon, or of the time until so little mass is left.
+SHARES, LEAST_SURVIVAL = np.array([0.03, 0.1, 0.25, 0.5, 1]), 0.15
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,12 +132,49 @@ def compare_with_simulation(
     result: Result, sde: DriftDiffusion, n: int, rng: Rng, most_steps: int, fineness: int = 1
 ) -> Verification:
     """Simulates n paths once, with `fineness` times the usual steps, and compares at five times."""
-    path, shares = result.path, np.array([0.03, 0.1, 0.25, 0.5, 1])
-    times = np.minimum(path.t0 + (path.t1 - path.t0) * shares, path.t1)
+    path, sde = result.path.between_fixed_walls(), between_fixed_walls(sde)
+    if sde.loses_mass:
+        return _compare_survivors(replace(result, path=path), sde, n, rng, most_steps, fineness)
+    times = np.minimum(path.t0 + (path.t1 - path.t0) * SHARES, path.t1)
     simulated = simulate(sde, times, n, rng, fineness * most_steps, path.error.times[1:], fineness)
     own_rng = np.random.default_rng([rng.integers(2**31)])
     own = path.snapshots(times, simulated[0, ..., 0].size, own_rng)
     return compare(times, own, simulated, result.names, result.tol, rng)
+
+
+def _compare_survivors(
+    result: Result, sde: DriftDiffusion, n: int, rng: Rng, most_steps: int, fineness: int
+) -> Verification:
+    """Compares the mass that is left, and its law, while there is enough of it."""
+    path = result.path
+    known = np.union1d(np.linspace(path.t0, path.t1, 1_001), path.error.times)
+    left = np.array([path.fates(t)[0] for t in known])
+    if sde.interacts or left.max() > 1 + 1e-6:
+        raise TooStiffError(
+            "paths that end cannot be simulated with an interaction, or with growth"
+        )
+    end = known[max(1, int(np.sum(left >= LEAST_SURVIVAL)) - 1)]
+    times = path.t0 + (end - path.t0) * SHARES
+    survivors = simulate_survivors(sde, times, n, rng, fineness * most_steps, fineness)
+    count, own_rng = min(map(len, survivors)), np.random.default_rng([rng.integers(2**31)])
+    simulated = np.array([x[None, :count] for x in survivors])
+    check = compare(
+        times, path.snapshots(times, count, own_rng), simulated, result.names, result.tol, rng
+    )
+    own, shares = (
+        np.array([path.fates(t)[0] for t in times]),
+        np.array(list(map(len, survivors))) / n,
+    )
+    gaps = np.abs(own - shares) / np.sqrt(np.abs(own * (1 - own)) + 1 / n)
+    check = replace(check, mean_errors=np.maximum(check.mean_errors, gaps))
+    if gaps.max() <= np.sqrt(2 * result.tol) - special.ndtri(FALSE_ALARM_RATE / 10) / np.sqrt(n):
+        return check
+    k = gaps.argmax()
+    finding = (
+        f"at t = {times[k]:.4g}, the mass that is left is {own[k]:.4g} in the solution "
+        f"and {shares[k]:.4g} in the simulation"
+    )
+    return replace(check, finding=finding)
 
 
 def compare(

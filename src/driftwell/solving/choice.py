@@ -50,6 +50,8 @@ class Automatic(Method):
     """
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:
+        if problem.loses_mass or problem.moving_walls:
+            return Grid().run(problem, settings)
         if earlier := _earlier_method(settings):
             return earlier.run(problem, settings)
         sde, began = as_sde(problem), agreed_seconds()

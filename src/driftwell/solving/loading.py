@@ -10,16 +10,18 @@ from driftwell.distributions.conversion import as_distribution
 from driftwell.equations.base import Equation
 from driftwell.particles import transport_file
 from driftwell.particles.transport import Transport
-from driftwell.solution import checkpoint, files
+from driftwell.solution import checkpoint, files, passage
 from driftwell.solution.result import Result
 from driftwell.solution.solution import Solution
 from driftwell.solving.solve import solve
 
-NEWEST = files.VERSIONS | {module.KIND: module.VERSION for module in (transport_file, checkpoint)}
+NEWEST = files.VERSIONS | {
+    module.KIND: module.VERSION for module in (transport_file, checkpoint, passage)
+}
 
 
 def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -> Any:
-    """Reads a stored `Solution`, `Law` or `Transport`. No code in the file is run.
+    """Reads a stored `Solution`, `Law`, `Passage` or `Transport`. No code in the file is run.
 
     A checkpoint gives its best solution, or else the part of one that was reached.
 
@@ -38,8 +40,11 @@ def load(path: PathLike, problem: Equation | None = None, initial: Any = None) -
                     "window was trained. Solve again, with it as the checkpoint"
                 )
             return _solution(reached, problem, initial)
+        if kind == passage.KIND:
+            return passage.Passage.restored(archive)
         if kind == files.LAW:
-            return _solution(archive, problem, initial).at(archive.header["t"])
+            law = _solution(archive, problem, initial).at(archive.header["t"])
+            return replace(law, is_steady=bool(archive.header.get("steady")))
         if kind == files.SOLUTION:
             if archive.header["version"] == 1 and not _ends_whole(archive):
                 raise ValueError(f"{path} is damaged: its arrays contradict each other")
@@ -59,6 +64,8 @@ def _solution(archive: Archive, problem: Equation | None, initial: Any) -> Solut
         raise ValueError(f"problem must be an equation, found {problem!r:.80}")
     own = (problem.initial if problem else None) if initial is None else as_distribution(initial)
     result = files.read(archive, own)
+    if problem and result.signature and archive.header.get("steady"):
+        problem = problem.restated(t1=float(result.signature.t1))
     if problem is not None and (difference := _difference(problem, result)):
         raise ValueError(f"problem must be the one that was solved, and has another {difference}")
     if own is not None and result.signature and not result.signature.fits_start(own):

@@ -14,7 +14,12 @@ from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
 from driftwell.solution.method import Method, Settings
 from driftwell.solution.solution import Solution
-from driftwell.solving.choice import Automatic
+from driftwell.solving.arguments import (
+    checked_method,
+    checked_names,
+    checked_seconds,
+    require_equation,
+)
 from driftwell.solving.verdict import judge, status_of
 
 
@@ -54,20 +59,12 @@ def solve(
     Raises:
         SolveError: if the run diverges or its result is unusable.
     """
-    if not isinstance(problem, Equation):
-        raise ValueError(
-            f"problem must be an equation such as dw.FokkerPlanck, found {problem!r:.80}"
-        )
+    require_equation(problem)
     if improve is not None:
         _require_solution_of(problem, improve)
-    method = Automatic() if method is None else method
-    if not isinstance(method, Method):
-        raise ValueError(f"method must be an instance such as dw.NeuralODE(), found {method!r:.80}")
-    names = tuple(map(str, [f"x{i}" for i in range(problem.dim)] if names is None else names))
-    if len(set(names)) != problem.dim or len(names) != problem.dim:
-        raise ValueError(f"names must be {problem.dim} different names, found {names}")
+    method, names = checked_method(problem, method), checked_names(problem, names)
     tol = checks.positive("tol", tol)
-    seconds = math.inf if max_time is None else checks.positive("max_time", max_time)
+    seconds = checked_seconds(max_time)
     steps = math.inf if max_steps is None else checks.count("max_steps", max_steps)
 
     with interruptible(), on_devices(devices), progress_bar(progress) as report, serial_blas():

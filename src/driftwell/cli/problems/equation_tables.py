@@ -19,6 +19,8 @@ def _fokker_planck(top: Table, scope: Scope, **common: Any) -> Equation:
     if "interaction" in top:
         pair = *arguments, [f"{name}_other" for name in scope.variables]
         common["interaction"] = scope.function("interaction", top.get("interaction"), pair, 0.0)
+    if "killing" in top:
+        common["killing"] = scope.function("killing", top.get("killing"), arguments)
     key = top.one_of("diffusion", "noise")
     spread = scope.function(key, top.get(key), arguments, 0.0)
     if key == "noise":
@@ -59,7 +61,10 @@ def _continuity(top: Table, scope: Scope, **common: Any) -> Equation:
 
 
 EQUATIONS: dict[str, tuple[tuple[str, ...], Callable[..., Equation]]] = {
-    "fokker_planck": (("drift", "diffusion", "noise", "calculus", "interaction"), _fokker_planck),
+    "fokker_planck": (
+        ("drift", "diffusion", "noise", "calculus", "interaction", "killing"),
+        _fokker_planck,
+    ),
     "porous_medium": (("m", "drift"), _porous_medium),
     "gradient_flow": (("energy",), _gradient_flow),
     "continuity": (("velocity",), _continuity),

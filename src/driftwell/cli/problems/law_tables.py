@@ -1,9 +1,11 @@
 """Reads a problem file's [initial] and [domain] tables."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from driftwell.cli.problems.scope import Scope
@@ -15,6 +17,7 @@ from driftwell.distributions.domains import Box, Domain, Periodic
 from driftwell.distributions.formula_law import Density
 from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, PointMass, Uniform
+from driftwell.tracing.traced import Traced
 
 GAUSSIAN_KEYS = ("mean", "sd", "variance", "cov")
 IMPLIED_KINDS = {
@@ -58,17 +61,26 @@ def read_domain(content: object, scope: Scope) -> Domain:
     periodic = kind == "periodic"
     table = Table("domain", content, ("kind", "low", "high", *(() if periodic else ("walls",))))
     low, high = (
-        scope.vector(table.path(key), table.get(key, far), far)
-        for key, far in (("low", -np.inf), ("high", np.inf))
+        _bound(table, scope, key, far) for key, far in (("low", -np.inf), ("high", np.inf))
     )
     if periodic:
         return Periodic(low, high)
     walls = table.get("walls", "no_flux" if kind == "box" else kind)
     if isinstance(walls, dict):
         walls = list(scope.by_variable("domain.walls", walls, "no_flux").values())
-    return Box(
-        low, high, [str(each).lower() for each in (walls if isinstance(walls, list) else [walls])]
-    )
+    elif isinstance(walls, list) and len(walls) == 2 and len(scope.variables) == 1:
+        walls = [walls]
+    return Box(low, high, jax.tree.map(lambda word: re.sub("[- ]", "_", str(word).lower()), walls))
+
+
+def _bound(table: Table, scope: Scope, key: str, far: float) -> Any:
+    """With one variable, a formula may use t."""
+    where, source = table.path(key), table.get(key, far)
+    if len(scope.variables) == 1 and len(leaves := jax.tree.leaves(source)) == 1:
+        motion = scope.function(where, source, ("t",))
+        if isinstance(leaves[0], str) and Traced(where, motion, t=()).reads("t"):
+            return motion
+    return scope.vector(where, source, far)
 
 
 def _vector(table: Table, scope: Scope, key: str, positive: bool = False) -> Floats:

@@ -46,13 +46,14 @@ class Job:
     settings: dict[str, Any]
     times: Floats
     samples: int
+    states_t1: bool = True
 
 
-def read_problem(path: Path) -> Job:
+def read_problem(path: Path, needs_t1: bool = True) -> Job:
     require_input(path, "problem file", LARGEST_FILE)
     try:
         source = path.read_text(encoding="utf-8-sig")
-        return _job(source, tomllib.loads(source), path)
+        return _job(source, tomllib.loads(source), path, needs_t1)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
@@ -70,21 +71,21 @@ def _hint(source: str, error: tomllib.TOMLDecodeError) -> str:
     return f" in {line!a:.80}" + ". Formulas go in plain quotes" * ("=" in line and '"' not in line)
 
 
-def _job(source: str, content: dict[str, Any], path: Path) -> Job:
+def _job(source: str, content: dict[str, Any], path: Path, needs_t1: bool) -> Job:
     if not content:
         raise ValueError("it is empty")
     keys, build = EQUATIONS[kind_of("equation", content, EQUATIONS, "fokker_planck")]
     top = Table("", content, (*COMMON_KEYS, *COMMON_TABLES, *keys))
     scope = Scope(top.get("variables"), top.get("parameters", {}))
     settings = _settings(top.get("solver", {}), scope)
-    t1 = checks.positive("t1", scope.number("t1", top.get("t1")))
+    t1 = checks.positive("t1", scope.number("t1", top.get("t1") if needs_t1 or "t1" in top else 1))
     times, samples = _output(top.get("output", {}), scope, t1)
     domain = read_domain(top.get("domain"), scope) if "domain" in top else None
     initial = read_initial(top.get("initial"), scope)
     jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
     equation = build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
     title = str(top.get("title", path.stem))
-    return Job(title, source, scope.variables, equation, settings, times, samples)
+    return Job(title, source, scope.variables, equation, settings, times, samples, "t1" in top)
 
 
 def _breakpoints(times: object, scope: Scope) -> list[float]:

@@ -1,5 +1,6 @@
 """Judges how well each element resolves a law, and places the elements of a better mesh."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -35,10 +36,6 @@ class Profile(NamedTuple):
     errors: Floats
     tails: Floats
 
-    def allowed(self, accuracy: float, exchanges: float) -> Floats:
-        """An element's mass may be small and yet matter, if much has to pass through it."""
-        return np.maximum(accuracy * np.maximum(self.masses, 1 / exchanges), ROUNDING)
-
 
 class Demand(NamedTuple):
     """What a law asks of a mesh.
@@ -47,24 +44,37 @@ class Demand(NamedTuple):
         leaks: shape (d, 2), the mass that each side lets out or leaves out.
         accuracy: the error that is allowed in any element, which also limits the leaks.
         exchanges: how often the law's bulk is renewed in the time for which the mesh must serve.
+        rounding: the least mass that can be told from rounding.
     """
 
     profiles: list[Profile]
     leaks: Floats
     accuracy: float
     exchanges: float
+    rounding: float = ROUNDING
+
+    def allowed(self, profile: Profile) -> Floats:
+        """An element's mass may be small and yet matter, if much has to pass through it."""
+        sizes = np.maximum(profile.masses, 1 / self.exchanges)
+        return np.maximum(self.accuracy * sizes, self.rounding)
 
     @property
     def leak_excess(self) -> Floats:
-        return self.leaks / max(LEAK_SHARE * self.accuracy, ROUNDING * self.exchanges)
+        return self.leaks / max(LEAK_SHARE * self.accuracy, self.rounding * self.exchanges)
 
     @property
     def excess(self) -> float:
         """The largest error or leak, as a multiple of what is allowed."""
-        errors = (
-            each.errors / each.allowed(self.accuracy, self.exchanges) for each in self.profiles
-        )
+        errors = (each.errors / self.allowed(each) for each in self.profiles)
         return max(self.leak_excess.max(), *map(np.max, errors))
+
+    def with_excesses(self, excesses: Sequence[Floats]) -> Demand:
+        """Adds other errors, which are given for each axis as multiples of what is allowed."""
+        profiles = [
+            each._replace(errors=np.maximum(each.errors, excess * self.allowed(each)))
+            for each, excess in zip(self.profiles, excesses, strict=True)
+        ]
+        return self._replace(profiles=profiles)
 
     def joined(self, other: Demand) -> Demand:
         profiles = [
@@ -78,11 +88,8 @@ def profiles_of(mesh: Mesh, samples: Floats) -> list[Profile]:
     """Takes the values at the mesh's points."""
     found, weighted = [], samples * mesh.weights
     for k, axis in enumerate(mesh.axes):
-        lines = np.moveaxis(weighted, k, 0).reshape(*axis.index.shape, -1)
-        to_highest = axis.rule.to_series[:, -2:] / axis.weights[:, None]
-        errors = (
-            np.abs(to_highest @ lines).sum((1, 2)) * axis.widths * axis.levels / axis.degree**0.5
-        )
+        lines = np.moveaxis(np.moveaxis(weighted, k, -1) / axis.weights.ravel(), -1, k)
+        errors = highest_terms(mesh, k, lines).sum(1) * axis.widths * axis.levels
         parts = sums_along(k, weighted).reshape(axis.index.shape)
         masses, within = (
             parts.sum(1),
@@ -92,6 +99,13 @@ def profiles_of(mesh: Mesh, samples: Floats) -> list[Profile]:
         above = np.cumsum(masses[::-1])[::-1, None] - within
         found.append(Profile(np.abs(masses), errors, np.array([below.ravel(), above.ravel()])))
     return found
+
+
+def highest_terms(mesh: Mesh, k: int, samples: Floats) -> Floats:
+    """Returns the size of the two highest terms along an axis, for each element and each line."""
+    axis = mesh.axes[k]
+    lines = np.moveaxis(samples, k, 0).reshape(*axis.index.shape, -1)
+    return np.abs(axis.rule.to_series[:, -2:] @ lines).sum(1) / axis.degree**0.5
 
 
 def wanted_counts(axis: Axis, profile: Profile, allowed: Floats, growth: float) -> Floats:

@@ -68,12 +68,9 @@ def fields_at(
 ) -> Fields:
     """With no weighted `partners`, the drift leaves out the mean field."""
     partners = partners or (np.resize(x[:1], (PARTNER_BLOCK, x.shape[1])), np.zeros(PARTNER_BLOCK))
-    drift, diffusion = _in_blocks(partial(_fields, equation, np.float64(t), *partners), x)
+    evaluated = partial(_fields, equation, np.float64(t), *partners)
+    drift, diffusion = in_blocks(evaluated, x, BLOCKS[x.shape[1] - 1])
     return Fields(drift, diffusion if equation.diffusion.depends_on_state else diffusion[:1])
-
-
-def _in_blocks[Tree](function: partial[Tree], x: Floats) -> Tree:
-    return in_blocks(function, x, BLOCKS[x.shape[1] - 1])
 
 
 @jax.jit

@@ -55,9 +55,13 @@ def wall_power(
     # Noise that dies out like the square of the distance never takes a path to the wall.
     if (noise[1] > 3.9 * noise[0]).all() and (power < -1 + 1e-6 or np.ptp(near) > 1e-3):
         return 0.0
+    # A wall that absorbs leaves a smooth density, unless the drift keeps all paths off it.
+    is_noisy = (noise[1] <= 1.2 * noise[0]).any()
+    if equation.domain.absorbs[int(step < 0), k] and power < is_noisy - 1e-6:
+        return 0.0
     if power < -1 + 1e-6:
         return STICKING
-    is_smooth = power > HIGHEST_POWER and (noise[1] > 1.2 * noise[0]).all()
+    is_smooth = power > HIGHEST_POWER and not is_noisy
     return 0.0 if is_smooth or abs(power) < 1e-6 else float(min(power, 10 * HIGHEST_POWER))
 
 
@@ -131,9 +135,10 @@ def _shapes(
 ) -> tuple[Array, Array]:
     """Tells where a coefficient is not smooth, and where it has a spike that nodes could miss."""
     offsets = np.array([0, -1, 1, -10, 10])[:, None, None] * steps[:, None] * np.eye(x.shape[1])[k]
-    drift, diffusion = fields_at(equation, t, (x + offsets).reshape(-1, x.shape[1]))
+    points = (x + offsets).reshape(-1, x.shape[1])
+    drift, diffusion = fields_at(equation, t, points)
     noise = np.broadcast_to(np.einsum("nii->ni", diffusion), drift.shape)
-    values = np.c_[drift, noise].reshape(5, len(x), -1)
+    values = np.c_[drift, noise, equation.killing_at(t, points)].reshape(5, len(x), -1)
     near, far = (np.abs(values[i] + values[i + 1] - 2 * values[0]) for i in (1, 3))
     is_sharp = near > SMOOTHNESS * far + 1e-6 * np.abs(values).max(0)
     return is_sharp.any(1), (np.abs(values[0]) > SPIKE * np.abs(values[1:]).max(0)).any(1)
@@ -155,7 +160,9 @@ def _codes(
     def code(point: Array) -> Array:
         def terms(s: Array) -> list[Array]:
             moved = point + s * direction
-            return equation.terms(t, moved, partner) + [term(moved) for _, term in potentials]
+            return equation.terms_inside(t, moved, partner) + [
+                term(moved) for _, term in potentials
+            ]
 
         return signature(terms, jnp.zeros(()), jnp.ones(()))
 

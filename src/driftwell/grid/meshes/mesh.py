@@ -40,6 +40,11 @@ class Mesh:
     def point_shape(self) -> tuple[int, ...]:
         return tuple(axis.index.size for axis in self.axes)
 
+    @property
+    def ends(self) -> Floats:
+        """The box, with shape (d, 2)."""
+        return np.array([axis.edges[[0, -1]] for axis in self.axes])
+
     @cached_property
     def points(self) -> Floats:
         """All elements' points, with shape (n, d)."""
@@ -71,6 +76,11 @@ class Mesh:
             weights = np.exp(axis.log_weight(target.points.ravel())[0])
             values = along(k, weights[:, None] * axis.interpolation(target.nodes), values)
         return values
+
+    def samples_on(self, other: Mesh, values: Floats) -> Floats:
+        """Returns the density at another mesh's points, over that mesh's weight function."""
+        logs = other.log_weight(other.points)[0].reshape(other.point_shape)
+        return self.densities_on(other, values) * np.exp(-logs)
 
     def log_weight(self, x: Floats) -> tuple[Floats, Floats]:
         """Returns the log of the weight function, and its gradient."""

@@ -21,6 +21,7 @@ from driftwell.grid.meshes.adaptation import (
     wanted_counts,
 )
 from driftwell.grid.meshes.axis import Axis
+from driftwell.grid.meshes.coefficients import PARTNER_BLOCK
 from driftwell.grid.meshes.features import Features, features_along, wall_power
 from driftwell.grid.meshes.mesh import Mesh, sums_along
 
@@ -40,7 +41,8 @@ class Mesher:
 
     def __init__(self, equation: DriftDiffusion, t: float, x: Floats, meter: Meter) -> None:
         self._equation, self._meter, self._t, self._x = equation, meter, t, x
-        self._has_features = bool(space_events(equation).arguments or equation.potentials)
+        events = space_events(equation, equation.terms_inside)
+        self._has_features = bool(events.arguments or equation.potentials)
         #: Whether a mesh has needed an edge at a kink, spike or step, or a power at a wall.
         self.has_met_feature, domain = False, equation.domain
         self._limits = np.where(domain.wraps, [domain.low, domain.high], domain.walls).T
@@ -68,7 +70,7 @@ class Mesher:
 
     def is_open(self, mesh: Mesh) -> Array:
         """Marks the ends (d, 2) that are no wall or seam."""
-        return np.array([axis.edges[[0, -1]] for axis in mesh.axes]) != self._limits
+        return mesh.ends != self._limits
 
     def around(self, groups: list[Floats], degree: int) -> Mesh:
         """Returns a first mesh, from draws of each part of a law. Narrow parts get own edges."""
@@ -97,27 +99,33 @@ class Mesher:
             raise Unresolved(f"the law needs over {MOST_UNKNOWNS:,} unknowns")
         return mesh
 
-    def adapted(self, mesh: Mesh, demand: Demand, may_coarsen: bool = False) -> Mesh:
+    def adapted(
+        self, mesh: Mesh, demand: Demand, may_coarsen: bool = False, may_shrink: bool = True
+    ) -> Mesh:
         """Returns a mesh that should meet the demand. It only grows, unless it `may_coarsen`."""
         plans = []
         for k, (axis, profile) in enumerate(zip(mesh.axes, demand.profiles, strict=True)):
-            allowed = profile.allowed(demand.accuracy, demand.exchanges)
+            allowed = demand.allowed(profile)
             counts = wanted_counts(axis, profile, allowed, COARSENING if may_coarsen else 1)
             # Edges stay where they are unless they fail, or many fewer would do.
             if (profile.errors <= allowed).all() and counts.sum() > SAVING * len(counts):
                 counts = np.ones(len(counts))
             plans.append(
-                self._reboxed(k, axis, counts, demand, demand.accuracy if may_coarsen else None)
+                self._reboxed(
+                    k, axis, counts, demand, demand.accuracy if may_coarsen and may_shrink else None
+                )
             )
         return self._built(plans, mesh.degree)
 
-    def raised(self, mesh: Mesh, demand: Demand, degree: int, accuracy: float) -> Mesh:
+    def raised(
+        self, mesh: Mesh, demand: Demand, degree: int, accuracy: float, may_shrink: bool = True
+    ) -> Mesh:
         """Returns the elements that just meet a demand, at a higher degree and in a larger box."""
         plans = []
         for k, (axis, profile) in enumerate(zip(mesh.axes, demand.profiles, strict=True)):
-            allowed = profile.allowed(demand.accuracy, demand.exchanges)
+            allowed = demand.allowed(profile)
             counts = wanted_counts(axis, profile, 2 * allowed, CAUTIOUS_COARSENING)
-            plans.append(self._reboxed(k, axis, counts, demand, accuracy))
+            plans.append(self._reboxed(k, axis, counts, demand, accuracy, may_shrink))
         return self._built(plans, degree)
 
     def widened(self, mesh: Mesh, earlier: Mesh, factor: float) -> Mesh:
@@ -156,7 +164,13 @@ class Mesher:
         raise Unresolved("no mesh resolves the law")
 
     def _reboxed(
-        self, k: int, axis: Axis, counts: Floats, demand: Demand, accuracy: float | None
+        self,
+        k: int,
+        axis: Axis,
+        counts: Floats,
+        demand: Demand,
+        accuracy: float | None,
+        may_shrink: bool = True,
     ) -> tuple[Floats, Floats]:
         """Moves each end out if it leaks, or else to where the law ends at this `accuracy`."""
         edges, profile = axis.edges, demand.profiles[k]
@@ -174,7 +188,8 @@ class Mesher:
                 least = max(LEAK_SHARE * accuracy / demand.exchanges, ROUNDING)
                 end = reach(axis, profile, side, min(noise, 1e-3), least)
                 # A slightly smaller box is not worth a new mesh.
-                end = old if -width / 3 < sign * (end - old) <= 0 else end
+                gain = sign * (old - end)
+                end = old if 0 <= gain < (width / 3 if may_shrink else np.inf) else end
             edges, counts = self._moved(k, side, edges, counts, end)
         return edges, counts
 
@@ -214,7 +229,8 @@ class Mesher:
         powers = np.zeros(2)
         for side in np.flatnonzero(edges[[0, -1]] == equation.domain.walls[:, k]):
             step = edges[1 - 3 * side] - edges[-side]
-            partners = np.resize(self._x, (16, equation.dim)), np.full(16, 1 / 16)
+            places = np.resize(self._x, (PARTNER_BLOCK, equation.dim))
+            partners = places, np.full(PARTNER_BLOCK, 1 / PARTNER_BLOCK)
             powers[side] = wall_power(equation, self._t, k, edges[-side], step, x, partners)
         levels = np.exp((pins <= edges[:-1, None]) @ jumps)
         self.has_met_feature |= bool(len(pins) or powers.any())

@@ -33,8 +33,7 @@ def adapted_rule(
     while fine.size * 2**mesh.dim <= LEAST_POINTS:
         fine = Mesh(tuple(_cut(axis, axis.widths > 0, rng) for axis in fine.axes))
     for _ in range(MOST_ROUNDS):
-        x, logs = fine.points, fine.log_weight(fine.points)[0].reshape(fine.point_shape)
-        samples = mesh.densities_on(fine, values).clip(0) * np.exp(-logs)
+        x, samples = fine.points, mesh.samples_on(fine, values).clip(0)
         weights = (samples * fine.weights).ravel()
         shape = np.shape(integrand(x[:1]))[1:]
         parts = np.nan_to_num(in_chunks(integrand, x, shape), posinf=0, neginf=0).reshape(

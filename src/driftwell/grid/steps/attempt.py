@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from driftwell.core.arrays import Floats
 from driftwell.equations.events import just_inside
@@ -31,6 +32,8 @@ IMPLICIT_HEADROOM = 4.0
 NOISE = 0.3
 # Assembling the operator costs this many products with it.
 ASSEMBLY_COST = 60
+# However small its mesh is, an attempt costs as much as this many calls.
+FIXED_COST = 300
 
 
 class Attempt(NamedTuple):
@@ -48,10 +51,14 @@ def attempted(
     stops: Floats,
     accuracy: float,
     fastest: Floats,
+    kept: tuple[float, float],
     meter: Meter,
 ) -> Attempt:
-    """Solves from the first of the `stops` to the last. `fastest` guesses the highest speeds."""
-    mesh, y = generator.mesh, (values * generator.mesh.masses).ravel()
+    """Solves from the first of the `stops` to the last. `fastest` guesses the highest speeds.
+
+    It ends early if the share of the mass that is left passes either of the limits in `kept`.
+    """
+    mesh, y = generator.mesh, generator.state(values)
     fields, is_implicit = generator.fields(stops[0], y), mesh.dim <= MOST_IMPLICIT_DIMENSIONS
     exchanges = 1 + crossing_rate(mesh, fields, values) * (stops[-1] - stops[0])
     tol = max(TIME_SHARE * accuracy / exchanges, ROUNDING * exchanges / 10)
@@ -60,8 +67,9 @@ def attempted(
     # A forcing may set in at any time, and what it will then be is not known.
     fastest = fastest if generator.is_constant else np.full(mesh.dim, np.inf)
     while True:
+        meter.spend(0, FIXED_COST)
         generator.speed_limits = (IMPLICIT_HEADROOM if is_implicit else HEADROOM) * fastest
-        slab = _solved(generator, y / y.sum(), stops, tol, is_implicit, meter)
+        slab = _solved(generator, y, stops, tol, kept, meter)
         times = slab.telling_times(CHECKED_TIMES)
         for t in times[::-3]:
             fastest = np.maximum(fastest, _fastest(mesh, slab.fields(t), slab.values(t), idle))
@@ -83,24 +91,52 @@ def crossing_rate(mesh: Mesh, fields: Fields, values: Floats) -> float:
 
 
 def _solved(
-    generator: Generator, y: Floats, stops: Floats, tol: float, is_implicit: bool, meter: Meter
+    generator: Generator,
+    y: Floats,
+    stops: Floats,
+    tol: float,
+    kept: tuple[float, float],
+    meter: Meter,
 ) -> Slab:
     mesh, (start, end) = generator.mesh, stops[[0, -1]]
+    slab, is_implicit = Slab(start, end, mesh, [], [], []), mesh.dim <= MOST_IMPLICIT_DIMENSIONS
     if generator.is_constant:
         meter.spend(len(y), ASSEMBLY_COST)
-        operator = generator.matrix(start, y), mesh.masses.ravel()
-        pieces = list(exponential_pieces(*operator, y, start, end, tol, is_implicit, meter))
-        constants = ([History.constant(start, part)] for part in generator.fields(start, y))
-        return Slab(start, end, mesh, pieces, *constants)
-    slab = Slab(start, end, mesh, [], [], [])
-    for piece in stepped_pieces(generator, y, stops, tol, is_implicit, meter):
-        times = piece.times.clip(*just_inside(*piece.times[[0, -1]]))
-        fields = map(generator.fields, times, piece.coefficients @ piece.basis, strict=True)
-        drifts, diffusions = map(np.array, zip(*fields, strict=True))
-        slab.masses.append(piece)
-        slab.drifts.append(_history(piece.times, drifts, tol))
-        slab.diffusions.append(_history(piece.times, diffusions, tol))
+        operator = generator.matrix(start, y), generator.sizes
+        pieces = exponential_pieces(*operator, y, start, end, tol, is_implicit, meter)
+        drift, diffusion = (History.constant(start, part) for part in generator.fields(start, y))
+        slab = replace(slab, drifts=[drift], diffusions=[diffusion])
+    else:
+        pieces = stepped_pieces(generator, y, stops, tol, is_implicit, meter)
+    for piece in pieces:
+        slab.masses.append(replace(piece, basis=piece.basis[:, : mesh.size]))
+        if not generator.is_constant:
+            times = piece.times.clip(*just_inside(*piece.times[[0, -1]]))
+            fields = map(generator.fields, times, piece.coefficients @ piece.basis, strict=True)
+            drifts, diffusions = map(np.array, zip(*fields, strict=True))
+            slab.drifts.append(_history(piece.times, drifts, tol))
+            slab.diffusions.append(_history(piece.times, diffusions, tol))
+        if generator.exits:
+            slab.fates.append(fates := _fates(piece, mesh.size, generator.is_killing))
+            if (cut := _time_of_passing(fates, kept)) is not None:
+                return replace(slab, end=cut)
     return slab
+
+
+def _fates(piece: History, size: int, is_killing: bool) -> History:
+    """With no killing they must add up to one, so what leaks from the box is shared out."""
+    rows = piece.coefficients @ np.c_[piece.basis[:, :size].sum(1), piece.basis[:, size:]]
+    totals = 1 if is_killing else rows.sum(1, keepdims=True)
+    return History(piece.times, rows / totals, np.eye(rows.shape[1]))
+
+
+def _time_of_passing(fates: History, kept: tuple[float, float]) -> float | None:
+    left = fates.coefficients[:, 0]
+    if not (k := int(np.argmax(left != left.clip(*kept)))):
+        return None
+    limit, (before, after) = left[k].clip(*kept), fates.times[k - 1 : k + 1]
+    share = optimize.brentq(lambda s: fates.at(before + s * (after - before))[0] - limit, 0, 1)
+    return float(before + share * (after - before))
 
 
 def _history(times: Floats, fields: Floats, tol: float) -> History:
@@ -128,10 +164,11 @@ def _demands(
     mesh, leaks, demands = slab.mesh, np.zeros((slab.mesh.dim, 2)), []
     for t, step in zip(times, np.diff(times, prepend=slab.start), strict=True):
         samples, fields = mesh.spread(slab.values(t)), slab.fields(t)
-        profiles = profiles_of(mesh, samples)
+        profiles, left = profiles_of(mesh, samples), abs(slab.fates_at(t)[0])
         for side in generator.sides:
             k, end = side.axis, side.end
             noise = NOISE * profiles[k].errors[-end] / mesh.axes[k].widths[-end]
-            leaks[k, end] += step * side.leak(fields, samples, noise)
+            leaks[k, end] += step * left * side.leak(fields, samples, noise)
+        profiles = [each._replace(errors=left * each.errors) for each in profiles]
         demands.append(Demand(profiles, leaks.copy(), accuracy, exchanges))
     return demands

@@ -5,12 +5,15 @@ factorisation would cost too much, it runs on A.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import SuperLU, splu
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Floats, slices
+from driftwell.core.threads import compiled_code_threads, core_count
 from driftwell.grid.history import History, spline_through
 from driftwell.grid.limits import Meter, Unstable
 
@@ -46,19 +49,21 @@ def exponential_pieces(
     # Diffusion is symmetric in these units, which keeps the subspace's rates stable.
     units = np.ones(len(y)) if implicit else np.sqrt(masses)
     if not implicit:
-        matrix = sparse.diags_array(1 / units) @ matrix @ sparse.diags_array(units)
+        blocks = _row_blocks(sparse.diags_array(1 / units) @ matrix @ sparse.diags_array(units))
     # Errors are spread over more entries than y is, and this allows for that.
     tol /= np.abs(y).sum() + np.linalg.norm(units) * np.linalg.norm(y / units) / 4
     while t < end:
         if not np.abs(y).sum() < 10:
             raise Unstable("ripples grow on every mesh")
         span = end - t if span > 0.7 * (end - t) else span
-        shift, apply = 0.0, matrix.dot
-        if implicit:
-            meter.spend(len(y), FACTOR_COST)
-            shift = SHIFT * span
-            apply = factorised(sparse.eye_array(len(y)) - shift * matrix).solve
-        piece, span = _longest_piece(apply, shift, y / units, span, tol, meter)
+        with compiled_code_threads() as threads:
+            shift = SHIFT * span * implicit
+            if implicit:
+                meter.spend(len(y), FACTOR_COST)
+                apply = factorised(sparse.eye_array(len(y)) - shift * matrix).solve
+            else:
+                apply = partial(_product, blocks, threads)
+            piece, span = _longest_piece(apply, shift, y / units, span, tol, meter)
         if piece is None:
             if not span > 1e-12 * end:
                 raise Unstable("its time steps shrink without end")
@@ -66,6 +71,17 @@ def exponential_pieces(
         reached = end if piece.times[-1] >= (end - t) * (1 - 1e-12) else t + piece.times[-1]
         yield History(np.r_[t + piece.times[:-1], reached], piece.coefficients, piece.basis * units)
         y, t, span = piece.coefficients[-1] @ piece.basis * units, reached, 2 * (reached - t)
+
+
+def _row_blocks(matrix: sparse.csr_array) -> list[sparse.csr_array]:
+    """Products are limited by memory, so the indices are short and each core takes some rows."""
+    matrix = sparse.csr_array((matrix.data, *sparse.safely_cast_index_arrays(matrix)), matrix.shape)
+    return [matrix[rows] for rows in slices(matrix.shape[0], -(-matrix.shape[0] // core_count()))]
+
+
+def _product(blocks: list[sparse.csr_array], threads: Executor, y: Floats) -> Floats:
+    others = [threads.submit(block.dot, y) for block in blocks[1:]]
+    return np.concatenate([blocks[0] @ y, *(job.result() for job in others)])
 
 
 def factorised(matrix: sparse.sparray) -> SuperLU:

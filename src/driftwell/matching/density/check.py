@@ -15,7 +15,7 @@ from scipy import optimize, special
 
 from driftwell.core.arrays import Floats, Rng, slices, take
 from driftwell.distributions.population import Population
-from driftwell.equations.start import Start
+from driftwell.equations.start import Start, combined
 from driftwell.matching.density.paths import BLOCK, followed
 from driftwell.matching.density.tails import tail_weighted
 from driftwell.matching.density.training import WindowTask
@@ -35,6 +35,8 @@ from driftwell.solution.error import Error
 ASTRAY_DIVERGENCE, MOST_PATH_DIVERGENCE = 0.3, 1.0
 # The regression's ridge, for features of unit variance.
 RIDGE = 1e-3
+# The regression takes at most this many of the last layer's units.
+MOST_UNITS = 64
 # A regression's noise gathers in about this many slow modes.
 SLOW_MODES = 4
 # Coarse paths bias the log mass by up to this share of their divergence from the SDE's.
@@ -83,6 +85,7 @@ class Check(NamedTuple):
 def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng: Rng) -> Check:
     """Checks the task's window on n pairs."""
     equation, stepping, window, before, starts, ends, _ = task
+    assert before is not None
     x, weights = draws = tail_weighted(window, ends, n, rng)
     earlier = last.draws if last else starts
     earlier = take(earlier, np.arange(BLOCK * -(-n // (2 * BLOCK))) % len(earlier.x))
@@ -162,8 +165,7 @@ def error_of(start: Start, checks: list[Check], mass_variances: Floats) -> Error
     def from_start(errors: Floats) -> Floats:
         errors = errors + mass_variances / 2
         worst = np.maximum.accumulate(np.r_[errors[0], errors])
-        # Distances between laws add up as square roots of KL divergences.
-        return (np.sqrt(worst) + np.sqrt(start.error + ROUNDING)) ** 2
+        return combined(worst, start.error + ROUNDING)
 
     times = np.r_[start.time, [check.window.end for check in checks]]
     estimates, standard_errors = _averaged(checks)
@@ -192,4 +194,4 @@ def smoothed(values: Floats) -> Floats:
 
 def _features(window: DensityWindow, x: Floats) -> Floats:
     z = window.to_z(1.0, x)
-    return np.c_[window.network.hidden(1.0, z)[-1], z, np.ones(len(z))]
+    return np.c_[window.network.hidden(1.0, z)[-1][:, -MOST_UNITS:], z, np.ones(len(z))]

@@ -32,6 +32,10 @@ class DensityFrame(NamedTuple):
     whiteners: Array  # (terms, m, m)
     levels: Array  # (terms,)
 
+    @classmethod
+    def at_rest(cls, mean: Array, whitener: Array, level: Scalar) -> Self:
+        return cls(*(np.multiply.outer(np.eye(TERMS)[0], v) for v in (mean, whitener, level)))
+
     def at(self, s: Scalar) -> tuple[Array, Array, Array]:
         return self._summed(chebyshev.basis(s, TERMS))
 
@@ -141,8 +145,7 @@ def fitted_frame(
     if register:
         y = (y + (means - means[0])[:, None]) @ whiteners[0]
         if (moved := register(first, guides, local_times, y, weights)) is None:
-            constant = np.eye(TERMS)[0]
-            return DensityFrame(*(np.multiply.outer(constant, v) for v in (mean, whitener, level)))
+            return DensityFrame.at_rest(mean, whitener, level)
         maps = moved
     volumes = np.linalg.slogdet(maps)[1]
     whiteners = whiteners[0] @ maps[:, :-1, :-1]

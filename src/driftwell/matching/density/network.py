@@ -67,7 +67,7 @@ class Perceptron(NamedTuple):
         for layer, output in zip(self.layers, self.outputs, strict=True):
             u, slopes = _affine(layer, s, z), slopes @ layer[:-2]
             operator = operator @ layer[:-2] + TIME_GAIN * layer[-2]
-            z, (first, second) = _activation(u), _activation_derivatives(u)
+            z, (first, second) = _activation(u), activation_derivatives(u)
             operator = first * operator - second * _sum_of_squares(slopes)
             slopes, weights = first * slopes, output[:-1] @ terms
             series += z @ output[:-1] + output[-1]
@@ -104,7 +104,7 @@ def _activation(u: Array) -> Array:
     return u * (0.5 + 0.5 * u * _reciprocal_root(u))
 
 
-def _activation_derivatives(u: Array) -> tuple[Array, Array]:
+def activation_derivatives(u: Array) -> tuple[Array, Array]:
     q = _reciprocal_root(u)
     gate_slope = 2 * q * q * q
     return 0.5 + 0.5 * u * q + u * gate_slope, gate_slope * (2 - 3 * u * u * q * q)

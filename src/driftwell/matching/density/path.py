@@ -146,7 +146,7 @@ class DensityPath(ProbabilityPath):
         else:
             velocity = velocity_at(self.equation, window, np.clip(t, *just_inside(*window[:2])), x)
         # What the network would let through a wall is error.
-        return np.where((x == self.domain.walls[:, None]).any(0), 0, velocity)
+        return self.domain.along_walls(x, velocity)
 
     def _index(self, t: float) -> int:
         return int(np.searchsorted(self.error.times[1:-1], t, side="right"))

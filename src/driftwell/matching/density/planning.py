@@ -67,6 +67,32 @@ def _paces(last: DensityWindow, x: Floats) -> Floats:
     return np.abs([in_frame, at_rest]).mean(1) / (last.end - last.start)
 
 
+def pilot_paths(
+    equation: DriftDiffusion,
+    stepping: Stepping,
+    start: float,
+    end: float,
+    starts: Population,
+    threads: Executor,
+    rng: Rng,
+) -> tuple[Stepping, Floats]:
+    """Simulates the points, and returns their paths as (times, n, d)."""
+    times = node_times(start, end)
+    rate = np.quantile(drift_rates(equation, times[INTERVALS // 2], starts.x), 0.99)
+    least = LEAST_STEPS_AT_WALLS if equation.domain.has_walls else 2
+    steps = np.clip(np.ceil((end - start) / INTERVALS * rate / COURANT), least, MOST_STEPS)
+    stepping = stepping._replace(steps=np.int64(steps), reach=np.full(equation.dim, np.inf))
+    resident = jax.device_put((equation, stepping))
+
+    def run(rows: slice, seed: Array) -> Floats:
+        return np.asarray(simulated(*resident, None, times, starts.x[rows], seed).x)
+
+    blocks = slices(len(starts.x), BLOCK)
+    paths = np.concatenate(list(threads.map(run, blocks, rng.integers(2**31, size=len(blocks)))), 1)
+    with np.errstate(invalid="ignore"):
+        return stepping._replace(reach=np.abs(np.diff(paths, axis=0)).max((0, 1))), paths
+
+
 class DensityPlanner:
     """Plans windows from simulated paths."""
 
@@ -107,7 +133,9 @@ class DensityPlanner:
                 timeline.jumps.update([cut.time] * cut.is_jump)
                 stop = stop if cut.is_jump else cut.time
                 continue
-            stepping, paths = self._pilot(t, span.end, starts, threads, rng)
+            stepping, paths = pilot_paths(
+                self._equation, self._stepping, t, span.end, starts, threads, rng
+            )
             frame, length = None, (span.end - t) / 2
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
                 given = NODES, paths, starts.weights, last and last.frame
@@ -131,7 +159,9 @@ class DensityPlanner:
         rng: Rng,
     ) -> WindowTask:
         """Returns the task of a window that is already planned."""
-        stepping, paths = self._pilot(window.start, window.end, starts, threads, rng)
+        stepping, paths = pilot_paths(
+            self._equation, self._stepping, window.start, window.end, starts, threads, rng
+        )
         ends = Population(self._equation.domain.fold(paths[-1]), starts.weights).finite()
         return WindowTask(self._equation, stepping, window, before, starts, ends)
 
@@ -140,27 +170,6 @@ class DensityPlanner:
             return None
         shape = first_shape_of(network.continued(0.0))
         return partial(registered, shape=shape, least_gain=LEAST_GAIN * is_slow)
-
-    def _pilot(
-        self, start: float, end: float, starts: Population, threads: Executor, rng: Rng
-    ) -> tuple[Stepping, Floats]:
-        """Simulates the points, and returns their paths as (times, n, d)."""
-        equation, times = self._equation, node_times(start, end)
-        rate = np.quantile(drift_rates(equation, times[INTERVALS // 2], starts.x), 0.99)
-        least = LEAST_STEPS_AT_WALLS if equation.domain.has_walls else 2
-        steps = np.clip(np.ceil((end - start) / INTERVALS * rate / COURANT), least, MOST_STEPS)
-        stepping = self._stepping._replace(steps=np.int64(steps))
-        resident = jax.device_put((equation, stepping))
-
-        def run(rows: slice, seed: Array) -> Floats:
-            return np.asarray(simulated(*resident, None, times, starts.x[rows], seed).x)
-
-        blocks = slices(len(starts.x), BLOCK)
-        paths = np.concatenate(
-            list(threads.map(run, blocks, rng.integers(2**31, size=len(blocks)))), 1
-        )
-        with np.errstate(invalid="ignore"):
-            return stepping._replace(reach=np.abs(np.diff(paths, axis=0)).max((0, 1))), paths
 
     def _sees_all(self, span: TimeSpan, paths: Floats, rng: Rng) -> bool:
         """Tells whether the law moves too little to pass an obstacle between two of its times.

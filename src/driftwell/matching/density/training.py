@@ -59,7 +59,8 @@ class WindowTask(NamedTuple):
     """What a window is trained on.
 
     Attributes:
-        before: the log density of the law at the window's start.
+        before: the log density of the law at the window's start. None stands for the window's
+            own, which then does not change with time, and so is trained to be steady.
         starts: points of that law.
         ends: where they arrived, in the simulation that set the frame.
         windows_left: about how many windows are still to come, with this one.
@@ -68,7 +69,7 @@ class WindowTask(NamedTuple):
     equation: DriftDiffusion
     stepping: Stepping
     window: DensityWindow
-    before: LogDensity
+    before: LogDensity | None
     starts: Population
     ends: Population
     windows_left: float = 1.0
@@ -147,7 +148,8 @@ def train(
             arguments = np.concatenate(recent), done, rounds, pace, rng.spawn(1)[0]
             fitting = threads.submit(learner.after_round, *arguments)
         if done < rounds - 1:
-            frozen = task, jax.device_put(learner.average.in_window(task.window))
+            window = learner.average.in_window(task.window)
+            frozen = task, jax.device_put(window if task.before else window.at_rest())
             backward = done % 2 and threads.submit(_backward, *frozen, walkers, *rng.spawn(1))
             blocks = islice(order, ROUND_BLOCKS - 2 * bool(backward))
             jobs = [threads.submit(_forward, *frozen, block, *rng.spawn(1)) for block in blocks]
@@ -199,11 +201,12 @@ def _labelled(
     first, s = -1 if is_backward else 0, task.window.local_time(np.asarray(paths.times))
     log_density, integral, leaks = values_along(task.equation, task.stepping, window, paths)
     with np.errstate(all="ignore"):
-        gaps = log_density[first] - task.before(np.asarray(paths.x)[first])
+        own = log_density[first]
+        gaps, s = (own - task.before(np.asarray(paths.x)[first]), s) if task.before else (0, s**0)
         gaps = gaps + (integral[first] - integral if is_backward else integral)
         # A backward path that is lost began at mass that the SDE cannot have brought there.
         gaps = np.nan_to_num(gaps, nan=LARGEST_ERROR * is_backward).clip(-1e3, 1e3)
-        rows = _rows(task.window, s, np.asarray(paths.x), log_density - gaps, weights)
+        rows = training_rows(task.window, s, np.asarray(paths.x), log_density - gaps, weights)
     rows = rows[np.abs(rows[..., :-3]).max(2) < FARTHEST]
     if paths.contacts is None or leaks is None:
         return rows
@@ -211,10 +214,14 @@ def _labelled(
     # That would make a thin layer at a wall grow, so contacts are labelled with half their leak.
     s, x, host = (s[1:] + s[:-1]) / 2, np.asarray(paths.contacts.place), to_host(window)
     labels = np.array(list(map(host.log_density, s, x, strict=True))) - leaks / 2
-    return np.concatenate([rows, _rows(task.window, s, x, labels, weights)[np.abs(leaks) > 0]])
+    return np.concatenate(
+        [rows, training_rows(task.window, s, x, labels, weights)[np.abs(leaks) > 0]]
+    )
 
 
-def _rows(planned: DensityWindow, s: Floats, x: Floats, labels: Array, weights: Floats) -> Array:
+def training_rows(
+    planned: DensityWindow, s: Floats, x: Floats, labels: Array, weights: Floats
+) -> Array:
     columns = np.broadcast_arrays(s[:, None], labels - planned.frame.at(s)[2][:, None], weights)
     return np.concatenate([planned.to_z(s, x), np.stack(columns, 2)], 2, dtype=np.float32)
 

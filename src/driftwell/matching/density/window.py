@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar, slices
+from driftwell.core.arrays import Array, Floats, Scalar, slices, to_host
 from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -33,6 +33,11 @@ class DensityWindow(NamedTuple):
 
     def local_time(self, t: Scalar) -> Any:
         return (t - self.start) / (self.end - self.start)
+
+    def at_rest(self) -> DensityWindow:
+        """Returns the window that holds this one's last law at all times."""
+        frame = DensityFrame.at_rest(*self.frame.at(1.0))
+        return self._replace(frame=frame, network=to_host(self.network).continued(0.0))
 
     def to_z(self, s: Scalar, x: Array) -> Array:
         """Takes one time and points (n, d), or else k times and points (k, n, d)."""

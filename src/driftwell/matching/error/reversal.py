@@ -15,6 +15,7 @@ import numpy as np
 from driftwell.core.arrays import Floats, Rng
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
+from driftwell.equations.start import combined
 from driftwell.matching.error.ratios import (
     CONFIDENCE,
     HEAVIEST_PATH,
@@ -49,7 +50,7 @@ def with_backward_paths(
     if len(found) < len(checked):
         return flow
     # Distances between laws add up as square roots of KL divergences.
-    figures = (np.sqrt(np.add(found, ROUNDING)) + np.sqrt(flow.start.error)) ** 2
+    figures = combined(np.add(found, ROUNDING), flow.start.error)
     following = np.searchsorted(checked, np.arange(len(error.times)))
     estimates, limits, bounds = np.maximum.accumulate(figures)[following].T
     if error.bounds is None:

@@ -32,6 +32,10 @@ class Budget:
         return agreed_seconds() - self._began
 
     @property
+    def share_used(self) -> float:
+        return self.elapsed / self._max_time
+
+    @property
     def steps_left(self) -> float:
         return self._max_steps - self.steps
 
