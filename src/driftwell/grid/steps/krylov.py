@@ -7,6 +7,7 @@ factorisation would cost too much, it runs on A.
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -60,10 +61,10 @@ def exponential_pieces(
             shift = SHIFT * span * implicit
             if implicit:
                 meter.spend(len(y), FACTOR_COST)
-                apply = factorised(sparse.eye_array(len(y)) - shift * matrix).solve
+                step = partial(_solve, factorised(sparse.eye_array(len(y)) - shift * matrix))
             else:
-                apply = partial(_product, blocks, threads)
-            piece, span = _longest_piece(apply, shift, y / units, span, tol, meter)
+                step = partial(_multiply, blocks, threads)
+            piece, span = _longest_piece(step, shift, y / units, span, tol, meter)
         if piece is None:
             if not span > 1e-12 * end:
                 raise Unstable("its time steps shrink without end")
@@ -73,15 +74,41 @@ def exponential_pieces(
         y, t, span = piece.coefficients[-1] @ piece.basis * units, reached, 2 * (reached - t)
 
 
-def _row_blocks(matrix: sparse.csr_array) -> list[sparse.csr_array]:
+def _row_blocks(matrix: sparse.csr_array) -> list[tuple[slice, sparse.csr_array]]:
     """Products are limited by memory, so the indices are short and each core takes some rows."""
     matrix = sparse.csr_array((matrix.data, *sparse.safely_cast_index_arrays(matrix)), matrix.shape)
-    return [matrix[rows] for rows in slices(matrix.shape[0], -(-matrix.shape[0] // core_count()))]
+    size = -(-matrix.shape[0] // core_count())
+    return [(rows, matrix[rows]) for rows in slices(matrix.shape[0], size)]
 
 
-def _product(blocks: list[sparse.csr_array], threads: Executor, y: Floats) -> Floats:
-    others = [threads.submit(block.dot, y) for block in blocks[1:]]
-    return np.concatenate([blocks[0] @ y, *(job.result() for job in others)])
+def _multiply(
+    blocks: list[tuple[slice, sparse.csr_array]], threads: Executor, known: Floats, new: Floats
+) -> Floats:
+    """Writes to `new` what A adds to the `known` vectors, and returns its parts along those."""
+
+    def projected(rows: slice, block: sparse.csr_array) -> Floats:
+        new[rows] = block @ known[-1]
+        return known[:, rows] @ new[rows]
+
+    def subtracted(rows: slice, _: sparse.csr_array) -> None:
+        new[rows] -= parts @ known[:, rows]
+
+    def on_all(function: Callable[..., Any]) -> list[Any]:
+        others = [threads.submit(function, *block) for block in blocks[1:]]
+        return [function(*blocks[0]), *(job.result() for job in others)]
+
+    parts = np.sum(on_all(projected), 0)
+    on_all(subtracted)
+    return parts
+
+
+def _solve(factors: SuperLU, known: Floats, new: Floats) -> Floats:
+    """Does as `_multiply` with the inverse, whose vectors must be made orthogonal twice."""
+    new[:], total = factors.solve(known[-1]), np.zeros(len(known))
+    for _ in range(2):
+        total += (parts := known @ new)
+        new -= parts @ known
+    return total
 
 
 def factorised(matrix: sparse.sparray) -> SuperLU:
@@ -90,7 +117,7 @@ def factorised(matrix: sparse.sparray) -> SuperLU:
 
 
 def _longest_piece(
-    apply: Callable[[Floats], Floats],
+    step: Callable[[Floats, Floats], Floats],
     shift: float,
     y: Floats,
     span: float,
@@ -105,12 +132,9 @@ def _longest_piece(
     for size in range(1, most + 1):
         meter.spend(len(y), SOLVE_COST if shift else 1.5)
         meter.steps += 1
-        vector, known = apply(basis[size - 1]), basis[:size]
-        for _ in range(1 + bool(shift)):
-            hessenberg[:size, size - 1] += (parts := known @ vector)
-            vector -= parts @ known
-        hessenberg[size, size - 1] = rest = np.linalg.norm(vector)
-        basis[size] = vector / (rest + 1e-300)
+        hessenberg[:size, size - 1] = step(basis[:size], basis[size])
+        hessenberg[size, size - 1] = rest = np.linalg.norm(basis[size])
+        basis[size] /= rest + 1e-300
         is_exact = size == len(y) or not rest > 1e-15 * np.abs(hessenberg).max()
         if size < min(due, most) and not is_exact:
             continue
