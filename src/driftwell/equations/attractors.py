@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.arrays import Array, Floats, Rng
 from driftwell.core.devices import in_blocks
 from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.rates import drift_at
+from driftwell.equations.rates import drift_at, slopes_and_drift
 
 # Compiled code takes so many groups of paths, of this size, through so many steps.
 GROUPS_AT_ONCE, GROUP_SIZE, STEPS = 4, 32, 300
@@ -104,7 +104,7 @@ def _zeros(equation: DriftDiffusion, x: Floats, widths: Floats) -> Floats:
     units, domain = widths + 1e-300, equation.domain
     with np.errstate(all="ignore"):
         for _ in range(NEWTON_STEPS):
-            slopes, drift = to_host(_slopes_and_drift(equation, x))
+            slopes, drift = slopes_and_drift(equation, 0.0, x)
             slopes, drift = np.nan_to_num(slopes * units / units[:, None]), drift / units
             is_sound = np.linalg.slogdet(slopes)[0] != 0
             slopes[~is_sound] = np.eye(len(units))
@@ -118,14 +118,6 @@ def _zeros(equation: DriftDiffusion, x: Floats, widths: Floats) -> Floats:
         found.append(left[gaps.argmax()])
         gaps = np.minimum(gaps, np.abs((left - found[-1]) / units).max(1))
     return np.reshape(found, (-1, len(units)))
-
-
-@jax.jit
-def _slopes_and_drift(equation: DriftDiffusion, x: Array) -> tuple[Array, Array]:
-    def twice(point: Array) -> tuple[Array, Array]:
-        return (drift := equation.net_drift(0.0, point[None])[0]), drift
-
-    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)
 
 
 @jax.jit

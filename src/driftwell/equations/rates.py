@@ -1,11 +1,12 @@
 """How fast an SDE mixes and whether it circulates, from differences of its drift at some points."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Array, Floats
 from driftwell.core.devices import in_blocks
 from driftwell.equations.drift_diffusion import DriftDiffusion
 
@@ -20,6 +21,11 @@ _drift = jax.jit(DriftDiffusion.drift)
 
 def drift_at(equation: DriftDiffusion, t: float, x: Floats) -> Floats:
     return in_blocks(partial(_drift, equation, np.float64(t)), x, BLOCK)
+
+
+def slopes_and_drift(equation: DriftDiffusion, t: float, x: Floats) -> tuple[Floats, Floats]:
+    """Returns the Jacobians of b - div D, and its values."""
+    return in_blocks(partial(_slopes_and_drift, equation, np.float64(t)), x, BLOCK)
 
 
 def drift_rates(equation: DriftDiffusion, t: float, x: Floats) -> Floats:
@@ -55,3 +61,11 @@ def is_reversible(equation: DriftDiffusion, t: float, x: Floats) -> bool:
 
     works = np.array([((force(x + a) - force(x - a)) * b).sum(1) for a, b in ((u, v), (v, u))])
     return bool(np.abs(works[0] - works[1]).mean() <= ASYMMETRY * np.abs(works).mean())
+
+
+@jax.jit
+def _slopes_and_drift(equation: DriftDiffusion, t: Array, x: Array) -> tuple[Any, Any]:
+    def twice(point: Array) -> tuple[Array, Array]:
+        return (drift := equation.net_drift(t, point[None])[0]), drift
+
+    return jax.vmap(jax.jacfwd(twice, has_aux=True))(x)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from driftwell.core.arrays import Array, Floats, Rng, slices, to_host
+from driftwell.core.arrays import Array, Floats, Rng, slices
 from driftwell.core.devices import in_blocks
 from driftwell.equations.diffusion import as_matrices
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -25,13 +25,11 @@ from driftwell.matching.density.network import (
 )
 from driftwell.matching.density.paths import BLOCK
 from driftwell.matching.density.window import DensityWindow
+from driftwell.matching.steady.directions import TRIALS, bending_directions, jacobians_in_z
 
 # Each projection has so many units, whose centres span its points. They are this many apart.
 UNITS, SPACING = 10, 1.0
-# Projections come from so many sets of points, and there are at most so many.
-TRIALS, MOST_PROJECTIONS = 4, 100
-# A change in the drift's Jacobian below this share of its size is rounding.
-FAINT_CHANGE = 1e-5
+MOST_PROJECTIONS = 100
 # The fit takes this many points for each weight, and at least that many.
 POINTS_PER_WEIGHT, LEAST_POINTS = 4, 8_192
 MOST_STEPS, LEAST_GAIN, ROWS_AT_ONCE = 24, 0.1, 2_048
@@ -99,11 +97,11 @@ def ridge_fit(
 ) -> DensityWindow:
     """Takes points x of the steady law, and a window whose frame whitens them."""
     mean, whitener, level = plain.frame.at(1.0)
-    slopes = to_host(_coefficients(equation, x[:BLOCK]))[1]
-    directions = _bending_directions(np.linalg.inv(whitener.T), whitener.T, slopes, rng)
+    directions = bending_directions(jacobians_in_z(equation, 0.0, x, whitener), rng)
+    directions = directions[:MOST_PROJECTIONS] if len(directions) else np.eye(equation.dim)[:1]
     blocks = []
     for rows in slices(len(x), ROWS_AT_ONCE):
-        drift, _, source, noise = in_blocks(partial(_coefficients, equation), x[rows], BLOCK)
+        drift, source, noise = in_blocks(partial(_coefficients, equation), x[rows], BLOCK)
         noise = noise if equation.diffusion.depends_on_state else noise[:1]
         z = (x[rows] - mean) @ whitener
         blocks.append(_Operator(z, source, drift @ whitener, whitener.T @ noise @ whitener))
@@ -180,34 +178,10 @@ def _trained(fit: _Fit, blocks: list[_Operator], must_stop: Callable[[], bool]) 
     return fit
 
 
-def _bending_directions(to_x: Floats, to_z: Array, slopes: Array, rng: Rng) -> Floats:
-    """Returns unit vectors in z, by Jennrich's method, from the drift's Jacobians at some points.
-
-    If the drift is linear but for functions of some projections, two changes in its Jacobian have
-    those as their generalised eigenvectors. Otherwise these still lie where the drift bends.
-    """
-    slopes = to_z @ slopes @ to_x
-    changes = slopes[1:] - slopes[0]
-    _, sizes, span = np.linalg.svd(changes.reshape(-1, len(to_x)), full_matrices=False)
-    span, found = (
-        span[sizes > FAINT_CHANGE * np.linalg.norm(slopes)],
-        [to_x[0] / np.linalg.norm(to_x[0])],
-    )
-    for _ in range(TRIALS * bool(len(span))):
-        first, second = np.tensordot(rng.standard_normal((2, len(changes))), changes @ span.T, 1)
-        vectors = np.linalg.eig(np.linalg.lstsq(second, first)[0].T)[1]
-        for direction in (vectors.real + vectors.imag).T @ span:
-            direction /= np.linalg.norm(direction)
-            found += [direction] * bool(
-                len(found) == 1 or np.abs(found[1:] @ direction).max() < 0.999
-            )
-    return np.array(found[1:][:MOST_PROJECTIONS] or found)
-
-
 @jax.jit
-def _coefficients(equation: DriftDiffusion, x: Array) -> tuple[Array, Array, Array, Array]:
-    """Returns b - 2 div D, the Jacobian of b - div D and its trace, and D."""
+def _coefficients(equation: DriftDiffusion, x: Array) -> tuple[Array, Array, Array]:
+    """Returns b - 2 div D, the divergence of b - div D, and D."""
     slopes = jax.vmap(jax.jacfwd(lambda point: equation.net_drift(0.0, point[None])[0]))(x)
     drift = equation.drift(0.0, x) - 2 * equation.diffusion.divergence(0.0, x)
     noise = as_matrices(equation.diffusion(0.0, x)) + 0 * slopes
-    return drift, slopes, slopes.trace(axis1=1, axis2=2), noise
+    return drift, slopes.trace(axis1=1, axis2=2), noise
