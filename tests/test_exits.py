@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from scipy import special, stats
 
 import driftwell as dw
@@ -94,8 +95,16 @@ def test_a_start_that_touches_the_walls():
     )
 
 
+def test_pictures_and_a_dataset_show_the_exits(decision):
+    labels = [line.get_label() for line in decision.plot_exits().axes[0].lines]
+    pyplot.close("all")
+    assert labels == ["low wall of x0: 0.1978", "high wall of x0: 0.8022"]
+    dataset = decision.to_xarray([0.3, 2.0], 5)
+    assert dataset.exit_rate.values[:, 0] == pytest.approx(wiener_rates([0.3, 2.0], 0.7))
+
+
 def test_one_wall_may_absorb_while_the_other_reflects():
-    solution = wiener(0.0, 2.0, dw.Box(0.0, 1.0, [("no_flux", "absorbing")]))
+    solution = wiener(0.0, 2.0, dw.Box(0.0, 1.0, ("no_flux", "absorbing")))
     assert solution.exit_rate([0.5])[:, 0] == pytest.approx(
         wiener_rates([0.5], 0.0) * [0, 2], rel=1e-6
     )

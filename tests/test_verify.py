@@ -10,7 +10,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
-from driftwell.equations.simulation import simulate
+from driftwell.equations.paths.simulation import simulate
 from driftwell.solution.verification import compare
 
 pytestmark = pytest.mark.usefixtures("without_grid")

@@ -53,9 +53,7 @@ class Domain:
     def in_dimension(self, dim: int) -> Self:
         """Returns the domain with lone bounds repeated for each of `dim` coordinates."""
         if self.dim not in (1, dim):
-            hint = ". For the two sides of one coordinate, pass walls=[(low, high)]"
-            hint *= (dim, self.dim) == (1, 2) and len(set(self.boundaries.flat)) > 1
-            raise ValueError(f"domain must have dimension {dim}, found {self.dim}{hint}")
+            raise ValueError(f"domain must have dimension {dim}, found {self.dim}")
         return self.along(list(np.arange(dim) % self.dim))
 
     def along(self, axes: list[int]) -> Self:
@@ -150,13 +148,22 @@ class Box(Domain):
         low, high = checks.interval(
             -np.inf if callable(low) else low, np.inf if callable(high) else high, infinite=True
         )
-        is_pair = isinstance(walls, tuple) and len(walls) == 2 and len(low) == 1
-        entries = walls if isinstance(walls, list | tuple) and not is_pair else [walls]
+        entries = walls if isinstance(walls, list | tuple) else [walls]
+        self._may_be_pair = len(low) == 1 and all(isinstance(entry, str) for entry in entries)
         kinds = np.transpose([_sides(entry) for entry in entries])
         if not entries or (len(low) != len(entries) and 1 not in (len(low), len(entries))):
             raise ValueError(f"walls must have {len(low)} entries, found {len(entries)}")
         low, high, _ = np.broadcast_arrays(low, high, kinds[0])
         super().__init__(low, high, kinds)
+
+    def in_dimension(self, dim: int) -> Self:
+        """For one coordinate, two words can only be its low and its high side."""
+        if (dim, self.dim) == (1, 2) and self._may_be_pair:
+            low, high = (
+                m or b[0] for m, b in zip(self.motions, (self.low, self.high), strict=True)
+            )
+            return type(self)(low, high, [self.boundaries[0].tolist()])
+        return super().in_dimension(dim)
 
     @property
     def entries(self) -> list[Any] | None:

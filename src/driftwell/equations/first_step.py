@@ -3,23 +3,22 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
-from driftwell.core.arrays import Array, Floats, Rng, Scalar, stack, to_host
+from driftwell.core.arrays import Floats, Rng, stack, to_host
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.domains import Domain, whole_space
 from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Barenblatt, Empirical, Uniform
 from driftwell.distributions.smoothed_laws import BlurredBox, BlurredPoints
-from driftwell.equations.base import Equation, LawOnPoints
-from driftwell.equations.diffusion import as_matrices, diagonals
+from driftwell.equations.base import Equation
+from driftwell.equations.diffusion import diagonals
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import event_times, just_inside
+from driftwell.equations.local_coefficients import Coefficients, coefficients_at, local_coefficients
 from driftwell.equations.start import Start, combined
 
 # Each component of a mixture costs about as much as a whole solve.
@@ -43,15 +42,6 @@ class _Limits(NamedTuple):
     error: float
 
 
-class _Coefficients(NamedTuple):
-    """The Ito drift and the diffusion matrix at n points, with their Jacobians in x."""
-
-    drift: Floats
-    drift_slope: Floats
-    diffusion: Floats
-    diffusion_slope: Floats
-
-
 def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
     """Returns a smooth law at a time near 0, well within `tol` nats of the true one if it can."""
     start = _first_step(equation, _Limits(equation.t1 / 10, tol))
@@ -60,18 +50,6 @@ def start_of(equation: Equation, tol: float, may_unroll: bool = True) -> Start:
     if may_unroll and equation.is_sde and _is_narrow_on_circle(start, equation.domain):
         return replace(start, unrolled=True)
     return start.folded_into(equation.domain)
-
-
-def time_scale_of(equation: Equation) -> float:
-    """Returns about the time in which the start changes much, or t1 if nothing tells."""
-    x = equation.domain.fold(equation.initial.draw(np.random.default_rng(0), 256))
-    box = equation.domain.high - equation.domain.low
-    sizes = np.minimum(box, np.where(x.std(0), 4 * x.std(0), np.inf))
-    local = _local(equation, x, np.full(len(x), -np.log(np.nan_to_num(sizes, posinf=1)).sum()))
-    rate = np.abs(np.linalg.eigvals(local.drift_slope)).max(1).mean()
-    lengths = np.where(np.isfinite(box), box, sizes) / np.pi
-    rate = rate or (np.einsum("nii->i", local.diffusion) / len(x) / lengths**2).max()
-    return 1 / rate if rate else equation.t1
 
 
 def _is_narrow_on_circle(start: Start, domain: Domain) -> bool:
@@ -129,7 +107,7 @@ def _forcing_error(equation: Equation, start: Start, rng: Rng) -> float:
         log_density = part.log_density_and_score(x)[0]
         samples = x, np.full(len(x), 1 / len(x))
         times = np.r_[0, start.time / 2, just_inside(0.0, start.time)]
-        found = [_coefficients(equation, t, x, log_density, samples, False) for t in times]
+        found = [coefficients_at(equation, t, x, log_density, samples, False) for t in times]
         drifts, diffusions = stack(to_host(found))
         shifts = start.time * (drifts - drifts[0])
         variances = 2 * start.time * np.einsum("tnii->tni", diffusions - diffusions[0])
@@ -157,7 +135,7 @@ def _smooth_start(equation: Equation, limits: _Limits) -> Start:
         return start
     if initial.has_edge(equation.domain):
         x = initial.quadrature(np.random.default_rng(0), EDGE_DRAWS)
-        local = _local(equation, x[:512], initial.log_density_and_score(x[:512])[0])
+        local = local_coefficients(equation, x[:512], initial.log_density_and_score(x[:512])[0])
         # The edge survives where nothing diffuses, and under a diffusion that dies out there.
         if local.diffusion.any() and (equation.is_sde or not isinstance(initial, Barenblatt)):
             if isinstance(initial, Uniform):
@@ -169,7 +147,7 @@ def _smooth_start(equation: Equation, limits: _Limits) -> Start:
 
 def _from_points(equation: Equation, points: Floats, weights: Floats, limits: _Limits) -> Start:
     """Each point follows its linearised SDE, which also spreads noise to coordinates with none."""
-    local = _local(equation, points, np.zeros(len(points)), weights)
+    local = local_coefficients(equation, points, np.zeros(len(points)), weights)
     time, error = _instant(equation, local, limits)
     parts: list[Distribution] = [
         _linearised(x, 0 * diffusion, drift, slope, diffusion, time)
@@ -178,7 +156,7 @@ def _from_points(equation: Equation, points: Floats, weights: Floats, limits: _L
     return Start(time, weights, parts, error=error)
 
 
-def _instant(equation: Equation, local: _Coefficients, limits: _Limits) -> tuple[float, float]:
+def _instant(equation: Equation, local: Coefficients, limits: _Limits) -> tuple[float, float]:
     """Returns a time for which the linearised SDE holds, and the error that it makes."""
     variances, dim = np.einsum("nii->ni", local.diffusion), equation.dim
     slopes = np.einsum("niii->ni", local.diffusion_slope)
@@ -208,7 +186,7 @@ def _linearised(
 def _from_flat_gaussian(equation: Equation, law: Gaussian, limits: _Limits) -> Start:
     """Follows the mean of the linearised SDE, and counts what that leaves out as error."""
     x = law.quadrature(np.random.default_rng(0), 512)
-    local = _local(equation, x, np.zeros(len(x)))
+    local = local_coefficients(equation, x, np.zeros(len(x)))
     longest, error = _instant(equation, local, limits)
     drift, slope, diffusion = (part.mean(0) for part in local[:3])
     for time in longest / 2.0 ** np.arange(8):
@@ -231,7 +209,7 @@ def _from_product(equation: Equation, law: Product, limits: _Limits) -> Start | 
     if not any(is_rough):
         return None
     x = law.draw(np.random.default_rng(0), 512)
-    local = _local(equation, x, np.zeros(len(x)))
+    local = local_coefficients(equation, x, np.zeros(len(x)))
     variances, (longest, error) = (
         np.einsum("nii->ni", local.diffusion),
         _instant(equation, local, limits),
@@ -287,7 +265,7 @@ def _from_samples(equation: Equation, samples: Floats, limits: _Limits) -> Start
     n, dim = samples.shape
     widths = samples.std(0)
     log_density = np.full(n, -np.log(4 * np.where(widths > 0, widths, 1.0)).sum())
-    local = _local(equation, samples, log_density, slopes=256)
+    local = local_coefficients(equation, samples, log_density, slopes=256)
     diffusion, slope = local.diffusion.mean(0), local.drift_slope.mean(0)
     variances = np.diag(diffusion)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -299,7 +277,7 @@ def _from_samples(equation: Equation, samples: Floats, limits: _Limits) -> Start
     half_step = linalg.expm(slope * time / 2)
     cov = time * (diffusion + 4 * half_step @ diffusion @ half_step.T) / 3
     cov += time * half_step @ half_step @ diffusion @ (half_step @ half_step).T / 3
-    midway = _local(equation, samples + time / 2 * local.drift, log_density, slopes=1)
+    midway = local_coefficients(equation, samples + time / 2 * local.drift, log_density, slopes=1)
     kernel = _gaussian(np.zeros(dim), cov)
     # One kernel stands for all, which costs its share of the variance times how much D varies.
     unevenness = np.einsum("nii->ni", local.diffusion).std(0) if equation.is_sde else variances
@@ -309,7 +287,7 @@ def _from_samples(equation: Equation, samples: Floats, limits: _Limits) -> Start
     return Start(time, np.ones(1), [part], error=error, is_bound=False)
 
 
-def _from_box(equation: Equation, box: Uniform, local: _Coefficients, limits: _Limits) -> Start:
+def _from_box(equation: Equation, box: Uniform, local: Coefficients, limits: _Limits) -> Start:
     """Blurs the edges and shifts the box, for as long as the drift is nearly even across it."""
     width, variances = (
         box.high - box.low,
@@ -339,50 +317,3 @@ def _gaussian(mean: Floats, cov: Floats) -> Gaussian:
         "initial has no density, and at first the noise does not reach every direction to give "
         "it one: start from a narrow dw.Gaussian, or from a point where the noise is not zero"
     )
-
-
-def _local(
-    equation: Equation,
-    x: Floats,
-    log_density: Floats,
-    weights: Floats | None = None,
-    slopes: int = 512,
-) -> _Coefficients:
-    """Evaluates the coefficients at time 0, and their Jacobians at the first `slopes` points."""
-    samples = x[:512], np.full(len(x[:512]), 1 / len(x[:512])) if weights is None else weights
-    at = partial(_coefficients, equation, np.float64(0))
-    (drift_slope, diffusion_slope), values = to_host(
-        at(x[:slopes], log_density[:slopes], samples, True)
-    )
-    drift, diffusion = values if len(x) <= slopes else to_host(at(x, log_density, samples, False))
-    if not np.isfinite(drift_slope).all():
-        drift_slope = np.zeros_like(drift_slope)
-    return _Coefficients(
-        drift, drift_slope, diffusion, np.nan_to_num(diffusion_slope, posinf=0, neginf=0)
-    )
-
-
-def _at_points(
-    equation: Equation,
-    t: Scalar,
-    x: Array,
-    log_density: Array,
-    samples: tuple[Array, Array],
-    slopes: bool,
-) -> Any:
-    """Returns the drift and the diffusion, and with `slopes` their Jacobians before them."""
-
-    def coefficients(point: Array, log_density: Array) -> tuple[Array, Array]:
-        law = LawOnPoints(log_density[None], jnp.zeros_like(point)[None], *samples)
-
-        def diffusion(y: Array) -> Array:
-            return as_matrices(equation.diffusivity(t, y[None], law))[0]
-
-        drift = equation.velocity(t, point[None], law)[0]
-        return drift + jnp.einsum("ijj->i", jax.jacfwd(diffusion)(point)), diffusion(point)
-
-    with_slopes = jax.jacfwd(lambda *point: (coefficients(*point),) * 2, has_aux=True)
-    return jax.vmap(with_slopes if slopes else coefficients)(x, log_density)
-
-
-_coefficients = jax.jit(_at_points, static_argnames=("slopes",))

@@ -8,7 +8,7 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, generator, precise
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.simulation import simulate
+from driftwell.equations.paths.simulation import simulate
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.problems import Case
 from driftwell.gallery.references import Reference, kl_from_draws

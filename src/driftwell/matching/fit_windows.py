@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import take, to_host
-from driftwell.equations.simulation import find_blow_up
+from driftwell.equations.paths.simulation import find_blow_up
 from driftwell.equations.start import Start
 from driftwell.matching.error.residual_integral import ResidualIntegral
 from driftwell.matching.frame import PathPoints

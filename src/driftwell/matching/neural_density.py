@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from driftwell.core import checks
 from driftwell.core.devices import current_mesh
-from driftwell.equations.attractors import Attractors
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
+from driftwell.equations.paths.attractors import Attractors
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.run import DensityRun
 from driftwell.matching.steady.run import SteadyRun

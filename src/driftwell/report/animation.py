@@ -21,7 +21,8 @@ def write_animation(solution: SolutionLike, path: PathLike, variables: Variables
     if len(columns) not in (1, 2):
         raise ValueError(f"variables must name one or two variables, found {len(columns)}")
     times = np.linspace(solution.t0, solution.t1, FRAMES)
-    paths = solution.trajectories(times, PATHS)[:, :, columns]
+    draws = solution.snapshots if solution.loses_mass else solution.trajectories
+    paths = draws(times, PATHS)[:, :, columns]
     figure = Figure(figsize=(4.8, 4.2))
     figure.subplots_adjust(left=0.16, bottom=0.13)
     axes = figure.subplots(subplot_kw={"xlim": visible_range(paths[..., 0])})

@@ -10,11 +10,11 @@ from scipy import special
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Rng
 from driftwell.core.errors import warn_of_shortfall
-from driftwell.equations.absorbed_paths import simulate_survivors
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.fokker_planck import between_fixed_walls
-from driftwell.equations.simulated_paths import paths_of
-from driftwell.equations.simulation import TooStiffError, simulate
+from driftwell.equations.paths.absorbed_paths import simulate_survivors
+from driftwell.equations.paths.simulated_paths import paths_of
+from driftwell.equations.paths.simulation import TooStiffError, simulate
 from driftwell.solution.result import Result
 
 # Slanted directions show errors in the dependence between coordinates.

@@ -12,8 +12,8 @@ from driftwell.distributions.rough_laws import Empirical, PointMass
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.first_step import start_of
+from driftwell.equations.paths.simulation import find_blow_up
 from driftwell.equations.rates import drift_rates, is_reversible
-from driftwell.equations.simulation import find_blow_up
 from driftwell.grid.limits import MOST_DIMENSIONS
 from driftwell.grid.meshes.coefficients import fields_at
 from driftwell.grid.method import Grid, solved_on_grid

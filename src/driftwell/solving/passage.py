@@ -9,9 +9,9 @@ import numpy as np
 from driftwell.core import checks
 from driftwell.core.arrays import generator, precise
 from driftwell.core.errors import SolveError, Status, warn_of_shortfall
-from driftwell.equations.attractors import RUNS_OFF, attractors_of
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
+from driftwell.equations.paths.attractors import RUNS_OFF, attractors_of
 from driftwell.grid.limits import Meter, Unresolved
 from driftwell.grid.steady.passage import passage_on_grid
 from driftwell.grid.steady.rates import rates_on_grid

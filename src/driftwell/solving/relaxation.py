@@ -9,7 +9,7 @@ from driftwell.core.devices import agreed_seconds
 from driftwell.core.errors import SolveError
 from driftwell.core.threads import serial_blas
 from driftwell.equations.base import Equation
-from driftwell.equations.first_step import time_scale_of
+from driftwell.equations.local_coefficients import time_scale_of
 from driftwell.equations.start import combined
 from driftwell.solution.error import Error
 from driftwell.solution.method import Method, Outcome, Settings

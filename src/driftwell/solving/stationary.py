@@ -9,9 +9,9 @@ from driftwell.core.devices import agreed_seconds
 from driftwell.core.errors import SolveError
 from driftwell.core.interrupts import interruptible
 from driftwell.core.progress import progress_bar
-from driftwell.equations.attractors import RUNS_OFF, Attractors, attractors_of
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
+from driftwell.equations.paths.attractors import RUNS_OFF, Attractors, attractors_of
 from driftwell.grid.limits import MOST_DIMENSIONS, WORK_A_SECOND, Meter, Unresolved
 from driftwell.grid.method import Grid
 from driftwell.grid.steady.law import steady_on_grid

@@ -7,7 +7,12 @@ from driftwell.core.arrays import generator
 from driftwell.core.errors import SolveError, Status, warn_of_shortfall
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import as_sde
-from driftwell.equations.simulation import QUICK_PATHS, QUICK_STEPS, TooStiffError, find_blow_up
+from driftwell.equations.paths.simulation import (
+    QUICK_PATHS,
+    QUICK_STEPS,
+    TooStiffError,
+    find_blow_up,
+)
 from driftwell.solution.error import SUSPECT_ESTIMATE
 from driftwell.solution.law import Law
 from driftwell.solution.method import Outcome, Settings

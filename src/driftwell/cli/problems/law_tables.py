@@ -68,8 +68,6 @@ def read_domain(content: object, scope: Scope) -> Domain:
     walls = table.get("walls", "no_flux" if kind == "box" else kind)
     if isinstance(walls, dict):
         walls = list(scope.by_variable("domain.walls", walls, "no_flux").values())
-    elif isinstance(walls, list) and len(walls) == 2 and len(scope.variables) == 1:
-        walls = [walls]
     return Box(low, high, jax.tree.map(lambda word: re.sub("[- ]", "_", str(word).lower()), walls))
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import SolveError
-from driftwell.equations.attractors import RUNS_OFF, Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import RUNS_OFF, Attractors
 from driftwell.grid.comparison import CAUTION, ROUNDING, divergence
 from driftwell.grid.history import History
 from driftwell.grid.limits import Meter

@@ -6,8 +6,8 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats
 from driftwell.distributions.cubature import Rule, cubature
-from driftwell.equations.attractors import Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import Attractors
 from driftwell.grid.limits import Meter
 from driftwell.grid.meshes.adaptation import Demand, highest_terms
 from driftwell.grid.meshes.mesh import sums_along

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, eigs
 
 from driftwell.core.arrays import Floats
-from driftwell.equations.attractors import Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import Attractors
 from driftwell.grid.limits import Meter
 from driftwell.grid.meshes.adaptation import Demand
 from driftwell.grid.steady.pinned import PinnedSolver

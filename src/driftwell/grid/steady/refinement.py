@@ -7,8 +7,8 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.errors import Status
-from driftwell.equations.attractors import Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import Attractors
 from driftwell.grid.comparison import shrinkage
 from driftwell.grid.limits import WORK_A_SECOND, Meter, OutOfTime, Unresolved
 from driftwell.grid.marching import PLANNED_SLACK, SLACK, Level

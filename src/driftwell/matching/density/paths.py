@@ -19,7 +19,7 @@ from driftwell.core.arrays import Array, Floats, Rng, to_host
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import just_inside
-from driftwell.equations.simulation import reflected
+from driftwell.equations.paths.simulation import reflected
 from driftwell.matching.density.window import DensityWindow
 
 # Compiled code sees this many paths, and looks at each at the ends of this many intervals.

@@ -15,7 +15,7 @@ import numpy as np
 from driftwell.core.arrays import Array
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.simulation import COURANT, SimulationState
+from driftwell.equations.paths.simulation import COURANT, SimulationState
 from driftwell.matching.paths.window import Window
 
 FEWEST_STEPS_IN_WINDOW, MOST_STEPS = 6, 20_000

@@ -15,7 +15,7 @@ from driftwell.core.storage import Archive
 from driftwell.distributions.base import Distribution, mix
 from driftwell.distributions.domains import Domain
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.equations.simulation import SimulationState
+from driftwell.equations.paths.simulation import SimulationState
 from driftwell.equations.start import Start
 from driftwell.matching.frame import AffineMap, PathPoints
 from driftwell.matching.networks.field import InvertibleField

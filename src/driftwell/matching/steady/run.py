@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import Executor
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from driftwell.core.arrays import Floats, to_host
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.distributions.population import Population
 from driftwell.distributions.tempering import Proposal, log_mass_of
-from driftwell.equations.attractors import Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import Attractors
 from driftwell.equations.start import combined
 from driftwell.matching.density.check import Check, checked
+from driftwell.matching.density.effort import LEAST_ROUNDS
 from driftwell.matching.density.frame import DensityFrame, fitted_frame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import NODES
@@ -22,6 +24,7 @@ from driftwell.matching.density.trained_window import Record, TrainedWindow
 from driftwell.matching.density.training import (
     ROUND_STEPS,
     Learner,
+    LogDensity,
     WindowTask,
     train,
     training_rows,
@@ -33,7 +36,8 @@ from driftwell.matching.steady.path import SteadyPath
 from driftwell.matching.steady.ridge_fit import points_needed, ridge_fit
 from driftwell.matching.steady.settling import settled
 from driftwell.matching.training.budget import Budget
-from driftwell.solution.error import Error
+from driftwell.matching.training.optimiser import OptimiserState
+from driftwell.solution.error import SUSPECT_ESTIMATE, Error
 from driftwell.solution.method import Outcome, Settings
 
 # Training begins with this many rounds, and each later stage has this many times more.
@@ -54,13 +58,22 @@ UNMIXED = (
 )
 
 
+class Candidate(NamedTuple):
+    """A law that has been checked, with its estimated error and an upper limit on that."""
+
+    limit: float
+    estimate: float
+    window: DensityWindow
+    check: Check
+
+
 class SteadyRun:
     """The state of one search for a steady law."""
 
     def __init__(self, equation: DriftDiffusion, settings: Settings) -> None:
         self._equation, self._settings, self._rng = equation, settings, settings.rng
         self._budget = Budget(settings.max_time, math.inf)
-        self._best: tuple[float, float, DensityWindow, Check] | None = None
+        self._best: Candidate | None = None
 
     def outcome(self, attractors: Attractors, network: Perceptron) -> Outcome:
         equation, budget = self._equation, self._budget
@@ -69,7 +82,6 @@ class SteadyRun:
             self._settings.report("simulating", None, None, None)
             with serial_blas():
                 self._settled = settled(equation, attractors, budget, threads, self._rng)
-            with serial_blas():
                 x = self._points(points_needed(equation.dim))
             plain = self._gaussian(network, x)
             if equation.domain.is_whole_space:
@@ -85,11 +97,15 @@ class SteadyRun:
     @property
     def _is_met(self) -> bool:
         """Some of `tol` is left for the error in the mass."""
-        return bool(self._best) and self._limit <= 0.8 * self._settings.tol
+        return self._limit <= 0.8 * self._settings.tol
 
     @property
     def _limit(self) -> float:
-        return self._best[0] if self._best else math.inf
+        return self._best.limit if self._best else math.inf
+
+    @property
+    def _known_error(self) -> float | None:
+        return self._best.limit if self._best else None
 
     def _points(self, n: int) -> Floats:
         self._settled = self._settled.later(self._equation, self._threads, self._rng)
@@ -112,46 +128,35 @@ class SteadyRun:
 
     def _train(self, window: DensityWindow) -> bool:
         """Trains in ever longer stages, and tells whether it was the time that ended them."""
-        budget, domain, rounds = self._budget, window.domain, FIRST_ROUNDS
-        optimiser, seconds_a_round, seconds_between = None, 0.0, 0.0
+        budget, rounds, optimiser = self._budget, FIRST_ROUNDS, None
         while not self._is_met:
-            left = (1 - MASS_SHARE) * self._settings.max_time - budget.elapsed - seconds_between
-            in_time = left / (seconds_a_round + 1e-9)
-            most = min(
-                in_time,
-                USUAL_MOST_ROUNDS - budget.steps / ROUND_STEPS
-                if budget.is_open_ended
-                else math.inf,
-            )
+            most = budget.steps_in_time(1, 1 - MASS_SHARE) / ROUND_STEPS
+            if budget.is_open_ended:
+                most = USUAL_MOST_ROUNDS - budget.steps / ROUND_STEPS
             if most < rounds / GROWTH / 2 and self._best:
-                return most == in_time
+                return not budget.is_open_ended
             # A stage takes all that is left, if no longer one could follow it.
-            rounds, began = max(3, int(most if most < 3 * rounds else rounds)), budget.elapsed
+            rounds = max(LEAST_ROUNDS, int(most if most < GROWTH * rounds else rounds))
             with serial_blas():
                 task = self._task(window, self._points(TRAINING_POINTS), None)
-                learner = Learner.begin(window.network, domain, optimiser)
-                times = [budget.elapsed]
-                for reached in train(task, learner, rounds, self._threads, self._rng):
-                    learner = reached
-                    budget.record(ROUND_STEPS, False)
-                    times.append(budget.elapsed)
-                    known = self._limit if self._best else None
-                    self._settings.report("training", (len(times) - 1) / rounds, known, None)
-                    if budget.share_used > 1 - MASS_SHARE:
-                        break
-            window, optimiser = (
-                to_host(learner.weights).in_window(window).at_rest(),
-                learner.optimiser,
-            )
+                learner = self._stage(task, optimiser, rounds)
+            window = to_host(learner.weights).in_window(window).at_rest()
+            began, rounds, optimiser = budget.elapsed, int(GROWTH * rounds), learner.optimiser
             self._offer(window, task.ends.x)
-            seconds_a_round, rounds = (
-                np.mean(np.diff(times)[len(times) // 3 :]),
-                int(GROWTH * rounds),
-            )
-            seconds_between = budget.elapsed - began - (times[-1] - times[0])
+            budget.reserved = budget.elapsed - began
+            budget.begin_sweep(0)
         return False
 
-    def _task(self, window: DensityWindow, x: Floats, before: partial[Floats] | None) -> WindowTask:
+    def _stage(self, task: WindowTask, optimiser: OptimiserState | None, rounds: int) -> Learner:
+        first = Learner.begin(task.window.network, task.window.domain, optimiser)
+        for done, learner in enumerate(train(task, first, rounds, self._threads, self._rng), 1):
+            self._budget.record(ROUND_STEPS, begins_window=done == 1)
+            self._settings.report("training", done / rounds, self._known_error, None)
+            if done == rounds or self._budget.share_used > 1 - MASS_SHARE:
+                return learner
+        return first
+
+    def _task(self, window: DensityWindow, x: Floats, before: LogDensity | None) -> WindowTask:
         points = Population(x, np.ones(len(x)))
         starts = points.enriched(window.host_log_density(1.0, x), len(x), self._rng)
         return WindowTask(self._equation, self._settled.stepping, window, before, starts, points)
@@ -160,14 +165,15 @@ class SteadyRun:
         """Checks a law by following it through windows, until its error has all come to light."""
         memory, checks = self._settled.memory, list[Check]()
         task = self._task(window, x, partial(window.host_log_density, 1.0))
-        self._settings.report("checking", None, self._limit if self._best else None, None)
+        self._settings.report("checking", None, self._known_error, None)
         with serial_blas():
             while len(checks) < np.clip(CHECKED_MEMORIES * memory, *CHECKED_WINDOWS):
                 last = checks[-1] if checks else None
                 checks.append(checked(task, last, PAIRS, self._threads, self._rng))
                 # A law that is plainly too rough needs no exact figure, if training is to follow.
                 is_rough = (
-                    checks[-1].estimate > 10 * self._settings.tol + 3 * checks[-1].standard_error
+                    checks[-1].estimate
+                    > max(10 * self._settings.tol, SUSPECT_ESTIMATE) + 3 * checks[-1].standard_error
                 )
                 if self._budget.share_used > 1 - MASS_SHARE / 2 or (is_rough and len(checks) >= 4):
                     break
@@ -178,7 +184,7 @@ class SteadyRun:
             unseen * np.mean([check.standard_error for check in late]) / min(len(late), 2) ** 0.5
         )
         if not self._limit <= estimate + CONFIDENCE * noise:
-            self._best = float(estimate + CONFIDENCE * noise), float(estimate), window, checks[-1]
+            self._best = Candidate(estimate + CONFIDENCE * noise, estimate, window, checks[-1])
 
     def _normalised(self) -> SteadyPath:
         assert self._best is not None

@@ -8,8 +8,8 @@ import numpy as np
 from driftwell.core.arrays import Floats, Rng
 from driftwell.core.errors import SolveError
 from driftwell.distributions.population import Population
-from driftwell.equations.attractors import RUNS_OFF, Attractors
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.paths.attractors import RUNS_OFF, Attractors
 from driftwell.equations.rates import mixing_rate
 from driftwell.matching.density.frame import embedded
 from driftwell.matching.density.paths import Stepping

@@ -9,7 +9,7 @@ from driftwell.distributions.domains import Box
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import event_times
-from driftwell.equations.simulation import (
+from driftwell.equations.paths.simulation import (
     COURANT,
     FEWEST_STEPS_FIRST_ORDER,
     MOST_EVENTS,

@@ -14,7 +14,7 @@ from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.events import event_times
-from driftwell.equations.simulated_paths import IndependentPaths, paths_of
+from driftwell.equations.paths.simulated_paths import IndependentPaths, paths_of
 
 # A step is at most this share of the fastest time scale that any path has met.
 COURANT = 0.25
