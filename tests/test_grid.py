@@ -66,7 +66,7 @@ def test_the_error_falls_exponentially_with_the_degree():
         mesh = Mesh((Axis(np.linspace(-4.5, 6.5, 7), degree, False, np.zeros(2), np.ones(6)),))
         values = mesh.fitted(law(0).pdf(mesh.points))
         generator, stops = Generator(problem, mesh, [], None, 0.0), np.array([0, 0.2])
-        slab = attempted(generator, values, stops, 1e-11, np.zeros(1), Meter(np.inf)).slab
+        slab = attempted(generator, values, stops, 1e-11, np.zeros(1), (0, 2), Meter(np.inf)).slab
         path = GridPath(problem.domain, None, (slab,), 1e-11)
         errors.append(distance(lambda x, path=path: path.log_density(0.2, x), law(0.2)))
     assert np.polyfit(degrees, np.log10(errors), 1)[0] < -0.6

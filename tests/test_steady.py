@@ -126,6 +126,21 @@ def test_a_rare_escape_has_its_time_and_its_rate_beside_fast_ones(diffusion):
     assert fast == pytest.approx(1 - 3 * diffusion, abs=40 * diffusion**2)
 
 
+def test_what_has_no_rates_or_no_exit_says_so():
+    with pytest.raises(dw.SolveError, match="no separate rates"):
+        dw.relaxation_rates(equation(lambda x: 0 * x, 1.0, 1.0, dw.Box(0, INF, "absorbing")))
+    with pytest.warns(dw.AccuracyWarning):
+        rate, error = dw.relaxation_rates(equation(lambda x: -jnp.sign(x), 1.0), 1, error_bar=True)
+    assert abs(rate - 0.25) < 2 * error
+    held = equation(
+        lambda x: 1 - 2 * x, lambda t, x: x * (1 - x) / 2, 0.5, dw.Box(0, 1, "absorbing")
+    )
+    with pytest.raises(dw.SolveError, match="no path ever ends"):
+        dw.first_passage(held)
+    with pytest.raises(ValueError, match="killing must not be negative"):
+        dw.first_passage(equation(jnp.negative, 1.0, killing=lambda t, x: x[0]))
+
+
 def test_rates_between_walls():
     line = equation(lambda x: 0 * x, 1.0, 1.0, dw.Box(0, np.pi, [("no_flux", "absorbing")]))
     rates, errors = dw.relaxation_rates(line, 12, error_bar=True)

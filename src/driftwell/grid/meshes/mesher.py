@@ -130,13 +130,18 @@ class Mesher:
 
     def widened(self, mesh: Mesh, earlier: Mesh, factor: float) -> Mesh:
         """Moves each end on by a multiple of how far it has moved out, which saves failed tries."""
+        moves = (mesh.ends - earlier.ends) * [-1, 1]
+        widths = np.array([axis.widths[[0, -1]] for axis in mesh.axes])
+        return self.extended(mesh, factor * moves * (moves > widths / 2))
+
+    def extended(self, mesh: Mesh, lengths: Floats) -> Mesh:
+        """Moves the ends (d, 2) out by these lengths."""
         plans = []
-        for k, (axis, old) in enumerate(zip(mesh.axes, earlier.axes, strict=True)):
+        for k, axis in enumerate(mesh.axes):
             edges, counts = axis.edges, np.ones(len(axis.widths))
             for side, sign in enumerate((-1, 1)):
-                if (moved := sign * (edges[-side] - old.edges[-side])) > axis.widths[-side] / 2:
-                    end = edges[-side] + sign * factor * moved
-                    edges, counts = self._moved(k, side, edges, counts, end)
+                end = edges[-side] + sign * lengths[k, side]
+                edges, counts = self._moved(k, side, edges, counts, end)
             plans.append((edges, counts))
         return self._built(plans, mesh.degree)
 

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, eigs
 from driftwell.core.arrays import Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.paths.attractors import Attractors
-from driftwell.grid.limits import Meter
+from driftwell.grid.limits import Meter, Unresolved
 from driftwell.grid.meshes.adaptation import Demand
 from driftwell.grid.steady.pinned import PinnedSolver
 from driftwell.grid.steady.refinement import Refined, Solved, levels_of, refined
@@ -23,6 +23,8 @@ MODE_ACCURACY = 1e-7
 SPARE, MOST_EIGENVALUES = 6, 160
 # A smaller imaginary part, as a share of the rate, is the grid's error on a repeated rate.
 REAL_SHARE = 1e-7
+# A continuous spectrum shows only when the box changes, so each level widens it by this share.
+BOX_MARGINS = 0.2, 0.05, 0.0
 
 Complexes = NDArray[Any]
 
@@ -52,7 +54,12 @@ def rates_on_grid(
             demand = demand._replace(leaks=np.maximum(demand.leaks, leaks))
         return rates, demand
 
-    return refined(levels_of(equation, attractors, solve, meter), _errors, tol, meter)
+    return refined(
+        levels_of(equation, attractors, solve, meter, BOX_MARGINS[equation.dim - 1]),
+        _errors,
+        tol,
+        meter,
+    )
 
 
 def _turning_rate(system: System, y: Floats) -> float:
@@ -121,7 +128,10 @@ def _errors(
     finer: Solved[Complexes], coarser: Solved[Complexes], gain: float
 ) -> tuple[float, float]:
     """Each rate is set beside the nearest of the others, since equal ones come in any order."""
+    if not (len(finer.answer) and len(coarser.answer)):
+        raise Unresolved("its slowest modes reach past any box, so it has no separate rates")
     rates, others = (each.answer.real + 1j * np.abs(each.answer.imag) for each in (finer, coarser))
     gaps = np.maximum(np.abs(rates[:, None] - others).min(1), np.abs(rates.real - others.real))
     gap = float((gaps / np.abs(rates)).max()) + 1e-11
-    return gap * gain**0.5, gap * gain**0.25
+    lost = finer.demand.leaks.sum()
+    return gap * gain**0.5 + lost, gap * gain**0.25 + lost

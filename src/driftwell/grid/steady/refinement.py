@@ -61,10 +61,12 @@ def refined[Answer](
 
     `errors` takes a finer and a coarser answer, and the factor by which the highest terms shrank.
     """
-    found, coarser, work = None, next(levels), meter.work
+    found, coarser, work, gap = None, next(levels), meter.work, np.inf
     try:
         for finer in levels:
-            gain = min(1, shrinkage([finer.demand], [coarser.demand]))
+            # Gaps that do not shrink as they should show something that the highest terms do not.
+            gap, last_gap = errors(finer, coarser, 1.0)[0], gap
+            gain = min(1, max(shrinkage([finer.demand], [coarser.demand]), (gap / last_gap) ** 2))
             found = Refined(finer, *errors(finer, coarser, gain), "stalled")
             if found.limit <= tol and not is_cheap(meter.work - work, finer.mesh.dim):
                 break
@@ -82,8 +84,12 @@ def levels_of[Answer](
     attractors: Attractors,
     solve: Callable[[System, float], tuple[Answer, Demand]],
     meter: Meter,
+    margin: float = 0.0,
 ) -> Iterator[Solved[Answer]]:
-    """Yields what `solve` finds at each level. It takes a system and the level's accuracy."""
+    """Yields what `solve` finds at each level. It takes a system and the level's accuracy.
+
+    Each level moves the open sides out by at least the `margin`, as a share of the box.
+    """
     groups, (first, *others) = attractors.groups, LEVELS[equation.dim - 1]
     meter.most_work = min(meter.most_work, WORK_A_SECOND * USUAL_SECONDS)
     mesher = Mesher(equation, 0.0, np.stack(groups, 1).reshape(-1, equation.dim), meter)
@@ -111,6 +117,8 @@ def levels_of[Answer](
     mesher.require_known_steps(found.mesh)
     for level in others:
         mesh = mesher.raised(found.mesh, found.demand, *level, may_shrink=False)
+        missing = margin * np.diff(found.mesh.ends) - np.abs(mesh.ends - found.mesh.ends)
+        mesh = mesher.extended(mesh, missing.clip(0) * mesher.is_open(mesh))
         yield (found := adapted(mesh, level.accuracy, PLANNED_SLACK))
 
 

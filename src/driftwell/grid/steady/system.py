@@ -5,7 +5,7 @@ from scipy import sparse
 
 from driftwell.core.arrays import Array, Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
-from driftwell.grid.limits import Meter
+from driftwell.grid.limits import Meter, Unresolved
 from driftwell.grid.meshes.adaptation import Demand, profiles_of
 from driftwell.grid.meshes.mesh import Mesh
 from driftwell.grid.steady.pinned import PinnedSolver
@@ -36,6 +36,11 @@ class System:
         whole = generator.matrix(0.0, y)
         self.matrix, self.exits = whole[:n, :n], whole[n:, :n]
         self.killing = generator.by_mass(mesh.weights.ravel() * generator.killing(0.0))
+        if self.killing.min() < 0:
+            raise ValueError("killing must not be negative where there is no horizon: use dw.solve")
+        is_met = (mesh.ends == equation.domain.walls.T)[equation.domain.absorbs.T].all()
+        if self.loses_mass and is_met and not (self.exits.count_nonzero() or equation.killing):
+            raise Unresolved("no path ever ends, since none reaches a wall that absorbs")
         absorption = np.zeros(mesh.weights.size)
         for side in sides:
             absorption[side.rows] += side.rates(self.fields)
