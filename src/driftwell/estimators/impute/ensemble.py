@@ -35,6 +35,7 @@ class MixtureEnsemble(NamedTuple):
     odds: Floats  # the probability that a draw comes from each member
     categories: list[slice]  # the indicator columns of each category
     rows: Floats
+    judges: list[Mixture]  # the members as they were before they saw the held-out rows
 
     def moments(self, x: Floats) -> tuple[Floats, Floats]:
         """Returns each cell's mean and variance, with equal weight on every member."""
@@ -58,18 +59,25 @@ class MixtureEnsemble(NamedTuple):
                 x[rows], covs_along[rows] = member.given(data).drawn(axes, rng)
         return x, covs_along
 
-    def bootstrapped(self, rng: Rng) -> MixtureEnsemble:
-        """Refits the members with random weights on the rows (Rubin's Bayesian bootstrap)."""
-        data = IncompleteRows(self.rows)
-        weights = len(self.rows) * rng.dirichlet(np.ones(len(self.rows)))[:, None]
-        members, gap_share = self.members, max(data.gaps.mean(0).max(), 1e-9)
-        # Each step of EM leaves about this share of the way. If a column is mostly gaps, the cheap
-        # single Gaussian goes most of the way first, and takes the other members along.
-        if (ahead := int(np.log(WAY_LEFT) / np.log(gap_share)) - BOOTSTRAP_ROUNDS) > 0:
-            refit = _trained(members[0], data, min(ahead, MOST_GAUSSIAN_ROUNDS), weights)
-            members = [member.carried(members[0], refit) for member in members]
-        members = [_trained(member, data, BOOTSTRAP_ROUNDS, weights) for member in members]
-        return self._replace(members=members)
+    def draw(self, x: Floats, rng: Rng) -> Floats:
+        return self.drawn(x, np.empty((x.shape[1], 0)), rng)[0]
+
+    def with_only(self, member: Mixture) -> MixtureEnsemble:
+        return self._replace(members=[member], odds=np.ones(1))
+
+    def log_density(self, x: Floats) -> Floats:
+        """Returns the first member's log density, up to a constant for each pattern of gaps."""
+        given = self.members[0].given
+        return np.concatenate([given(IncompleteRows(x[b])).log_density for b in self._blocks(x)])
+
+    def reweighted(self, weights: Floats, ridge: float) -> MixtureEnsemble:
+        """Refits the single Gaussian with `weights` (n, 1), and takes the other members along."""
+        data, gaussian = IncompleteRows(self.rows), self.members[0]
+        # Each step of EM leaves about this share of the way.
+        gap_share = np.clip(data.gaps.mean(0).max(), WAY_LEFT, 1 - 1e-9)
+        rounds = min(int(np.log(WAY_LEFT) / np.log(gap_share)), MOST_GAUSSIAN_ROUNDS)
+        refit = gaussian._replace(ridge=ridge).trained(data, rounds, weights)
+        return self._replace(members=[member.carried(gaussian, refit) for member in self.members])
 
     def _blocks(self, x: Floats) -> list[slice]:
         size = max(1, BLOCK_VALUES // (_cost(x) * max(len(m.weights) for m in self.members)))
@@ -87,7 +95,7 @@ class MixtureEnsemble(NamedTuple):
 
 def fit_ensemble(x: Floats, floors: Floats, categories: list[slice], rng: Rng) -> MixtureEnsemble:
     """Fits one Gaussian, and then a mixture of each size from random rows as its centres."""
-    x = _training_rows(x, rng)
+    x = training_rows(x, rng)
     data, (n, dim) = IncompleteRows(x), x.shape
     floors = floors + (_ridge(x, floors) if FEWEST_FOR_RIDGE <= n < CROWDED * dim else 0.0)
     gaussian = _first_gaussian(x, floors)
@@ -95,36 +103,39 @@ def fit_ensemble(x: Floats, floors: Floats, categories: list[slice], rng: Rng) -
         gaussian, before = gaussian.em_step(data), gaussian
         if np.abs(np.linalg.slogdet(np.r_[gaussian.covs, before.covs])[1] @ [1, -1]) < 1e-3:
             break
-    filled, starts = gaussian.given(data).means[:, :, 0], []
+    filled, starts, unseen = gaussian.given(data).means[:, :, 0], [], held_out(n)
     # Best guesses lack the gaps' own spread, which EM would be slow to bring back.
-    spread = np.diag(np.maximum(np.diag(gaussian.covs[0]) - filled.var(0), 0) * data.gaps.mean(0))
+    sizes, axes = np.linalg.eigh(gaussian.covs[0] - np.cov(filled.T, bias=True))
+    spread = (axes * np.maximum(sizes, 0)) @ axes.T * data.gaps.mean(0).max()
     largest = min(n // ROWS_IN_COMPONENT, max(MOST_COVARIANCE_ENTRIES // dim**2, 300 // dim))
     for size in SIZES if largest > 1 else ():
         while size > largest:
             size = max(2, size * 2 // 3)
-        centres = rng.choice(filled, size, replace=False)
-        nearest = (with_ones(filled) @ kernel_columns(centres)).argmax(1)
-        shares = np.eye(size)[nearest][:, np.unique(nearest)]
-        starts.append(m_step(filled[None], shares, floors, shares.sum(0)[:, None, None] * spread))
-    unseen = np.arange(n) % HELD_OUT_EVERY == 0
+        starts.append(random_start(filled[~unseen], size, floors, rng, spread))
     kept, held = IncompleteRows(x[~unseen]), IncompleteRows(x[unseen])
 
-    def grown(start: Mixture) -> tuple[Mixture, Floats]:
-        member = _trained(start, kept, ROUNDS)
-        return _trained(member, data, LAST_ROUNDS), member.given(held).log_density
+    def grown(start: Mixture) -> tuple[Mixture, Mixture]:
+        judge = start.trained(kept, ROUNDS)
+        return judge.trained(data, LAST_ROUNDS), judge
 
     # The largest go first, so that the threads end together.
-    found = [(gaussian, gaussian.given(held).log_density), *side_by_side(grown, starts[::-1])[::-1]]
-    members, log_densities = zip(*found, strict=True)
-    return MixtureEnsemble(list(members), _stacking_weights(np.array(log_densities)), categories, x)
+    first = gaussian, gaussian.em_step(kept) if n > 1 else gaussian
+    members, judges = zip(first, *side_by_side(grown, starts[::-1])[::-1], strict=True)
+    odds = _stacking_weights(np.array([judge.given(held).log_density for judge in judges]))
+    return MixtureEnsemble(list(members), odds, categories, x, list(judges))
 
 
-def _trained(
-    member: Mixture, data: IncompleteRows, rounds: int, weights: Floats | float = 1.0
+def held_out(n: int) -> np.ndarray:
+    return np.arange(n) % HELD_OUT_EVERY == 0
+
+
+def random_start(
+    x: Floats, size: int, floors: Floats, rng: Rng, spread: Floats | float = 0.0
 ) -> Mixture:
-    for _ in range(rounds):
-        member = member.em_step(data, weights)
-    return member
+    """Gives each complete row to the nearest of some random ones. `spread` adds to covariances."""
+    nearest = (with_ones(x) @ kernel_columns(rng.choice(x, size, replace=False))).argmax(1)
+    shares = np.eye(size)[nearest][:, np.unique(nearest)]
+    return m_step(x[None], shares, floors, shares.sum(0)[:, None, None] * spread)
 
 
 def _first_gaussian(x: Floats, floors: Floats) -> Mixture:
@@ -138,7 +149,7 @@ def _ridge(x: Floats, floors: Floats) -> float:
     unseen = np.arange(len(x)) % 4 == 0
     kept, held, log_densities = IncompleteRows(x[~unseen]), IncompleteRows(x[unseen]), []
     for ridge in RIDGES:
-        gaussian = _trained(_first_gaussian(x[~unseen], floors + ridge), kept, ROUNDS)
+        gaussian = _first_gaussian(x[~unseen], floors + ridge).trained(kept, ROUNDS)
         log_densities.append(gaussian.given(held).log_density.sum())
     return RIDGES[int(np.argmax(log_densities))]
 
@@ -157,7 +168,7 @@ def _cost(x: Floats) -> int:
     return x.shape[1] + int((np.isnan(x).sum(1) ** 2).mean()) if len(x) else 1
 
 
-def _training_rows(x: Floats, rng: Rng) -> Floats:
+def training_rows(x: Floats, rng: Rng) -> Floats:
     """Picks random rows, whatever their order in the table, with enough of every column."""
     order = rng.permutation(ranked_rows(np.nan_to_num(x, nan=-9.0)))
     seen = ~np.isnan(x)[order]

@@ -1,8 +1,7 @@
-"""Draws a table's gaps, and moves the draws by the local-linear flow to remove sampling noise.
+"""Draws a lone table's gaps, and moves them by the local-linear flow to remove sampling noise.
 
-The particles are the completed rows of all the tables that are asked for, and the target is a
-larger set of draws for the same rows. Both share their observed cells, so no pattern of gaps can
-bias the field. One map moves all of the tables, which leaves the spread between them as it was.
+The particles are the completed rows, and the target is a larger set of draws for the same rows.
+Both share their observed cells, so no pattern of gaps can bias the field.
 A column that piles up at an end, as many zeros do, then flows onto its own observed law.
 """
 
@@ -23,40 +22,26 @@ STEPS, TARGET_FACTOR, ANCHORS = 6, 6, 192
 FEWEST_PARTICLES, MOST_PARTICLES, MOST_AXES = 40, 2_048, 12
 # In median distances. Sampling noise at finer scales matters to no statistic.
 BANDWIDTH = 0.6
-# Each refit costs about a third of a fit, and tables take them in turn.
-MOST_BOOTSTRAPS = 10
 # A quantile map moves the gaps that its own target holds, so it is refitted so many times.
 QUANTILE_ROUNDS = 4
 _SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.1)
 
 
-def draw_gaps(fit: MixtureEnsemble, tables: Floats, flows: bool, rng: Rng) -> Floats:
-    """Draws the gaps of `tables` (count, n, d) in place. They all have the same gaps."""
-    count, _, dim = tables.shape
-    # A lone table has no spread between tables to get right.
-    refits = rng.spawn(min(count, MOST_BOOTSTRAPS) * (count > 1))
-    models = side_by_side(fit.bootstrapped, refits) or [fit]
+def draw_table(fit: MixtureEnsemble, table: Floats, flows: bool, rng: Rng) -> None:
+    """Draws the gaps of `table` (n, d) in place."""
     axes = np.linalg.eigh(fit.members[0].covs[0])[1][:, -MOST_AXES:]
 
     def fill(block: tuple[np.ndarray, np.random.Generator]) -> None:
         rows, rng = block
-        q, covs = np.empty((count, len(rows), dim)), np.empty((count, len(rows), *axes.shape))
-        for first, model in enumerate(models):
-            turns = slice(first, None, len(models))
-            drawn, along = model.drawn(tables[turns, rows].reshape(-1, dim), axes, rng)
-            q[turns] = drawn.reshape(q[turns].shape)
-            covs[turns] = along.reshape(covs[turns].shape)
-        if flows and FEWEST_PARTICLES <= count * len(rows) <= MOST_PARTICLES:
-            copies = np.tile(tables[:, rows].reshape(-1, dim), (TARGET_FACTOR, 1))
-            p = fit.drawn(copies, axes[:, :0], rng)[0]
-            moved = _flowed(q.reshape(-1, dim), p, covs.reshape(-1, *axes.shape), axes, rng)
-            q = moved.reshape(q.shape)
-        tables[:, rows] = q
+        q, covs = fit.drawn(table[rows], axes, rng)
+        if flows and len(rows) >= FEWEST_PARTICLES:
+            p = fit.draw(np.tile(table[rows], (TARGET_FACTOR, 1)), rng)
+            q = _flowed(q, p, covs, axes, rng)
+        table[rows] = q
 
-    rows, size = np.flatnonzero(np.isnan(tables[0]).any(1)), max(1, MOST_PARTICLES // count)
-    blocks = np.array_split(rows, -(-len(rows) // size)) if len(rows) else []
+    rows = np.flatnonzero(np.isnan(table).any(1))
+    blocks = np.array_split(rows, -(-len(rows) // MOST_PARTICLES)) if len(rows) else []
     side_by_side(fill, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
-    return tables
 
 
 def match_piles(
@@ -69,7 +54,7 @@ def match_piles(
     """
     dim, columns = fit.rows.shape[1], list(piles)
     blank = np.full((max(MOST_ROWS // 3, 8 * MOST_ROWS // dim), dim), np.nan)
-    model, drawn = (fit.drawn(x, np.empty((dim, 0)), rng)[0] for x in (blank, fit.rows))
+    model, drawn = (fit.draw(x, rng) for x in (blank, fit.rows))
     data = drawn.copy()
     data[:, columns] = data[:, columns].clip(*np.transpose(list(piles.values())))
     for _ in range(QUANTILE_ROUNDS):

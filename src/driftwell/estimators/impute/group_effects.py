@@ -62,8 +62,8 @@ def group_effects(x: Floats, groups: np.ndarray, floors: Floats, rng: Rng) -> Gr
             total, squares = total + means, squares + means**2 + variances
         effects = model.centre + rng.normal(means, np.sqrt(variances)) @ model.axes.T @ model.noise
         noise = Mixture(np.ones(1), np.zeros((1, len(floors))), model.noise[None], floors)
-        law = MixtureEnsemble([noise], np.ones(1), [], x)
-        filled = effects[groups] + law.drawn(x - effects[groups], model.axes[:, :0], rng)[0]
+        law = MixtureEnsemble([noise], np.ones(1), [], x, [])
+        filled = effects[groups] + law.draw(x - effects[groups], rng)
     means = total / AVERAGED_SWEEPS
     spreads = np.sqrt(np.maximum(squares / AVERAGED_SWEEPS - means**2, 0))
     units, unknown = np.sqrt(model.variances), np.full((1, len(model.variances)), np.nan)

@@ -32,11 +32,13 @@ class IncompleteRows:
     def __init__(self, x: Floats) -> None:
         self.gaps, self.groups = np.isnan(x), []
         self.values, counts = np.where(self.gaps, 0.0, x), self.gaps.sum(1)
+        packed = np.ascontiguousarray(np.packbits(self.gaps, axis=1))
+        keys = packed.view(f"V{packed.shape[1]}")[:, 0]
         for count in np.unique(counts[counts > 0]):
             rows = np.flatnonzero(counts == count)
             columns = np.nonzero(self.gaps[rows])[1].reshape(len(rows), count)
-            lacks, patterns = np.unique(columns, axis=0, return_inverse=True)
-            self.groups.append(GapPatterns(rows, patterns.ravel(), lacks.T))
+            _, firsts, patterns = np.unique(keys[rows], return_index=True, return_inverse=True)
+            self.groups.append(GapPatterns(rows, patterns, columns[firsts].T))
 
 
 class Conditional(NamedTuple):
@@ -79,6 +81,7 @@ class Mixture(NamedTuple):
     means: Floats  # (k, d)
     covs: Floats  # (k, d, d)
     floors: Floats  # (d,): added to every variance
+    ridge: float = RIDGE
 
     def given(self, data: IncompleteRows) -> Conditional:
         """Conditions each component on each row's observed cells o.
@@ -113,6 +116,12 @@ class Mixture(NamedTuple):
         means = new.means + (self.means - old.means) @ matrix
         return self._replace(means=means, covs=matrix.T @ self.covs @ matrix)
 
+    def trained(self, data: IncompleteRows, rounds: int, weights: Floats | float = 1.0) -> Mixture:
+        mixture = self
+        for _ in range(rounds):
+            mixture = mixture.em_step(data, weights)
+        return mixture
+
     def em_step(self, data: IncompleteRows, weights: Floats | float = 1.0) -> Mixture:
         """Takes a step of expectation maximisation. The rows' `weights` have shape (n, 1)."""
         found, (count, dim) = self.given(data), self.means.shape
@@ -124,10 +133,12 @@ class Mixture(NamedTuple):
             unseen += np.bincount(entries.ravel(), (cov * masses).ravel(), len(unseen))
         rows = np.ascontiguousarray(found.means.transpose(2, 0, 1))
         scatters = unseen.reshape(dim, dim, count).transpose(2, 0, 1)
-        return m_step(rows, shares, self.floors, scatters)
+        return m_step(rows, shares, self.floors, scatters, self.ridge)
 
 
-def m_step(rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float = 0.0) -> Mixture:
+def m_step(
+    rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float = 0.0, ridge: float = RIDGE
+) -> Mixture:
     """Fits a mixture to completed rows (k or 1, n, d), shares (n, k) and the gaps' scatter."""
     masses, dim = shares.sum(0) + 1e-9, rows.shape[2]
     means = (shares.T[:, None] @ rows)[:, 0] / masses[:, None]
@@ -136,11 +147,10 @@ def m_step(rows: Floats, shares: Floats, floors: Floats, unseen: Floats | float 
     pooled = scatters.sum(0) / max(len(shares) - len(masses), 1)
     apart = (means - masses @ means / masses.sum()) * np.sqrt(masses / masses.sum())[:, None]
     pooled, crowding = pooled + TREND * apart.T @ apart + np.diag(floors), dim / len(shares)
-    ridge = min(RIDGE * crowding, MOST_RIDGE) / np.diag(np.linalg.inv(pooled))
-    pooled += np.diag(ridge)
+    pooled += np.diag(min(ridge * crowding, MOST_RIDGE) / np.diag(np.linalg.inv(pooled)))
     prior = PRIOR_ROWS + PRIOR_ROWS_A_COLUMN * dim
     covs = (scatters + prior * pooled) / (masses + prior)[:, None, None]
-    return Mixture(masses / masses.sum(), means, covs + np.diag(floors), floors)
+    return Mixture(masses / masses.sum(), means, covs + np.diag(floors), floors, ridge)
 
 
 def _inverted(matrices: Floats) -> tuple[Floats, Floats]:

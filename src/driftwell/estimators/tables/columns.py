@@ -116,7 +116,7 @@ class Number(Column):
 
     With a `knee`, arcsinh(x / knee) stands for x, which is a logarithm for large values. `bounds`
     always hold. `ends` are guessed bounds, which give way to a cell that is predicted beyond them.
-    `piles` says for each end whether many cells lie exactly on it.
+    `piles` says for each end whether many cells lie exactly on it. `largest` is the largest size seen.
     """
 
     centre: float
@@ -125,6 +125,7 @@ class Number(Column):
     bounds: tuple[float, float]
     ends: tuple[float, float]
     piles: tuple[bool, bool]
+    largest: float
     kind: str = "number"
     width = 1
 
@@ -144,18 +145,24 @@ class Number(Column):
         return self._clipped(values, means, variances)
 
     def decoded_draw(self, draw: Floats, means: Floats, variances: Floats) -> Floats:
-        return self._clipped(self._decoded(draw)[:, 0], means, variances)
+        return self._clipped(self._decoded(draw, means, variances)[:, 0], means, variances)
 
     def expected_error(self, means: Floats, variances: Floats) -> str:
         misses = self._at_nodes(means, variances) - self.best_guess(means, variances)[:, None]
         return f"off by about {float(f'{np.median(misses**2 @ _WEIGHTS) ** 0.5:.2g}'):g}"
 
-    def _decoded(self, z: Floats) -> Floats:
+    def _decoded(self, z: Floats, means: Floats, variances: Floats) -> Floats:
         values = self.centre + self.spread * z
-        return self.knee * np.sinh(values) if self.knee else values
+        if not self.knee:
+            return values
+        # A Gaussian tail explodes under sinh, so pass the largest size only as far as is sure.
+        sure = np.abs(self.centre + self.spread * means) - self.spread * np.sqrt(variances)
+        most = np.maximum(np.arcsinh(self.largest / self.knee), sure)
+        return self.knee * np.sinh(values.clip(-most, most))
 
     def _at_nodes(self, means: Floats, variances: Floats) -> Floats:
-        return self._decoded(means + np.sqrt(variances) * _NODES).clip(*self.bounds)
+        nodes = means + np.sqrt(variances) * _NODES
+        return self._decoded(nodes, means, variances).clip(*self.bounds)
 
     def _beyond(self, means: Floats, variances: Floats) -> np.ndarray:
         """Tells for each cell and each end whether the mean is a standard deviation past it."""
@@ -256,7 +263,7 @@ def _numeric(name: object, seen: Floats, kind: str | None, bounds: Bounds) -> Co
     values = np.arcsinh(seen / knee) if knee else seen
     kind = kind or ("whole" if is_whole else "number")
     scale, ends = (values.mean(), values.std(), knee), (low, high)
-    return Number(_span(ends), *scale, firm, ends, tuple(piles), kind)
+    return Number(_span(ends), *scale, firm, ends, tuple(piles), sizes.max(), kind)
 
 
 def _span(ends: tuple[float, float]) -> str:

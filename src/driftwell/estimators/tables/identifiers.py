@@ -131,6 +131,10 @@ def names_an_id_or_date(name: object) -> bool:
     return any(p.search(words) for p in (_ID, _REGISTERED, _WHEN)) or bool(_HOLDER.fullmatch(words))
 
 
+def names_a_quantity(name: object) -> bool:
+    return bool(_QUANTITY.search(_words(name)))
+
+
 def _words(name: object) -> str:
     text = re.sub(r"[#№]|\b[Nn][°º]", " no ", str(name))
     text = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
