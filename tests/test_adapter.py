@@ -137,7 +137,8 @@ def test_mistakes_are_named(y, target, message):
 @pytest.mark.parametrize("seed", range(6))
 def test_labels_that_say_nothing_neither_hide_a_shift_nor_become_separable(seed):
     source, target = np.random.default_rng(seed).standard_normal((2, 200, 1))
-    moved = adapter().fit_transform(3 * source, np.arange(200) % 2, X_target=target + 1)
+    fitted = adapter(assume="measurement")
+    moved = fitted.fit_transform(3 * source, np.arange(200) % 2, X_target=target + 1)
     assert (moved.mean(), moved.std()) == pytest.approx((1, 1), abs=0.2)
     assert abs(moved[::2].mean() - moved[1::2].mean()) < 0.45
 
@@ -204,3 +205,24 @@ def test_with_routing_the_target_is_scaled_too():
         pipeline = make_pipeline(*steps, transform_input=["X_target"])
         pipeline.fit(100 * source + 500, y, X_target=100 * target + 500)
         assert pipeline.score(100 * target + 500, hidden) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({"method": "paper"}, {}, "method must be one of 'auto', 'published'"),
+        ({"assume": "drift"}, {}, "assume must be one of"),
+        ({"method": "published"}, {}, "y must be classes"),
+        ({"method": "published", "assume": "sampling"}, {}, "always moves"),
+        ({}, {"sample_weight": np.ones(8)}, r"sample_weight must have shape \(9,\)"),
+        ({}, {"target_weight": -np.ones(9)}, "target_weight must not be negative"),
+        ({}, {"sample_weight": np.full(9, np.nan)}, "sample_weight"),
+        ({}, {"sample_weight": 10.0 ** np.arange(9)}, "4 rows' worth of weight, found 1.2"),
+        ({}, {"batches": ["a"] * 7 + ["b"] * 2}, "batch b needs at least 4 rows, found 2"),
+        ({}, {"batches": np.array(["a"] * 5 + [1] * 4, object)}, "mixes text and numbers"),
+    ],
+)
+def test_bad_options_weights_and_batches_are_named(options, arguments, message):
+    x = np.arange(18.0).reshape(9, 2)
+    with pytest.raises(ValueError, match=message):
+        adapter(**options).fit(x, X_target=x + 1, **arguments)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from driftwell.cli.tables.files import Dialect, open_table
-from driftwell.cli.tables.jobs import adapt_file, impute_file
+from driftwell.cli.tables.jobs import AdaptOptions, adapt_file, impute_file
 
 # y = 2x + 1 exactly, and the size follows x.
 ROWS = [
@@ -142,11 +142,51 @@ def test_adapt_moves_the_measurements_alone(tmp_path):
     source.to_csv(tmp_path / "s.csv", sep=";", decimal=",", index=False)
     pd.DataFrame({"X": 6 * labels + noise[1] + 2, "z": 0}).to_csv(tmp_path / "t.csv", index=False)
     paths = (tmp_path / name for name in ("s.csv", "t.csv", "o.csv"))
-    summary = adapt_file(*paths, "class", [], tmp_path / "r.html", Dialect(), 0, False)
+    summary = adapt_file(*paths, AdaptOptions("class"), tmp_path / "r.html", Dialect(), 0, False)
     moved = pd.read_csv(tmp_path / "o.csv", sep=";", decimal=",")
     assert "columns moved: x\ncolumns kept: id, Class" in summary
     assert moved[["id", "Class"]].equals(source[["id", "Class"]])
     np.testing.assert_allclose(moved["x"], source["x"] + 2, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("head", "line", "tail", "added"),
+    [
+        ("Survey\r\n\r\nid;x\r\n", "{};{},25\r\n", "Total;9\r\n", 'id;x;"a;b"\r\n0;0,25;0,'),
+        ("id,x,note\n", "{},{}.25\n", "", "id,x,note,a;b\n0,0.25,,0."),
+        ("", "{}\t{}.25\n", "", "0\t0.25\t0."),
+    ],
+)
+def test_weights_are_added_as_a_last_column(tmp_path, head, line, tail, added):
+    paths = [tmp_path / name for name in "sto"]
+    for path, values in zip(
+        paths, (np.arange(200) * 7 % 20, 10 + np.arange(200) * 3 % 10), strict=False
+    ):
+        rows = (line.format(*row) for row in enumerate(values))
+        path.write_text(head + "".join(rows) + tail, newline="")
+    assert "--add-weights" in adapt_file(*paths, AdaptOptions(), None, Dialect(), 0, False)
+    assert paths[2].read_bytes() == paths[0].read_bytes()
+    adapt_file(*paths, AdaptOptions(add_weights="a;b"), None, Dialect(), 0, True)
+    assert added in paths[2].read_bytes().decode()
+    assert paths[2].read_bytes().decode().endswith(tail)
+    _, x, *_, weights = map(np.array, open_table(paths[2], Dialect()).table.columns)
+    assert (weights[x < 8].max(), weights[x > 12].mean()) == pytest.approx((0, 2), abs=0.2)
+
+
+def test_batches_and_weights_come_from_columns(tmp_path):
+    x, site = np.random.default_rng(0).standard_normal(800), np.arange(800) % 2
+    counts = np.where(np.arange(800) < 700, 3.0, 0)
+    source = pd.DataFrame({"site": site, "x": x + 20 * site + 50 * (counts == 0), "count": counts})
+    source.to_parquet(tmp_path / "s.parquet")
+    pd.DataFrame({"x": x - 9 + 30 * site, "Count": 1 - site}).to_csv(tmp_path / "t", index=False)
+    paths = [tmp_path / name for name in ("s.parquet", "t", "o.parquet")]
+    options = AdaptOptions(batch="site", weight="count", add_weights="new")
+    assert "batch 1: a change of meas" in adapt_file(*paths, options, None, Dialect(), 0, False)
+    moved = pd.read_parquet(paths[2])
+    np.testing.assert_allclose(moved["x"][:700], x[:700] - 9, atol=0.15)
+    assert moved["new"].tolist() == moved["count"].tolist() == counts.tolist()
+    with pytest.raises(ValueError, match="--add-weights needs a name"):
+        adapt_file(*paths, AdaptOptions(add_weights="X"), None, Dialect(), 0, True)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +259,7 @@ def test_pandas_reads_a_parquet_column_that_has_widened(tmp_path):
     source.to_parquet(tmp_path / "s.parquet")
     source.assign(a=1.37 * np.arange(60) + 50.5).to_parquet(tmp_path / "t.parquet")
     paths = (tmp_path / f"{name}.parquet" for name in "sto")
-    adapt_file(*paths, None, [], None, Dialect(), 0, False)
+    adapt_file(*paths, AdaptOptions(), None, Dialect(), 0, False)
     moved = pd.read_parquet(tmp_path / "o.parquet")
     np.testing.assert_allclose(moved["a"], 1.37 * np.arange(60) + 50.5)
     assert moved["id"].equals(source["id"])

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 from driftwell.cli.tables.files import Dialect, open_table
-from driftwell.cli.tables.jobs import adapt_file, impute_file
+from driftwell.cli.tables.jobs import AdaptOptions, adapt_file, impute_file
 
 N = 60
 
 
 def people(seed=0, **columns):
     rng = np.random.default_rng(seed)
-    height = rng.normal(170 + 15 * seed, 9, N).round()
+    height = rng.normal(170 + 80 * seed, 9, N).round()
     weight = (height - 100 + rng.normal(0, 1, N)).round(1)
     return pd.DataFrame({"height": height, "weight": weight, **columns})
 
@@ -37,7 +37,9 @@ def impute(path, output=None, report=None, **dialect):
 
 def adapt(source, target, output=None, label=None, **dialect):
     output = output or source.with_stem("out")
-    return adapt_file(source, target, output, label, [], None, Dialect(**dialect), 0, True)
+    return adapt_file(
+        source, target, output, AdaptOptions(label), None, Dialect(**dialect), 0, True
+    )
 
 
 def cells(path, separator=","):

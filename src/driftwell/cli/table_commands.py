@@ -51,6 +51,19 @@ def adapt(
     output: OutputFile,
     label: Annotated[str | None, typer.Option(help="The source's column of classes.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="A column that must not move.")] = None,
+    batch: Annotated[
+        str | None, typer.Option(help="The source's column of batches, each adapted by itself.")
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(help="The column of row weights, in the source or in both.")
+    ] = None,
+    add_weights: Annotated[
+        str | None, typer.Option(help="Add a column of this name, with each row's new weight.")
+    ] = None,
+    assume: Annotated[
+        str | None, typer.Option(help="What changed, if it is known: measurement or sampling.")
+    ] = None,
+    method: Annotated[str, typer.Option(help="auto, or published for the paper's own.")] = "auto",
     kind: Kinds = None,
     report: Report = None,
     separator: Separator = None,
@@ -60,9 +73,10 @@ def adapt(
     seed: SeedOption = None,
     force: Force = False,
 ) -> None:
-    """Move the numeric columns of one table onto another's."""
+    """Make one table stand for another: move its numeric columns, or weigh its rows."""
     from driftwell.cli.tables.dialect import parse_dialect
-    from driftwell.cli.tables.jobs import adapt_file
+    from driftwell.cli.tables.jobs import AdaptOptions, adapt_file
 
     dialect = parse_dialect(separator, decimal, gap, kind, level)
-    print(adapt_file(source, target, output, label, keep or (), report, dialect, seed or 0, force))
+    options = AdaptOptions(label, keep or (), batch, weight, add_weights, assume, method)
+    print(adapt_file(source, target, output, options, report, dialect, seed or 0, force))

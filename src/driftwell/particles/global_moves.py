@@ -24,15 +24,20 @@ def affine_move(q: Floats, p: Floats) -> AffineMove:
     matrix = np.eye(dim)
     if varied.sum() > 1 and min(len(q), len(p)) > 2 * dim:
         first, second = (np.corrcoef(x.T[varied]) + 1e-9 * np.eye(varied.sum()) for x in (q, p))
-        root = _power(first, 0.5)
-        inverse = np.linalg.inv(root)
-        gains, axes = np.linalg.eigh(inverse @ _power(root @ second @ root, 0.5) @ inverse)
+        gains, axes = np.linalg.eigh(gaussian_map(first, second))
         # Sampling noise alone spreads the log gains up to the edge of Marchenko and Pastur's law.
         chance = 1.2 * np.sqrt(dim / len(q) + dim / len(p))
         gains = np.where(np.abs(np.log(np.abs(gains))) > chance, gains, 1.0)
         matrix[np.ix_(varied, varied)] = (axes * gains) @ axes.T
     shift = p[0] + (p - p[0]).mean(0)
     return AffineMove(q[0] + (q - q[0]).mean(0), matrix / own[:, None] * own * stretch, shift)
+
+
+def gaussian_map(own: Floats, wanted: Floats) -> Floats:
+    """Returns the symmetric matrix that takes one covariance to another with the least movement."""
+    root = _power(own, 0.5)
+    inverse = np.linalg.inv(root)
+    return inverse @ _power(root @ wanted @ root, 0.5) @ inverse
 
 
 def differ(q: Floats, p: Floats, rng: Rng) -> bool:

@@ -1,113 +1,117 @@
-"""Finds the least change that matches a source to a target: none, a shift, or flows."""
+"""Decides whether to move a source's rows or only to weigh them, and does it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
-from driftwell.estimators.adapt import cluster_model
-from driftwell.estimators.adapt.cluster_model import ClusterModel
-from driftwell.estimators.adapt.pseudo_labels import target_clusters
-from driftwell.estimators.adapt.shares import reweighted_rows, shifted_shares, unshifted_shares
+from driftwell.estimators.adapt.calibration import fit_calibration
+from driftwell.estimators.adapt.diagnosis import Finding, Overlap, diagnose, fit_overlap
+from driftwell.estimators.adapt.features import kernel_features
+from driftwell.estimators.adapt.maps import CLEAR, FittedMap, published_map, simplest_map
+from driftwell.estimators.adapt.row_map import UNMOVED, RowMap
+from driftwell.estimators.adapt.shares import Shares, predict_classes
+from driftwell.estimators.adapt.weights import Rows, class_weights, resampled
 from driftwell.particles.global_moves import differ
-from driftwell.particles.kernels import ranked_rows, spreads
-from driftwell.particles.moves import ColumnMove, Move, applied
-from driftwell.particles.transport import fitted_transport
 
-# The neighbour graph costs the square of this.
-MOST_ROWS = 8_192
-# With fewer rows than these, and so many a column, a cluster's shape is noise: it shifts,
-# and stretches as all clusters do.
-FEWEST_TO_RESHAPE, FEWEST_A_COLUMN = 100, 10
 # Fewer rows than these would pass any test of equality.
 FEWEST_TO_JUDGE = 20
-# The look of a target says less about its shares once its mean has drifted by this much variance.
-DRIFT = 0.1
-
-Moves = tuple[Move, ...]
+ALIKE = Finding("none", "no test tells the target from the source")
+OTHER_SHARES = Finding("sampling", "other shares of the classes explain the target")
+ASSUMED = "as was assumed, and not tested"
 
 
 class Adaptation(NamedTuple):
-    """A fitted map of source rows, whose `kind` is "none", "shift" or "flow".
+    """What was found, the map of source rows, and the classes' `shares` of the target.
 
-    `moves` holds one map for each of the `model`'s clusters, or with no model one for all rows.
-    `shares` are the classes' estimated shares of the target.
+    `ratios` has a factor for each row's weight, with which the moved source is like the target.
     """
 
-    kind: str
-    moves: list[Moves]
-    model: ClusterModel | None = None
-    shares: np.ndarray | None = None
-
-    def __call__(self, x: Floats, labels: np.ndarray | None) -> Floats:
-        """Moves each row with the likeliest cluster of its class. A label of -1 is guessed."""
-        if self.model is None:
-            return applied(self.moves[0], x)
-        logits = self.model.logits(x)
-        if labels is not None:
-            logits[(labels[:, None] != self.model.classes) & (labels[:, None] >= 0)] = -np.inf
-        clusters, moved = logits.argmax(1), x.copy()
-        for cluster in np.unique(clusters):
-            moved[clusters == cluster] = applied(self.moves[cluster], x[clusters == cluster])
-        return moved
+    finding: Finding
+    row_map: RowMap
+    shares: Shares
+    ratios: Floats
 
 
-def fit_adaptation(
-    source: Floats, labels: np.ndarray | None, target: Floats, rng: Rng
+def fit_adaptation(source: Rows, target: Rows, assume: str | None, rng: Rng) -> Adaptation:
+    """Moves the rows only if the measurements have changed, or if `assume` says that they have."""
+    x, labels, z = source.drawn, source.drawn_labels, target.drawn
+    overlap = fit_overlap(x, z)
+    predictions = predict_classes(overlap.features(x), labels, overlap.features(z))
+    by_class = predictions.if_classes_were_selected()
+    # A linear classifier, since bumps fade beyond the source's rows.
+    linear = predict_classes(overlap.features.whitened(x), labels, overlap.features.whitened(z))
+    by_row = linear.if_rows_were_selected(overlap.ratios(overlap.own), overlap.uncovered)
+    if not differ(x, z, rng):
+        shares = Shares.around(_own_shares(source), 0.0).spanning(by_class, by_row)
+        return Adaptation(ALIKE, UNMOVED, shares, np.ones(len(source.x)))
+    are_used, own = predictions.are_informative(), _own_shares(source)
+    if are_used and not by_class.allows(own):
+        like = x[resampled(class_weights(labels, by_class.estimate), rng)]
+        if len(like) >= FEWEST_TO_JUDGE and not differ(like, z, rng):
+            ratios = _class_ratios(source, by_class.estimate)
+            return Adaptation(OTHER_SHARES, UNMOVED, by_class.spanning(by_row), ratios)
+    finding = Finding("sampling", ASSUMED)
+    if assume != "sampling":
+        # Labels that the columns do not predict would only be matched to noise.
+        used = source if are_used else source.unlabelled()
+        calibration = fit_calibration(x, used.drawn_labels, z, rng)
+        finding = diagnose(x, z, overlap, calibration.misfit)
+        if assume == "measurement" and finding.change != assume:
+            finding = Finding("measurement", ASSUMED)
+        if finding.change == "measurement":
+            fitted = simplest_map(used, target, calibration, rng)
+            if are_used:
+                return _moved(finding, source, target, fitted, calibration.shares)
+            return _unweighted(finding, source, fitted.row_map)
+        if finding.change == "unclear" and are_used:
+            by_row = by_row.spanning(calibration.shares)
+    return Adaptation(finding, UNMOVED, by_row.spanning(by_class), _row_ratios(source, overlap))
+
+
+def fit_published(source: Rows, target: Rows) -> Adaptation:
+    """Moves the rows by the paper's method, which takes the classes' shares to be unchanged."""
+    finding = Finding("measurement", "as the published method assumes")
+    return _moved(finding, source, target, published_map(source, target))
+
+
+def left_alone(source: Rows) -> Adaptation:
+    """Stands for an adaptation where there is no target."""
+    return _unweighted(Finding("none", "there was no target"), source, UNMOVED)
+
+
+def _unweighted(finding: Finding, source: Rows, row_map: RowMap) -> Adaptation:
+    """Keeps the source's shares, with bounds that say that the target's are unknown."""
+    own = _own_shares(source)
+    unknown = Shares.around(own, float(len(own) > 1))
+    return Adaptation(finding, row_map, unknown, np.ones(len(source.x)))
+
+
+def _moved(
+    finding: Finding, source: Rows, target: Rows, fitted: FittedMap, *rivals: Shares
 ) -> Adaptation:
-    """Fits the map, class by class if the columns predict the `labels`, which count from 0."""
-    own, other = (rng.permutation(ranked_rows(x))[:MOST_ROWS] for x in (source, target))
-    if not differ(source[own], target[other], rng):
-        shares = None if labels is None else np.bincount(labels) / len(labels)
-        return Adaptation("none", [()], None, shares)
-    if labels is not None and labels.any():
-        # A rare class keeps a row, so that every label has a cluster.
-        firsts = np.unique(labels, return_index=True)[1]
-        own = np.r_[own, firsts[~np.isin(labels[firsts], labels[own])]]
-        units = spreads(source, target)
-        model, clusters = cluster_model.fit_cluster_model(source[own], labels[own], units, rng)
-        if cluster_model.is_informative(source[own], clusters, labels[own], units):
-            return _by_class(model, source[own], clusters, target[other], rng)
-    return Adaptation("flow", [fitted_transport(source, target, rng).moves])
+    """Bounds the map's shares by a classifier of the moved rows, and by the `rivals`."""
+    labels, z = source.drawn_labels, target.drawn
+    moved = fitted.row_map(source.drawn, labels)
+    features = kernel_features(moved, z)
+    seen = predict_classes(features(moved), labels, features(z))
+    if fitted.is_exact and seen.accuracy() > CLEAR:
+        # No other shares could fit classes that stand apart.
+        rivals = ()
+    shares = Shares.around(fitted.shares, 0.0).spanning(seen.if_classes_were_selected(), *rivals)
+    return Adaptation(finding, fitted.row_map, shares, _class_ratios(source, fitted.shares))
 
 
-def _by_class(
-    model: ClusterModel, source: Floats, clusters: np.ndarray, target: Floats, rng: Rng
-) -> Adaptation:
-    means = cluster_model.cluster_means(source, clusters)
-    unshifted = unshifted_shares(model, source, clusters, target)
-    shifted, are_clear = shifted_shares(model, target)
-    for kind, estimate in (("none", unshifted), ("shift", shifted)):
-        # Only whole classes may change their shares: within one, that would be a shift.
-        shares = np.bincount(model.classes, estimate)
-        odds = (shares / np.bincount(model.classes, model.shares))[model.classes]
-        shift = (kind == "shift") * (target.mean(0) - (odds * model.shares) @ means)
-        kept = source[reweighted_rows(odds[clusters], rng)]
-        if len(kept) >= FEWEST_TO_JUDGE and not differ(kept + shift, target, rng):
-            return Adaptation(kind, [(ColumnMove(1.0, shift),)], None, shares)
-
-    if not are_clear:
-        z = model.project(target)
-        drift = ((z.mean(0) - unshifted @ model.means) ** 2).sum() / (z.var(0).sum() + 1e-300)
-        shifted = model.shares + (unshifted - model.shares) / (2 + drift / DRIFT)
-    found = target_clusters(model.classes, source, clusters, target, shifted, rng)
-    arrivals = np.eye(len(means))[found]
-    # The common shift counts as one more row, for a cluster that the target lacks.
-    expected = means + target.mean(0) - shifted @ means
-    ends = (arrivals.T @ target + expected) / (arrivals.sum(0)[:, None] + 1)
-    stretch = _stretch(source - means[clusters], target - ends[found])
-    moves: list[Moves] = []
-    for cluster, (mean, end) in enumerate(zip(means, ends, strict=True)):
-        own, other = source[clusters == cluster], target[found == cluster]
-        if min(len(own), len(other)) >= max(FEWEST_TO_RESHAPE, FEWEST_A_COLUMN * len(mean)):
-            moves.append(fitted_transport(own, other, rng).moves)
-        else:
-            moves.append((ColumnMove(stretch, end - stretch * mean),))
-    return Adaptation("flow", moves, model, np.bincount(model.classes, arrivals.mean(0)))
+def _own_shares(source: Rows) -> Floats:
+    return np.bincount(source.labels, source.weights) / source.weights.sum()
 
 
-def _stretch(own: Floats, other: Floats) -> Floats:
-    """Returns each column's ratio of the spreads within clusters, less what chance would give."""
-    logs = np.log(spreads(other) / spreads(own)) * (own.std(0) * other.std(0) > 0)
-    chance = np.sqrt(2 / len(own) + 2 / len(other))
-    return np.exp(logs - logs.clip(-chance, chance))
+def _class_ratios(source: Rows, shares: Floats) -> Floats:
+    # A class that seems absent keeps the weight of half a row, so that a classifier knows it.
+    return (np.maximum(shares, 0.5 / len(source.x)) / _own_shares(source))[source.labels]
+
+
+def _row_ratios(source: Rows, overlap: Overlap) -> Floats:
+    scores = overlap.scores(source.x)
+    scores[source.draw] = overlap.own
+    return overlap.ratios(scores)

@@ -1,54 +1,74 @@
-"""The scikit-learn transformer that moves the rows of one table onto another."""
+"""The scikit-learn transformer that makes the rows of one table stand for another's."""
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats
-from driftwell.estimators.adapt.adaptation import Adaptation, fit_adaptation
+from driftwell.core.arrays import Floats, Rng
+from driftwell.estimators.adapt import inputs
+from driftwell.estimators.adapt.adaptation import fit_adaptation, fit_published, left_alone
+from driftwell.estimators.adapt.batches import fit_batches
+from driftwell.estimators.adapt.diagnosis import Change
 from driftwell.estimators.adapt.pipelines import require_target_transformed
-from driftwell.estimators.adapt.shares import reweighted_rows
+from driftwell.estimators.adapt.row_map import Kind
 from driftwell.estimators.adapt.signs import kept_signs
+from driftwell.estimators.adapt.weights import Rows, effective_rows, resampled
 from driftwell.estimators.base import RandomState, TableTransformer
-from driftwell.estimators.tables import frames
-from driftwell.estimators.tables.columns import KINDS
-from driftwell.estimators.tables.frames import InputTable, TableLike, is_numeric, printable
+from driftwell.estimators.tables.frames import InputTable, TableLike, printable
 from driftwell.estimators.tables.gap_codes import GapCodes, SuspectedCodes
-from driftwell.estimators.tables.identifiers import Role, roles_among
 from driftwell.particles.divergences import REVERSE_KL
 from driftwell.particles.kernels import spreads
 from driftwell.particles.transport import JUDGED_ROWS, MOST_COLUMNS
 from driftwell.particles.two_sample import compare_samples
 
-MOST_CLASSES, FEWEST_ROWS, MOST_LISTED = 1_000, 4, 30
-VERDICTS = {
-    "none": "the source already matches the target, and stays as it is",
-    "shift": "one shift matches the source to the target",
+MOST_BATCHES, MOST_LISTED = 1_000, 30
+METHODS, ASSUMPTIONS = ("auto", "published"), ("measurement", "sampling")
+CHANGES = {
+    "none": "no change",
+    "sampling": "a change in who was sampled",
+    "unclear": "mixed evidence",
+    "measurement": "a change of measurement",
+}
+ACTIONS = {
+    "none": "the rows stay as they are",
+    "shift": "one shift moves the source onto the target",
+    "scale": "each column is rescaled by itself",
+    "linear": "a linear map moves the source onto the target",
     "flow": "a flow moves the source onto the target",
 }
 
 
 class FlowAdapter(TableTransformer):
-    """Moves the numeric columns of source rows onto a target. It never sees a target's label.
+    """Makes source rows stand for a target. It never sees a target's label.
 
-    Identifiers, dates and flags of 0 and 1 stay as they are. A column that has one sign in both
-    tables keeps it.
+    If the target was measured differently, the numeric columns are moved. If it is another part of
+    the same population, or the evidence is mixed, they stay, and `sample_weight_` weighs the rows.
+    Identifiers, dates and flags of 0 and 1 never move. A column that has one sign in both tables
+    keeps it.
 
     Args:
         kinds: for a column's name or index, "number" to move it whatever it looks like, or "other"
             to hold it back.
+        assume: "measurement" or "sampling" if the kind of change is known. None tests for it.
+        method: "auto", or "published" for the method of Liu et al. (2024), which needs classes
+            and always moves the rows.
         new_rows: whether `transform` is given "source" rows, which it moves, or "target" rows,
             which it leaves. A pipeline that is to predict on the target needs "target".
         random_state: None, an integer or a NumPy generator.
 
     Attributes:
-        kind_: "none", "shift" or "flow": the least change that was found to be enough.
+        change_: "none", "sampling", "unclear" or "measurement".
+        kind_: "none", "shift", "scale", "linear" or "flow": the simplest map that was enough.
+        sample_weight_: a weight for each row of `fit`, with which the result is like the target.
         classes_, target_shares_: the classes, and their estimated shares of the target.
-        divergences_: from the target, before and after, with the classes in those shares.
+        target_share_bounds_: a 95% interval for each of those shares, with shape (k, 2).
+        batch_changes_: each batch's own change. `change_` and `kind_` hold the furthest of them.
+        divergences_: from the target, of the source as it was, and of the weighted result.
     """
 
     # Under metadata routing, the target reaches the adapter without a `set_fit_request`.
@@ -58,96 +78,172 @@ class FlowAdapter(TableTransformer):
         self,
         *,
         kinds: Mapping[Any, str] | None = None,
+        assume: str | None = None,
+        method: str = "auto",
         new_rows: str = "source",
         random_state: RandomState = None,
     ) -> None:
-        self.kinds, self.new_rows, self.random_state = kinds, new_rows, random_state
+        self.kinds, self.assume, self.method = kinds, assume, method
+        self.new_rows, self.random_state = new_rows, random_state
 
-    def fit(self, X: TableLike, y: TableLike = None, X_target: TableLike = None) -> Self:
-        """Fits the map. `y` holds classes: with a measurement or None, all rows move as one."""
-        self.fit_transform(X, y, X_target=X_target)
+    def fit(
+        self,
+        X: TableLike,
+        y: TableLike = None,
+        X_target: TableLike = None,
+        *,
+        sample_weight: TableLike = None,
+        target_weight: TableLike = None,
+        batches: TableLike = None,
+    ) -> Self:
+        """Fits the map and the weights.
+
+        Args:
+            X, X_target: the source and the target.
+            y: the source's classes. A measurement is not used.
+            sample_weight, target_weight: a weight for each row of the source, or of the target.
+            batches: each source row's batch. Each batch is adapted to the target by itself.
+        """
+        weights = {"sample_weight": sample_weight, "target_weight": target_weight}
+        self.fit_transform(X, y, X_target, batches=batches, **weights)
         return self
 
     def fit_transform(
-        self, X: TableLike, y: TableLike = None, X_target: TableLike = None
+        self,
+        X: TableLike,
+        y: TableLike = None,
+        X_target: TableLike = None,
+        *,
+        sample_weight: TableLike = None,
+        target_weight: TableLike = None,
+        batches: TableLike = None,
     ) -> TableLike:
-        """Fits the map, and returns the source rows, each moved with its own class."""
-        checks.choice("new_rows", self.new_rows, ("source", "target"))
+        """Fits as `fit` does, and returns the source rows, each moved with its own class."""
+        self._check_options()
         table, rng = self._table_to_fit(X), self._generator()
-        other = None if X_target is None else InputTable(X_target, "X_target", FEWEST_ROWS)
-        kinds = table.by_index("kinds", self.kinds)
-        self._moved = movable_columns(table, other, kinds)
-        if not self._moved:
-            raise ValueError("X has no numeric column to move: kinds= can name one as a 'number'")
-        checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
-        source = _numbers(table, self._moved, "X")
-        self._codes = GapCodes({i: table.columns[i] for i in self._moved if i not in kinds})
-        self._refuse(self._codes.found, "X")
-        self.classes_, labels = _classes(y, len(table))
-        if other is None:
+        source, target = self._numbers_to_fit(table, X_target)
+        self.classes_, labels = inputs.classes_of(y, source)
+        weights = inputs.row_weights("sample_weight", sample_weight, len(source))
+        self._batch_names, places = None, np.zeros(len(source), int)
+        if batches is not None:
+            self._batch_names, places = inputs.distinct("batches", batches, len(source))
+            checks.count("the number of batches", len(self._batch_names), most=MOST_BATCHES)
+        if target is None:
             warnings.warn("no X_target was given, so nothing is moved", stacklevel=3)
-            target, self._adaptation = source, Adaptation("none", [()])
+            target, masses, adapt = source, weights, left_alone
         else:
-            require_target_transformed(self, X_target)
-            target = self._target(table, other)
-            columns = zip(self._moved, target.T, strict=True)
-            self._refuse(GapCodes({i: c for i, c in columns if i not in kinds}).found, "X_target")
-            checks.count("the number of source rows", len(source), FEWEST_ROWS)
-            self._adaptation = fit_adaptation(source, labels, target, rng)
-        moved, shares = self._adaptation(source, labels), self._adaptation.shares
+            masses = inputs.row_weights("target_weight", target_weight, len(target))
+            self._require_adaptable(weights, places, masses)
+            rows = Rows.of(target[masses > 0], masses[masses > 0], None, rng)
+            adapt = partial(fit_adaptation, target=rows, assume=self.assume, rng=rng)
+            if self.method == "published":
+                adapt = partial(fit_published, target=rows)
+        known = np.zeros_like(places) if labels is None else labels
+        self._fitted = fit_batches(source, weights, known, places, adapt, rng)
+        moved = self._fitted.moved(source, labels, places)
         self._signs = kept_signs(source, moved, target)
         moved = self._signed(source, moved)
-        self.kind_, self.target_shares_ = self._adaptation.kind, shares
-        odds = np.ones(len(source))
-        if shares is not None and labels is not None:
-            odds = (shares / np.bincount(labels))[labels]
-        kept = reweighted_rows(odds, rng)[:JUDGED_ROWS]
-        units, target = spreads(target), rng.permutation(target)[:JUDGED_ROWS]
-        pairs = ((x[kept] / units, target / units) for x in (source, moved))
-        self.divergences_ = tuple(compare_samples(*pair, REVERSE_KL).divergence for pair in pairs)
+        self._set_findings()
+        sets = (source, weights), (moved, self.sample_weight_)
+        self.divergences_ = tuple(_divergence(*own, target, masses, rng) for own in sets)
         return self._rebuilt(table, moved)
 
-    def transform(self, X: TableLike, y: TableLike = None) -> TableLike:
-        """Moves new rows, each by itself. Without `y`, a row's class is guessed."""
+    def transform(self, X: TableLike, y: TableLike = None, batches: TableLike = None) -> TableLike:
+        """Moves new rows, each by itself. Without `y`, a class is guessed if that is needed."""
         table = self._table_like_fit(X)
-        x, labels = _numbers(table, self._moved, "X"), None
+        x, labels = inputs.numbers(table, self._moved, "X"), None
         if y is not None and self.classes_ is not None:
-            places = {label: place for place, label in enumerate(self.classes_.tolist())}
-            labels = np.array([places.get(label, -1) for label in _labels(y, len(x)).tolist()])
+            labels = inputs.places_among(self.classes_, inputs.row_labels("y", y, len(x)))
         if self.new_rows == "target":
             return table.changed({})
         self._refuse(self._codes.new_in(table.columns), "X")
-        return self._rebuilt(table, self._signed(x, self._adaptation(x, labels)))
+        moved = self._fitted.moved(x, labels, self._batch_places(batches, len(x)))
+        return self._rebuilt(table, self._signed(x, moved))
 
     def summary(self) -> str:
-        """Says which columns were moved and how, and how close they came to the target."""
+        """Says what kind of change was found and why, and what was done about it."""
         check_is_fitted(self)
-        kept = [name for index, name in enumerate(self._names) if index not in self._moved]
-        lines = [
-            f"columns moved: {_listed([self._names[index] for index in self._moved])}",
-            f"columns kept: {_listed(kept)}",
-            VERDICTS[self.kind_],
-            "divergence: {:.2g} before, {:.2g} after".format(*self.divergences_),
-        ]
-        if self.target_shares_ is not None and self.classes_ is not None:
-            shares = zip(self.classes_[:20], self.target_shares_, strict=False)
-            listed = ", ".join(f"{printable(name)} {share:.0%}" for name, share in shares)
-            lines.append(f"the target's classes: {listed}")
+        used = _listed([self._names[index] for index in self._moved])
+        kept = _listed([name for index, name in enumerate(self._names) if index not in self._moved])
+        lines = [f"columns {'compared' if self.kind_ == 'none' else 'moved'}: {used}"]
+        lines.append(f"columns kept: {kept}")
+        for index, (finding, row_map, _) in enumerate(self._fitted.parts[:MOST_LISTED]):
+            found = f"{CHANGES[finding.change]}: {finding.reason}"
+            if self._batch_names is None:
+                lines += [found, ACTIONS[row_map.kind]]
+            else:
+                lines.append(f"{self._batch(index)}: {found}; {ACTIONS[row_map.kind]}")
+        if np.ptp(weights := self.sample_weight_) > 0:
+            worth = f"{effective_rows(weights):,.0f} of the {len(weights):,} rows"
+            lines.append(f"with their weights, the result is worth {worth}")
+        lines.append(
+            "divergence: {:.2g} before, {:.2g} after, with weights".format(*self.divergences_)
+        )
+        if self.classes_ is not None:
+            shares = zip(self.classes_[:20], *self._fitted.shares, strict=False)
+            listed = (f"{_label(c)} {s:.0%} ({a:.0%} to {b:.0%})" for c, s, (a, b) in shares)
+            lines.append(f"the target's classes: {', '.join(listed)}")
         return "\n".join(lines)
 
-    def _target(self, source: InputTable, target: InputTable) -> Floats:
-        """Returns the target's columns for the moved ones, by name if both tables have names."""
-        wanted = self._moved
-        if source.has_names and target.has_names:
-            names = [source.names[index] for index in wanted]
-            if lacking := [name for name in names if name not in target.names]:
-                raise ValueError(f"the target lacks the source's numeric columns {lacking!s:.300}")
-            wanted = [target.names.index(name) for name in names]
-        elif len(target.names) != len(source.names):
-            raise ValueError(
-                f"X_target must have {len(source.names)} columns, found {len(target.names)}"
-            )
-        return _numbers(target, wanted, "X_target")
+    def _check_options(self) -> None:
+        checks.choice("new_rows", self.new_rows, ("source", "target"))
+        checks.choice("method", self.method, METHODS)
+        if self.assume is not None:
+            checks.choice("assume", self.assume, ASSUMPTIONS)
+        if self.method == "published" and self.assume == "sampling":
+            raise ValueError("method='published' always moves rows, so it cannot assume 'sampling'")
+
+    def _numbers_to_fit(self, table: InputTable, given: TableLike) -> tuple[Floats, Floats | None]:
+        """Chooses the columns to move, and returns those of the source and of the target."""
+        other = None if given is None else InputTable(given, "X_target", inputs.FEWEST_ROWS)
+        kinds = table.by_index("kinds", self.kinds)
+        self._moved = inputs.movable_columns(table, other, kinds)
+        if not self._moved:
+            raise ValueError("X has no numeric column to move: kinds= can name one as a 'number'")
+        checks.count("the number of numeric columns", len(self._moved), most=MOST_COLUMNS)
+        source = inputs.numbers(table, self._moved, "X")
+        self._codes = GapCodes({i: table.columns[i] for i in self._moved if i not in kinds})
+        self._refuse(self._codes.found, "X")
+        if other is None:
+            return source, None
+        require_target_transformed(self, given)
+        target = inputs.target_numbers(table, other, self._moved)
+        columns = zip(self._moved, target.T, strict=True)
+        self._refuse(GapCodes({i: c for i, c in columns if i not in kinds}).found, "X_target")
+        return source, target
+
+    def _require_adaptable(self, weights: Floats, places: np.ndarray, masses: Floats) -> None:
+        if self.method == "published" and self.classes_ is None:
+            raise ValueError("method='published' moves each class by itself, so y must be classes")
+        inputs.require_enough("X_target", masses)
+        for index in range(places.max() + 1):
+            inputs.require_enough(self._batch(index), weights[places == index])
+
+    def _batch(self, index: int) -> str:
+        return "X" if self._batch_names is None else f"batch {_label(self._batch_names[index])}"
+
+    def _batch_places(self, batches: TableLike, count: int) -> np.ndarray:
+        if (batches is None) != (self._batch_names is None):
+            raise ValueError("transform takes batches= if fit was given them, and only then")
+        if self._batch_names is None:
+            return np.zeros(count, int)
+        given = inputs.row_labels("batches", batches, count)
+        places = inputs.places_among(self._batch_names, given)
+        for name in given[places < 0]:
+            raise ValueError(f"batches holds {_label(name)}, which was no batch in fit")
+        return places
+
+    def _set_findings(self) -> None:
+        parts, shares, self.sample_weight_ = self._fitted
+        changes = [part.finding.change for part in parts]
+        self.change_ = max(changes, key=get_args(Change).index)
+        self.kind_ = max((part.row_map.kind for part in parts), key=get_args(Kind).index)
+        names = self._batch_names
+        self.batch_changes_ = (
+            {} if names is None else dict(zip(names.tolist(), changes, strict=True))
+        )
+        self.target_shares_ = None if self.classes_ is None else shares.estimate
+        self.target_share_bounds_ = None if self.classes_ is None else shares.bounds
 
     def _refuse(self, codes: dict[int, Floats], table: str) -> None:
         if codes:
@@ -165,62 +261,16 @@ class FlowAdapter(TableTransformer):
         return table.changed(changes)
 
 
-def movable_columns(
-    source: InputTable, target: InputTable | None, kinds: Mapping[int, str]
-) -> list[int]:
-    """Lists the columns of measurements, less flags of 0 and 1 unless there are only those."""
-    for index, kind in kinds.items():
-        checks.choice(f"the kind of column {source.names[index]!r}", kind, KINDS)
-    roles = roles_among(source)
-    others = {} if target is None else dict(zip(target.names, target.columns, strict=True))
-    found = []
-    for index, (name, cells) in enumerate(zip(source.names, source.columns, strict=True)):
-        other = others.get(name, cells)
-        # No running number has fractions in the target.
-        has_fractions = is_numeric(other) and not frames.are_whole(other[~np.isnan(other)])
-        has_role = index in roles and not (roles[index] == Role.RUNNING and has_fractions)
-        is_measured = is_numeric(cells) and not has_role and not np.isnan(cells).all()
-        if kinds[index] in ("number", "whole") if index in kinds else is_measured:
-            found.append(index)
-    return [i for i in found if i in kinds or not _is_flag(source.columns[i])] or found
+def _divergence(x: Floats, weights: Floats, target: Floats, masses: Floats, rng: Rng) -> float:
+    own, other = (resampled(given, rng)[:JUDGED_ROWS] for given in (weights, masses))
+    units = spreads(target)
+    return compare_samples(x[own] / units, target[other] / units, REVERSE_KL).divergence
 
 
-def _is_flag(cells: Floats) -> bool:
-    return bool(np.unique(cells[~np.isnan(cells)]).tolist() == [0, 1])
+def _label(label: object) -> str:
+    return f"{label:.15g}" if isinstance(label, float) else printable(label)
 
 
 def _listed(names: list[Any]) -> str:
     more = f" and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
     return ", ".join(map(printable, names[:MOST_LISTED])) + more or "none"
-
-
-def _numbers(table: InputTable, indices: list[int], name: str) -> Floats:
-    columns = [frames.as_numbers(table.columns[index]) for index in indices]
-    for index, cells in zip(indices, columns, strict=True):
-        label = table.names[index]
-        if not is_numeric(cells):
-            raise ValueError(f"column {label!r} of {name} must hold numbers")
-        if np.isnan(cells).any():
-            raise ValueError(f"column {label!r} of {name} has gaps (NaN): impute them first")
-    return np.stack(columns, axis=1)
-
-
-def _labels(y: TableLike, count: int) -> np.ndarray:
-    labels = column_or_1d(y)
-    if len(labels) != count:
-        raise ValueError(f"y must have {count} labels, found {len(labels)}")
-    if frames.gaps_in(InputTable(labels[:, None], "y").columns[0]).any():
-        raise ValueError("y has gaps (NaN): every source row needs a label")
-    return labels
-
-
-def _classes(y: TableLike, count: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Returns the classes and each row's index among them, unless `y` is a measurement."""
-    if y is None or (np.ndim(np.asarray(y)) > 1 and np.shape(y)[1] > 1):
-        return None, None
-    classes, labels = np.unique(_labels(y, count), return_inverse=True)
-    fractional = classes.dtype.kind == "f" and (classes != classes.round()).any()
-    if classes.dtype.kind in "iuf" and len(classes) > max(20, 0 if fractional else count / 4):
-        return None, None
-    checks.count("the number of classes", len(classes), most=MOST_CLASSES)
-    return classes, labels

@@ -1,57 +1,107 @@
-"""Estimates the share that each of the source's clusters has in the unlabelled target."""
+"""Estimates the classes' shares of the unlabelled target, with 95% bounds.
+
+Which estimator is right depends on how the target was selected, which no test can settle. So the
+bounds span those of every estimator that could be right.
+"""
+
+import warnings
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
+from sklearn.linear_model import LogisticRegression
 
-from driftwell.core.arrays import Floats, Rng
-from driftwell.estimators.adapt.cluster_model import ClusterModel, cluster_means
+from driftwell.core.arrays import Floats
+from driftwell.estimators.adapt.features import fit_ridge
+from driftwell.particles.kernels import spreads
 
-# Clusters stand clearly apart if they leave less than this share of the variance unexplained.
-CLEAR = 0.4
-# The likelihood of the shares has several peaks, so EM runs from several starts.
-MOST_STARTS, SHARE_ROUNDS = 12, 25
+NORMAL_QUANTILE, MOST_ROWS = 1.96, 2_048
+# Beyond the source, a classifier's probabilities are taken to be off by this share of their spread.
+EXTRAPOLATION = 0.5
 
 
-def unshifted_shares(
-    model: ClusterModel, x: Floats, clusters: np.ndarray, target: Floats
-) -> Floats:
-    """Assumes that no cluster has moved, and inverts the confusion matrix of the source x."""
-    confusion = cluster_means(model.memberships(x), clusters)
-    shares = optimize.nnls(confusion.T, model.memberships(target).mean(0))[0]
+class Shares(NamedTuple):
+    """An `estimate` (k,) of each class's share, between the two `bounds` (k, 2)."""
+
+    estimate: Floats
+    bounds: Floats
+
+    @classmethod
+    def around(cls, estimate: Floats, errors: Floats | float) -> Shares:
+        """Builds the bounds from standard errors."""
+        reach = np.outer(errors, [-NORMAL_QUANTILE, NORMAL_QUANTILE])
+        return cls(estimate, (estimate[:, None] + reach).clip(0, 1))
+
+    def allows(self, shares: Floats) -> bool:
+        """Whether the bounds take in all of those shares."""
+        return bool(((self.bounds[:, 0] <= shares) & (shares <= self.bounds[:, 1])).all())
+
+    def spanning(self, *rivals: Shares) -> Shares:
+        """Widens the bounds to take in those of the rivals."""
+        ends = np.hstack([self.bounds, *(rival.bounds for rival in rivals)])
+        return Shares(self.estimate, np.c_[ends.min(1), ends.max(1)])
+
+
+class Predictions(NamedTuple):
+    """Holds the class probabilities of the source's rows, each held out, and of the target's.
+
+    `members` (n, k) marks each source row's true class.
+    """
+
+    members: Floats
+    own: Floats
+    other: Floats
+
+    def accuracy(self) -> float:
+        return float((self.own.argmax(1) == self.members.argmax(1)).mean())
+
+    def are_informative(self) -> bool:
+        """Whether the probabilities follow the true classes by more than chance."""
+        products = ((self.own - self.own.mean(0)) * (self.members - self.members.mean(0))).sum(1)
+        return bool(products.sum() > 2.5 * np.sqrt(products @ products))
+
+    def if_classes_were_selected(self) -> Shares:
+        """Assumes that each class looks as it did, and inverts the soft confusion matrix."""
+        counts = self.members.sum(0)
+        confusion = self.own.T @ self.members / counts
+        shares = simplex_least_squares(confusion, self.other.mean(0))
+        misses = (self.own - self.members @ confusion.T) * (self.members @ (shares / counts))[
+            :, None
+        ]
+        spread = (self.other - self.other.mean(0)) / len(self.other)
+        inverse = np.linalg.inv(confusion + 1e-6 * np.eye(len(counts)))
+        variances = ((np.r_[misses, spread] @ inverse.T) ** 2).sum(0)
+        return Shares.around(shares, np.sqrt(variances + len(self.other) ** -2.0))
+
+    def if_rows_were_selected(self, ratios: Floats, uncovered: float) -> Shares:
+        """Assumes that a row's columns say of its class what they did.
+
+        The mean probability is corrected by the source's errors, weighted by the density `ratios`.
+        """
+        misses = (self.members - self.own) * (ratios / ratios.sum())[:, None]
+        shares = (self.other.mean(0) + (1 - uncovered) * misses.sum(0)).clip(1e-9, 1)
+        shares /= shares.sum()
+        variances = (misses**2).sum(0) + shares * (1 - shares) / len(self.other)
+        variances += (EXTRAPOLATION * uncovered) ** 2 * shares * (1 - shares)
+        return Shares.around(shares, np.sqrt(variances + len(self.other) ** -2.0))
+
+
+def predict_classes(own: Floats, labels: np.ndarray, other: Floats) -> Predictions:
+    """Regresses the classes on the source's features, and makes probabilities of the scores."""
+    members = np.eye(labels.max() + 1)[labels]
+    if not labels.any():
+        return Predictions(members, members, np.ones((len(other), 1)))
+    ridge = fit_ridge(own, members)
+    scores = [part / spreads(ridge.held_out) for part in (ridge.held_out, ridge(other))]
+    with warnings.catch_warnings(action="ignore"):  # a rough fit will do, with rare classes too
+        logistic = LogisticRegression(C=10 / members.shape[1], max_iter=30, tol=1e-3)
+        logistic.fit(scores[0][:MOST_ROWS], labels[:MOST_ROWS])
+    return Predictions(members, *map(logistic.predict_proba, scores))
+
+
+def simplex_least_squares(matrix: Floats, wanted: Floats) -> Floats:
+    """Minimises |matrix @ shares - wanted| over shares that are not negative and sum to one."""
+    heavy = 1e3 * np.abs(matrix).max() + 1e-9
+    rows = np.r_[matrix, np.full((1, matrix.shape[1]), heavy)]
+    shares = optimize.nnls(rows, np.r_[wanted, heavy], maxiter=30 * matrix.shape[1])[0]
     return shares / shares.sum()
-
-
-def shifted_shares(model: ClusterModel, target: Floats) -> tuple[Floats, bool]:
-    """Assumes one common shift. Returns the likeliest shares, and whether clusters stand apart."""
-    z, count = model.project(target), len(model.shares)
-    pulls = np.linalg.solve(model.cov, model.means.T)
-    gram, along = model.means @ pulls, (z - z.mean(0)) @ pulls
-    starts = [model.memberships(target).mean(0), model.shares]
-    starts += [(model.shares + np.eye(count)[k]) / 2 for k in np.argsort(-model.shares)]
-    best = -np.inf, model.shares, along
-    for shares in starts[:MOST_STARTS]:
-        for _ in range(SHARE_ROUNDS):
-            # The shift is what makes the means agree, and so follows from the shares.
-            middle = gram @ shares
-            logits = along + (middle - np.diag(gram) / 2 + np.log(shares + 1e-9))
-            logits -= (along @ shares + shares @ middle / 2)[:, None]
-            top = logits.max(1, keepdims=True)
-            odds = np.exp(logits - top)
-            totals = odds.sum(1, keepdims=True)
-            shares, before = (odds / totals).mean(0), shares
-            if np.abs(shares - before).max() < 1e-3:
-                break
-        # A later start must do clearly better, since the first needs the smallest shift.
-        if (likelihood := (top + np.log(totals)).sum()) > best[0] + 3:
-            best = likelihood, shares, logits
-    # In coordinates of unit spread that span the clusters' means.
-    sizes, axes = np.linalg.eigh(gram)
-    kept = sizes > 1e-9 * sizes.max()
-    places, centres = (m @ axes[:, kept] / np.sqrt(sizes[kept]) for m in (along, gram))
-    unexplained = (places - centres[best[2].argmax(1)]).var(0).sum()
-    return best[1], bool(unexplained < CLEAR * places.var(0).sum())
-
-
-def reweighted_rows(odds: Floats, rng: Rng) -> np.ndarray:
-    """Keeps each row with a probability in proportion to its odds, and returns the indices."""
-    return np.flatnonzero(rng.random(len(odds)) * odds.max() <= odds)
