@@ -176,3 +176,96 @@ def test_a_model_with_a_float32_scan_and_boolean_data():
     assert draws["effect"].mean() == pytest.approx(slopes @ rest / precision, abs=0.01)
     assert draws["effect"].std() == pytest.approx(precision**-0.5, rel=0.04)
     assert draws["levels"].dtype == np.float64
+
+
+def grouped_means(counts, spread, seed):
+    """Group means of unit noise, and the exact posterior of the groups' log spread on a grid."""
+    rng = np.random.default_rng(seed)
+    errors = counts**-0.5
+    y = 2 + np.hypot(spread, errors) * rng.standard_normal(len(counts))
+    grid = np.linspace(-12, 3, 3001)
+    precisions = 1 / (np.exp(2 * grid)[:, None] + errors**2)
+    total = precisions.sum(1) + 1 / 25
+    logs = (
+        np.log(precisions).sum(1)
+        - np.log(total)
+        - precisions @ y**2
+        + (precisions @ y) ** 2 / total
+    )
+    weights = np.exp((logs - logs.max() - np.exp(2 * grid)) / 2 + grid)
+    return y, errors, grid, weights / weights.sum()
+
+
+@pytest.mark.parametrize(
+    ("is_centred", "rows", "spread"),
+    [(True, 5, 0.15), pytest.param(False, 200, 1.0, marks=pytest.mark.slow)],
+)
+def test_a_multilevel_model_in_the_form_that_suits_it_least(is_centred, rows, spread):
+    y, errors, grid, weights = grouped_means(np.geomspace(1, rows, 120), spread, 0)
+
+    def model():
+        mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfNormal(1))
+        if is_centred:
+            theta = sample("theta", dist.Normal(mu, tau).expand([120]))
+        else:
+            theta = mu + tau * sample("z", dist.Normal().expand([120]))
+        sample("y", dist.Normal(theta, errors), obs=y)
+
+    levels = [0.05, 0.5, 0.95]
+    found = np.quantile(np.log(dw.sample_numpyro(model).draws["tau"]), levels)
+    np.testing.assert_allclose(np.interp(found, grid, weights.cumsum()), levels, atol=0.03)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(s, marks=pytest.mark.slow) for s in (1, 2, 3))])
+def test_the_one_sharp_peak_of_a_rugged_posterior_is_found(seed):
+    t = np.arange(200.0)
+    y = np.sin(2 * np.pi * t / 7.3) + np.random.default_rng(0).standard_normal(200)
+
+    def model():
+        angle = 2 * np.pi * t / sample("period", dist.Uniform(2, 40))
+        a = sample("a", dist.Normal(0, 2).expand([2]))
+        sample("y", dist.Normal(a[0] * jnp.sin(angle) + a[1] * jnp.cos(angle), 1), obs=y)
+
+    np.testing.assert_allclose(dw.sample_numpyro(model, seed=seed).draws["period"], 7.3, atol=0.1)
+
+
+def test_a_scale_that_can_shrink_onto_ties_is_named():
+    y = np.minimum(np.random.default_rng(0).normal(np.repeat([50, 95], 150), 10), 100)
+
+    def log_density(p):
+        parts = -(((y[:, None] - p["mean"]) / jnp.exp(p["log_sd"])) ** 2) / 2 - p["log_sd"]
+        prior = p["log_sd"] - jnp.exp(2 * p["log_sd"]) / 800 - (p["mean"] - 70) ** 2 / 2000
+        return jax.nn.logsumexp(parts, axis=1).sum() + prior.sum()
+
+    starts = {"mean": np.array([[50.0, 90], [70, 100]]), "log_sd": np.array([[2.0, 2], [3, -3]])}
+    with pytest.warns(dw.AccuracyWarning, match="tied data"):
+        means = dw.sample(log_density, particles=starts, n=256).draws["mean"]
+    np.testing.assert_allclose(np.median(np.sort(means), axis=0), [50, 94], atol=2)
+    with pytest.raises(dw.SolveError, match="narrows along mean"):
+        dw.sample(log_density, jax.tree.map(lambda a: a[1], starts))
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-9, 1e12])
+def test_a_narrow_mode_is_no_collapse(scale):
+    def log_density(x):
+        return -jnp.abs(x[0] / scale) - 2 * jnp.log1p((x[1] / scale) ** 2 / 3)
+
+    quartiles = np.quantile(dw.sample(log_density, np.zeros(2)).draws / scale, 0.75, axis=0)
+    np.testing.assert_allclose(quartiles, [np.log(2), 0.765], atol=0.06)
+
+
+def test_a_thin_ridge_in_many_dimensions():
+    rng = np.random.default_rng(0)
+    axes, widths = np.linalg.qr(rng.standard_normal((60, 60)))[0], np.geomspace(1e-3, 1, 60)
+    draws = dw.sample(lambda x: -(((x - 1) @ axes / widths) ** 2).sum() / 2, np.zeros(60)).all_draws
+    z = (np.concatenate(draws) - 1) @ axes / widths
+    np.testing.assert_allclose([z.mean(0), z.std(0) - 1], 0, atol=0.1)
+
+
+def test_modes_in_many_dimensions_get_their_weights():
+    def log_density(x):
+        return jnp.logaddexp(np.log(3) - (x - 1) @ (x - 1) / 2, -(x + 1) @ (x + 1) / 2)
+
+    assert (dw.sample(log_density, np.ones(50)).draws.mean(1) > 0).mean() == pytest.approx(
+        0.75, abs=0.05
+    )

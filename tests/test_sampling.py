@@ -30,7 +30,7 @@ def test_variance_does_not_collapse_in_50_dimensions():
     result = dw.sample(standard_normal, np.ones(50))
     np.testing.assert_allclose(result.draws.std(0), 1, rtol=0.1)
     with pytest.raises(ValueError, match="use more than 50"):
-        dw.sample(standard_normal, np.ones(50), n=20)
+        dw.sample(standard_normal, np.ones(50), n=20, method=dw.SVGD())
 
 
 def test_a_constrained_site_has_its_jacobian():

@@ -23,6 +23,7 @@ from .equations.gradient_flow import (
 from .equations.porous_medium import PorousMedium as PorousMedium
 from .estimators.adapt.adapter import FlowAdapter as FlowAdapter
 from .estimators.impute.imputer import FlowImputer as FlowImputer
+from .estimators.impute.pooling import PooledEstimates as PooledEstimates, pool as pool
 from .grid.method import Grid as Grid
 from .matching.coupling_flow import CouplingFlow as CouplingFlow
 from .matching.neural_density import NeuralDensity as NeuralDensity
@@ -33,9 +34,8 @@ from .particles.local_linear import LocalLinear as LocalLinear
 from .particles.particle_flow import ParticleFlow as ParticleFlow
 from .particles.stein import SVGD as SVGD, NadarayaWatson as NadarayaWatson
 from .particles.transport import Transport as Transport, transport as transport
-from .sampling.numpyro_model import sample_numpyro as sample_numpyro
 from .sampling.posterior import Posterior as Posterior
-from .sampling.sample import sample as sample
+from .sampling.sample import sample as sample, sample_numpyro as sample_numpyro
 from .solution.averages import Estimate as Estimate
 from .solution.law import Law as Law
 from .solution.passage import Passage as Passage

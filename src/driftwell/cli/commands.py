@@ -109,7 +109,9 @@ def sample(
     model: Annotated[Path, typer.Argument(help="A Python file with a NumPyro `model`. It is run.")],
     data: Annotated[Path | None, typer.Option(help="The model's arguments, in JSON.")] = None,
     output: OutputFile = Path("posterior.nc"),
-    particles: Annotated[int, typer.Option("--particles", "-n", help="How many.")] = 256,
+    particles: Annotated[int | None, typer.Option("--particles", "-n", help="How many.")] = None,
+    all_draws: Annotated[bool, typer.Option("--all-draws", help="Write the whole chains.")] = False,
+    max_time: MaxTime = None,
     seed: SeedOption = None,
     force: Force = False,
     quiet: Quiet = False,
@@ -120,10 +122,10 @@ def sample(
     require_apart([output], [model, data])
     if output.suffix.lower() not in NETCDF_ENDINGS:
         raise ValueError(f"the output is a NetCDF file: give it the ending .nc, found {output}")
-    options = _given(n=particles, seed=seed, progress=not quiet)
-    result = sample_file(model, data, output, force, **options)
+    options = _given(n=particles, max_time=max_time, seed=seed, progress=not quiet)
+    result = sample_file(model, data, output, force, all_draws, **options)
     print(result.summary())
-    print(f"{result.status}: Stein discrepancy {result.ksd:.2g}\nwrote {output}")
+    print(f"wrote {output}")
     if result.status == "interrupted":
         raise KeyboardInterrupt
 

@@ -9,13 +9,17 @@ from typing import Any
 from driftwell.cli.model_data import read_data
 from driftwell.core.errors import SolveError
 from driftwell.core.files import replacing, require_free, require_input
-from driftwell.sampling.numpyro_model import sample_numpyro
 from driftwell.sampling.posterior import Posterior
-from driftwell.sampling.sample import sample
+from driftwell.sampling.sample import sample, sample_numpyro
 
 
 def sample_file(
-    path: Path, data_path: Path | None, output: Path, force: bool, **settings: Any
+    path: Path,
+    data_path: Path | None,
+    output: Path,
+    force: bool,
+    all_draws: bool = False,
+    **settings: Any,
 ) -> Posterior:
     """Runs the user's Python file, which defines `model`, or `log_density` and `init`."""
     require_free(output, force)
@@ -28,7 +32,9 @@ def sample_file(
     except Exception as error:
         raise ValueError(f"{path}: {type(error).__name__}: {error}") from error
     with replacing(output) as scratch:
-        result.to_datatree().to_netcdf(scratch, engine="h5netcdf")
+        # A run that was stopped early may have no chains, and still has its particles.
+        tree = result.to_datatree(all_draws and result.all_draws is not None)
+        tree.to_netcdf(scratch, engine="h5netcdf")
     return result
 
 

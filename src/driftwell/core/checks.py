@@ -45,6 +45,11 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def seconds(name: str, value: Any) -> float:
+    """Checks a limit on time, of which None is none."""
+    return np.inf if value is None else positive(name, value)
+
+
 def count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, found {value!r}")

@@ -1,184 +1,155 @@
 """Runs many Markov chains side by side, whose moves leave the target exactly invariant."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from driftwell.core.arrays import Floats, Rng, Scalar, stack
+from driftwell.core.arrays import Floats, Rng, Scalar, take
 from driftwell.particles.log_density import LogDensity, ScoredPoints
-from driftwell.sampling.modes import Component
+from driftwell.sampling.approximation.mixture import Mixture, drawn_labels
 
-# These shares of the proposals come from a component that is so much wider, to cover heavy tails.
-WIDTH_SHARES, WIDTHS = np.array([0.86, 0.11, 0.03]), np.array([1.0, 1.8, 4.0])
 # The aim is above HMC's usual 0.65, since one step size must serve all chains.
-AIMED_ACCEPTANCE, MOST_LEAPFROGS = 0.85, 48
-# While this share of independent proposals is accepted, few of the costly HMC steps are needed.
-GOOD_ACCEPTANCE = 0.7
-# In a funnel's neck, the target is so many times narrower than its component, in so many
-# directions (or in all, if there are fewer).
-NARROWNESS, NECK_DIRECTIONS = 3.0, 12
-# Two components are connected if this many HMC steps of one round went from one to the other.
+AIMED_ACCEPTANCE, MOST_STEPS = 0.88, 64
+# A quarter of a period, pi / 2, gives independent draws of a Gaussian. A little more makes them
+# antithetic, which sharpens the means.
+DURATION = 1.9
+# Only every fourth move makes an independent proposal while under the first share of them is
+# accepted, and only every fourth an HMC step while over the second.
+POOR_ACCEPTANCE, GOOD_ACCEPTANCE = 0.03, 0.7
+SHORT_SHARE = 0.1
+# A trajectory has diverged if it gains this much energy, as in Stan.
+DIVERGENT_ENERGY = 1_000.0
+# Two components are connected if this many HMC steps since the last refit went between them.
 LEAST_CROSSINGS = 10
 
 
+class Move(NamedTuple):
+    """Holds the chains' points after a move, and marks those whose trajectory diverged in it."""
+
+    x: Floats
+    log_density: Floats
+    score: Floats
+    diverged: np.ndarray
+
+
 class Chains:
-    """Alternates two Metropolis moves, which are both guided by a Gaussian mixture.
+    """Alternates two Metropolis moves, which are both guided by a mixture.
 
     An independence step proposes a fresh draw from the mixture, and so weighs the modes. A step
-    of Hamiltonian Monte Carlo (HMC) takes its mass matrix from the chain's current component.
+    of Hamiltonian Monte Carlo (HMC) runs in the coordinates that make the chain's component white.
     """
 
-    def __init__(
-        self, target: LogDensity, components: list[Component], size: int, rng: Rng
-    ) -> None:
-        self._target, self._rng, self.components = target, rng, components
-        self._step_size, self._duration = 0.7 * target.dim**-0.25, np.pi / 2
-        self.met_boundary = False
-        first = target(self._proposals(size))
-        self.points = target(np.resize(first.x[np.isfinite(first.log_density)], first.x.shape))
+    def __init__(self, target: LogDensity, mixture: Mixture, size: int, rng: Rng) -> None:
+        self._target, self._rng, self.mixture = target, rng, mixture
+        self._step_size, self._duration = 0.7 * target.dim**-0.25, DURATION
+        self._crossings = np.zeros((len(mixture.components),) * 2, int)
+        self.moves, self._tuning_steps, self.met_boundary = 0, 0, False
+        self._acceptance = 1.0
+        first = target(mixture.draw(size, rng, is_wide=False))
+        first = take(first, np.resize(np.flatnonzero(np.isfinite(first.log_density)), size))
+        # Neighbouring chains form a group for R-hat, and groups must start apart.
+        labels = mixture.log_shares(first.x)[0].argmax(0)
+        self.points = take(first, np.lexsort((first.log_density, labels)))
 
-    def advance(self, moves: int, kept: int) -> ScoredPoints:
-        """Makes so many moves, and returns evenly spaced states with leading axes (kept, size)."""
-        states, self._crossings = [], np.zeros((len(self.components),) * 2, int)
-        for move in range(1, moves + 1):
-            if self.independence_step() < GOOD_ACCEPTANCE or move % 4 == 0:
-                self.hmc_step()
-            if move % (moves // kept) == 0:
-                states.append(self.points)
-        return stack(states)
+    def move(self) -> Move:
+        self.moves += 1
+        diverged = np.zeros(len(self.points.x), bool)
+        if self._acceptance > POOR_ACCEPTANCE or self.moves % 4 == 1:
+            self._acceptance = self.independence_step()
+        if self._acceptance < GOOD_ACCEPTANCE or self.moves % 4 == 0:
+            diverged = self.hmc_step()
+        return Move(*self.points, diverged)
 
     def independence_step(self) -> float:
         """Proposes a draw from the mixture to each chain, and returns the acceptance rate."""
-        trial = self._target(self._proposals(len(self.points.x)))
+        trial = self._target(self.mixture.draw(len(self.points.x), self._rng))
         if not self.met_boundary and np.isinf(trial.log_density).any():
-            self.met_boundary = bool(self._target.is_outside_support(trial.x).any())
-        before, after = np.split(self._log_shares(np.r_[self.points.x, trial.x])[1], 2)
+            self.met_boundary = self._meets_boundary(trial)
+        before, after = np.split(self.mixture.log_shares(np.r_[self.points.x, trial.x])[1], 2)
         chances = self._chances(trial, before - after)
         self.points = self.points.replaced(self._rng.random(len(chances)) < chances, trial)
         return float(chances.mean())
 
-    def hmc_step(self) -> None:
-        """Takes each chain along one leapfrog trajectory, and adapts the step size."""
-        rng, trial, n = self._rng, self.points, len(self.points.x)
-        shares = self._log_shares(trial.x)[0]
-        labels = (shares + rng.gumbel(size=shares.shape)).argmax(0)
-        by_label = self._by_label(labels)
-        duration = self._duration * rng.uniform(0.7, 1.6)
-        leapfrogs = int(np.clip(np.ceil(duration / self._step_size), 1, MOST_LEAPFROGS))
-        # Unequal steps avoid resonance, and the short ones get into narrow necks.
-        step = self._step_size * rng.uniform(0.05, 1.3, (n, 1)) ** 0.5
-        first = momentum = rng.standard_normal(trial.x.shape)
-        for leapfrog in range(leapfrogs + 1):
-            force = by_label(Component.standardise_score, trial.score)
-            momentum = momentum + step * force * (0.5 if leapfrog in (0, leapfrogs) else 1)
-            if leapfrog < leapfrogs:
-                velocity = by_label(lambda component, rows: rows @ component.factor.T, momentum)
-                trial = self._target(trial.x + step * velocity)
-        log_odds = (first**2 - momentum**2).sum(1) / 2
+    def hmc_step(self) -> np.ndarray:
+        """Takes each chain along one trajectory, and returns which ones diverged.
+
+        The motion in a standard Gaussian is a rotation, which is followed exactly. Only the rest
+        of the force limits the step (split HMC, Shahbaba et al., 2014).
+        """
+        rng, mixture, trial, n = self._rng, self.mixture, self.points, len(self.points.x)
+        shares = self._log_shares(trial.x)
+        labels = drawn_labels(shares, rng)
+        duration = self._duration * rng.uniform(0.8, 1.2)
+        # Long trajectories are wasted before the mixture has been refitted a few times.
+        most = min(8 + 2 * self.moves, MOST_STEPS)
+        steps = int(min(duration / self._step_size + rng.random(), most)) or 1
+        # Unequal steps avoid resonance, and a few far shorter ones free chains from steep places.
+        step = min(duration / steps, 2 * self._step_size) * rng.uniform(0.8, 1.2, (n, 1))
+        step *= np.minimum(rng.random((n, 1)) / SHORT_SHARE, 1) ** 2
+        cos, sin = np.cos(step), np.sin(step)
+        z = mixture.standardise(labels, trial.x)
+        start = placed = mixture.place(labels, z)
+        first = momentum = rng.standard_normal(z.shape)
+        for count in range(steps + 1):
+            force = placed.whiten_score(trial.score) + z
+            momentum = momentum + force * (step / 2 if count in (0, steps) else step)
+            if count < steps:
+                z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+                placed = mixture.place(labels, z)
+                trial = self._target(placed.x)
+        log_odds = (first**2 - momentum**2).sum(1) / 2 + placed.log_volume - start.log_volume
+        is_inside = np.isfinite(trial.log_density) | (not self.met_boundary)
+        gain = self.points.log_density - trial.log_density - log_odds
+        diverged = is_inside & ~(gain < DIVERGENT_ENERGY)
         # Shorter steps would not help a trajectory that leaves the support or its component.
-        inside = max(np.isfinite(trial.log_density).mean(), 0.3 if self.met_boundary else 1)
-        rate = min(self._chances(trial, log_odds).mean() / inside, 1)
-        self._step_size = min(self._step_size * np.exp(rate - AIMED_ACCEPTANCE), 1.2)
-        ends = self._log_shares(trial.x)[0]
+        self._tune(self._chances(trial, log_odds).mean() / max(is_inside.mean(), 0.3), diverged)
+        ends = self._log_shares(trial.x)
         moved = rng.random(n) < self._chances(trial, log_odds + (ends - shares)[labels, range(n)])
         self.points = self.points.replaced(moved, trial)
         np.add.at(self._crossings, (shares.argmax(0)[moved], ends.argmax(0)[moved]), 1)
+        return diverged
 
-    def refit(self, x: Floats, score: Floats) -> None:
-        """Fits each component to its share of the draws x (n, d), whose scores are given.
-
-        The covariance is the geometric mean of the draws' one and the inverse of the scores' one.
-        """
-        shares, components, longest = np.exp(self._log_shares(x)[0]), [], 1.0
-        for component, share in zip(self.components, shares, strict=True):
-            mean, factor, mass = component.mean, component.factor, share.sum()
-            if mass > 10 * (self._target.dim + 2):
-                centre, covariance = _moments(component.standardise(x), share / mass)
-                factor = factor @ np.linalg.cholesky(covariance + 1e-4 * np.eye(len(covariance)))
-                curvatures, axes = np.linalg.eigh(_moments(score @ factor, share / mass)[1])
-                narrowing = curvatures.clip(0.5, 1e4) ** -0.25
-                longest = max(longest, 1 / narrowing.min())
-                mean, factor = component.place(centre), factor @ (axes * narrowing)
-            components.append(Component(mean, factor, np.log(mass + 1)))
-        self.components, self._duration = components, np.pi / 2 * longest
+    def refit(self, x: Floats, scores: Floats) -> None:
+        """Fits the mixture and the trajectories' duration to draws (n, d) and their scores."""
+        few = x[self._rng.permutation(len(x))[:1024]]
+        mixture = self.mixture.refitted(x, scores, self.met_boundary, self._rng)
+        if len(mixture.components) > 1 and self.are_connected():
+            # Several Gaussians along one funnel or ridge may be one hierarchical component.
+            joined = Mixture(mixture.components[:1]).refitted(
+                x, scores, self.met_boundary, self._rng
+            )
+            loss = np.mean(mixture.log_shares(few)[1] - joined.log_shares(few)[1])
+            mixture = joined if loss < 0.2 + 0.05 * self._target.dim else mixture
+        self.mixture, x = mixture, few
+        z = self.mixture.standardise(self._log_shares(x).argmax(0), x)
+        # What the fit cannot make Gaussian is wider than one, and takes longer to cross.
+        self._duration = DURATION * max(1, np.quantile(np.abs(z), 0.9, axis=0).max() / 1.645 - 0.1)
+        self._tuning_steps = 0
+        self._crossings = np.zeros((len(mixture.components),) * 2, int)
 
     def are_connected(self) -> bool:
-        """Tells whether the last round's HMC steps link all components, as they do on a ring."""
-        from scipy.sparse.csgraph import connected_components  # slow to import
+        """Tells whether HMC steps link all components, as they do on a ring."""
+        links = self._crossings + self._crossings.T >= LEAST_CROSSINGS
+        return bool(
+            np.linalg.matrix_power(links | np.eye(len(links), dtype=bool), len(links)).all()
+        )
 
-        return connected_components(self._crossings >= LEAST_CROSSINGS)[0] == 1
+    def _tune(self, acceptance: float, diverged: np.ndarray) -> None:
+        """Adapts the step size, by less and less after each refit."""
+        self._tuning_steps += 1
+        # With this weight, long steps cannot keep up a share of divergences over a hundredth.
+        shortfall = AIMED_ACCEPTANCE - min(acceptance, 1) + min(20 * diverged.mean(), 0.3)
+        self._step_size *= np.exp(-shortfall * min(2, 3 / np.sqrt(self._tuning_steps)))
+        self._step_size = min(self._step_size, DURATION)
 
-    def necks(self, x: Floats, score: Floats) -> tuple[float, list[Component]]:
-        """Returns the share of the draws that lie in funnels' necks, and components to cover them.
+    def _meets_boundary(self, trial: ScoredPoints) -> bool:
+        return bool(self._target.is_outside_support(trial.x[np.isinf(trial.log_density)]).any())
 
-        Neither move gets far into a neck, so much mass may lie unseen beyond those draws.
-        """
-        dim, labels = self._target.dim, self._log_shares(x)[0].argmax(0)
-        score = self._by_label(labels)(Component.standardise_score, score)
-        # For a Gaussian these are chi-squared, with the mean dim.
-        squares = (score**2).sum(1)
-        limit = 2 * dim + NARROWNESS**2 * min(dim + 4, NECK_DIRECTIONS)
-        in_neck = squares > limit * max(1, np.median(squares) / dim)
-        found = []
-        for label, count in enumerate(np.bincount(labels[in_neck])):
-            if count and count >= in_neck.sum() / (2 * len(self.components)):
-                rows = in_neck & (labels == label)
-                found.append(self._cover_neck(self.components[label], x[rows], score[rows]))
-        return float(in_neck.mean()), found
-
-    def _cover_neck(self, component: Component, x: Floats, score: Floats) -> Component:
-        """Fits the half of the draws around a random one, since a banana has a neck at each end."""
-        z = component.standardise(x)
-        near = np.argsort(((z - self._rng.choice(z)) ** 2).sum(1))[: len(z) // 2 + 1]
-        curvatures, axes = np.linalg.eigh(score[near].T @ score[near] / len(near))
-        factor = component.factor @ (axes * curvatures.clip(1, 1e4) ** -0.5)
-        return Component(x[near].mean(0), factor, np.log(len(near)))
-
-    def _weights(self) -> Floats:
-        """Returns the mixture's weights. A floor lets an underrated component recover."""
-        log_masses = np.array([component.log_mass for component in self.components])
-        masses = np.exp(log_masses - log_masses.max())
-        return 0.8 * masses / masses.sum() + 0.2 / len(masses)
-
-    def _proposals(self, n: int) -> Floats:
-        labels = self._rng.choice(len(self.components), n, p=self._weights())
-        z = self._rng.standard_normal((n, self._target.dim))
-        z *= self._rng.choice(WIDTHS, (n, 1), p=WIDTH_SHARES)
-        return self._by_label(labels)(Component.place, z)
-
-    def _log_shares(self, x: Floats) -> tuple[Floats, Floats]:
-        """Returns the logs of each component's share (k, n) and of the mixture's density (n,)."""
-        squares = np.array([(part.standardise(x) ** 2).sum(1) for part in self.components])
-        heights = np.log(WIDTH_SHARES) - x.shape[1] * np.log(WIDTHS)
-        logs = _log_sum(heights[:, None, None] - squares / (2 * WIDTHS**2)[:, None, None])
-        logs += (np.log(self._weights()) - [part.log_volume for part in self.components])[:, None]
-        total = _log_sum(logs)
-        return logs - total, total
-
-    def _by_label(self, labels: np.ndarray) -> Callable[..., Floats]:
-        """Returns a map that applies a function of (component, rows) to each component's rows."""
-        groups = [(self.components[k], np.flatnonzero(labels == k)) for k in np.unique(labels)]
-
-        def apply(function: Callable[[Component, Floats], Floats], rows: Floats) -> Floats:
-            result = np.empty_like(rows)
-            for component, own in groups:
-                result[own] = function(component, rows.take(own, axis=0))
-            return result
-
-        return apply
+    def _log_shares(self, x: Floats) -> Floats:
+        is_alone = len(self.mixture.components) == 1
+        return np.zeros((1, len(x))) if is_alone else self.mixture.log_shares(x)[0]
 
     def _chances(self, trial: ScoredPoints, log_proposal_ratio: Scalar) -> Floats:
         """Returns the Metropolis-Hastings acceptance probabilities. An undefined one is zero."""
         log_odds = log_proposal_ratio + trial.log_density - self.points.log_density
         return np.exp(np.fmax(np.minimum(log_odds, 0), -np.inf))
-
-
-def _log_sum(logs: Floats) -> Floats:
-    """Computes `np.logaddexp.reduce` over the first axis, several times faster."""
-    top = logs.max(0)
-    return top + np.log(np.exp(np.maximum(logs - top, -40)).sum(0))
-
-
-def _moments(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    mean = weights @ rows
-    return mean, ((rows - mean).T * weights) @ (rows - mean)

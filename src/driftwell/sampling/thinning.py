@@ -16,12 +16,19 @@ MOST_RAMPED, MOST_PRODUCTS = 40, 16
 MOST_SQUARES_SPREAD = 4.0
 
 
-def representatives(values: Floats, n: int, rng: Rng) -> np.ndarray:
-    """Returns the indices of n rows. It improves a random choice by greedy swaps."""
+def representatives(arrays: list[Floats], n: int, rng: Rng) -> np.ndarray:
+    """Returns the indices of n rows that all arrays share. It improves a random choice by swaps.
+
+    Quantiles are matched for the first columns of each array before the rest.
+    """
+    ranks = np.concatenate([np.arange(array.shape[1]) for array in arrays])
+    values = np.concatenate(arrays, axis=1)[:, np.argsort(ranks, kind="stable")]
     order = rng.permutation(len(values))
+    if len(values) <= n:
+        return np.resize(order, n)
     features = _features(values, rng)
     excess = features[order[:n]].sum(0)
-    for _ in range(ROUNDS if len(values) > n else 0):
+    for _ in range(ROUNDS):
         inside, outside = (
             first + rng.choice(count, min(count, CANDIDATES), replace=False)
             for first, count in ((0, n), (n, len(values) - n))

@@ -1,9 +1,7 @@
 """Checks the arguments that the solving calls share."""
 
-import math
 from collections.abc import Sequence
 
-from driftwell.core import checks
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.grid.limits import MOST_DIMENSIONS
@@ -55,7 +53,3 @@ def require_autonomous(problem: Equation, purpose: str) -> None:
             f"the equation {what}depends on time, and {purpose} needs one that does not: use "
             "dw.solve" + ", whose result has exit_rate and exited" * problem.loses_mass
         )
-
-
-def checked_seconds(max_time: float | None) -> float:
-    return math.inf if max_time is None else checks.positive("max_time", max_time)

@@ -20,7 +20,6 @@ from driftwell.solution.averages import Estimate
 from driftwell.solution.passage import Passage
 from driftwell.solving.arguments import (
     checked_names,
-    checked_seconds,
     require_autonomous,
     require_equation,
     require_grid_size,
@@ -51,7 +50,7 @@ def first_passage(
     Warns:
         AccuracyWarning: if the run ends short of `tol`.
     """
-    sde, meter = _linear(problem, "first_passage"), Meter(checked_seconds(max_time))
+    sde, meter = _linear(problem, "first_passage"), Meter(checks.seconds("max_time", max_time))
     tol, names = checks.positive("tol", tol), checked_names(sde, names)
     if not sde.loses_mass:
         raise ValueError(
@@ -88,7 +87,7 @@ def relaxation_rates(
     Warns:
         AccuracyWarning: if the run ends short of `tol`.
     """
-    sde, meter = _linear(problem, "relaxation_rates"), Meter(checked_seconds(max_time))
+    sde, meter = _linear(problem, "relaxation_rates"), Meter(checks.seconds("max_time", max_time))
     k, tol = checks.count("k", k, 1, MOST_RATES), checks.positive("tol", tol)
     attractors = attractors_of(sde, generator(0))
     if attractors.runs_off and not sde.loses_mass:

@@ -17,7 +17,6 @@ from driftwell.solution.solution import Solution
 from driftwell.solving.arguments import (
     checked_method,
     checked_names,
-    checked_seconds,
     require_equation,
 )
 from driftwell.solving.verdict import judge, status_of
@@ -64,7 +63,7 @@ def solve(
         _require_solution_of(problem, improve)
     method, names = checked_method(problem, method), checked_names(problem, names)
     tol = checks.positive("tol", tol)
-    seconds = checked_seconds(max_time)
+    seconds = checks.seconds("max_time", max_time)
     steps = math.inf if max_steps is None else checks.count("max_steps", max_steps)
 
     with interruptible(), on_devices(devices), progress_bar(progress) as report, serial_blas():

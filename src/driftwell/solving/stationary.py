@@ -21,7 +21,6 @@ from driftwell.solution.method import Method, Outcome, Settings
 from driftwell.solving.arguments import (
     checked_method,
     checked_names,
-    checked_seconds,
     require_autonomous,
     require_equation,
     require_grid_size,
@@ -73,7 +72,7 @@ def stationary(
             "dw.relaxation_rates"
         )
     method, names = checked_method(problem, method), checked_names(problem, names)
-    tol, seconds = checks.positive("tol", tol), checked_seconds(max_time)
+    tol, seconds = checks.positive("tol", tol), checks.seconds("max_time", max_time)
     with interruptible(), progress_bar(progress) as report:
         began = agreed_seconds()
         settings = Settings(tol, seconds, math.inf, generator(seed), report, names, None, None)

@@ -13,7 +13,7 @@ from driftwell.core.arrays import Array, Scalar, precise
 from driftwell.core.pytrees import Compilable
 from driftwell.tracing.index_check import refuse_index_past_end
 from driftwell.tracing.jax_caches import afresh
-from driftwell.tracing.jaxprs import live_eqns
+from driftwell.tracing.jaxprs import live_eqns, with_nested
 from driftwell.tracing.programs import extract_constants
 from driftwell.tracing.recording import RECORDED, Recording
 
@@ -25,7 +25,7 @@ class Traced(Compilable):
     global parameter would silently solve its first equation again and again.
 
     `shapes` gives each argument's name and shape. Error messages write the call with those names,
-    or as `call` if it is given.
+    or as `call` if it is given. `value_count` is how many numbers its operations give.
     """
 
     numbers, structure = ("_constants",), ("_program", "shape")
@@ -51,6 +51,8 @@ class Traced(Compilable):
                 refuse_index_past_end(jaxpr, [None] * len(shapes))
             self._program, self._constants = extract_constants(jaxpr, recording.rules())
         self.shape: tuple[int, ...] = jaxpr.out_avals[0].shape
+        results = (v for part in with_nested(jaxpr) for eqn in part.eqns for v in eqn.outvars)
+        self.value_count = sum(getattr(variable.aval, "size", 0) for variable in results)
         operands = (atom for eqn in live_eqns(jaxpr) for atom in eqn.invars)
         needed = set(map(id, (*operands, *jaxpr.outvars)))
         named = zip(shapes, jaxpr.invars, strict=True)
