@@ -14,12 +14,12 @@ from driftwell.particles.kernels import kernel_columns, ranked_rows, with_ones
 # Numbers of components. The plain average of such mixtures guessed within 2% as well as the best
 # weighting on twelve tables. Sizes shrink to fit the rows, and to bound the time on wide tables.
 SIZES, ROWS_IN_COMPONENT, MOST_COVARIANCE_ENTRIES = (3, 5, 8, 12, 18, 27, 40, 60), 6, 9_000
-# Steps of EM without and with the held-out rows, and for a bootstrap refit. Stopping early keeps
-# the members different and their components wide. Only the single Gaussian runs to convergence.
-ROUNDS, LAST_ROUNDS, BOOTSTRAP_ROUNDS, MOST_GAUSSIAN_ROUNDS = 7, 3, 4, 200
-# A bootstrap refit stops this share short of where EM would end.
+# Steps of EM without and with the held-out rows. Stopping early keeps the members different and
+# their components wide. Only the single Gaussian runs to convergence.
+ROUNDS, LAST_ROUNDS, MOST_GAUSSIAN_ROUNDS = 7, 3, 200
+# A refit of the single Gaussian stops this share short of where EM would end.
 WAY_LEFT = 0.02
-HELD_OUT_EVERY, STACKING_ROUNDS = 10, 5
+HELD_OUT_EVERY, STACKING_ROUNDS = 10, 10
 # With fewer rows a column than this, exact relations arise by chance, and need a plain ridge.
 CROWDED, FEWEST_FOR_RIDGE, RIDGES = 4, 8, (0.0, 0.003, 0.015, 0.06, 0.25)
 # These bound the time of a fit. A column that is seldom observed adds rows until it has enough.
@@ -49,14 +49,15 @@ class MixtureEnsemble(NamedTuple):
         return means, np.maximum(squares - means**2, 0)
 
     def drawn(self, x: Floats, axes: Floats, rng: Rng) -> tuple[Floats, Floats]:
-        """Draws the gaps as `Conditional.drawn` does, each row from a random member."""
+        """Draws each row from a random member, and gives its covariance times `axes` (d, a)."""
         x, covs_along = x.copy(), np.empty((len(x), *axes.shape))
         picks = rng.choice(len(self.members), len(x), p=self.odds)
         for index, member in enumerate(self.members):
             picked = np.flatnonzero(picks == index)
             for rows in (picked[block] for block in self._blocks(x[picked])):
-                data = IncompleteRows(self._with_levels(member, x[rows], rng))
-                x[rows], covs_along[rows] = member.given(data).drawn(axes, rng)
+                found = member.given(IncompleteRows(self._with_levels(member, x[rows], rng)))
+                chosen = found.chosen(rng)
+                x[rows], covs_along[rows] = found.drawn(chosen, rng), found.covs_along(chosen, axes)
         return x, covs_along
 
     def draw(self, x: Floats, rng: Rng) -> Floats:
@@ -70,13 +71,16 @@ class MixtureEnsemble(NamedTuple):
         given = self.members[0].given
         return np.concatenate([given(IncompleteRows(x[b])).log_density for b in self._blocks(x)])
 
-    def reweighted(self, weights: Floats, ridge: float) -> MixtureEnsemble:
-        """Refits the single Gaussian with `weights` (n, 1), and takes the other members along."""
+    def reweighted(self, weights: Floats) -> MixtureEnsemble:
+        """Refits the single Gaussian with `weights` (n, 1) and no ridge, and takes the rest along.
+
+        EM is slow on a column that is mostly gaps, so this cheap model goes most of the way first.
+        """
         data, gaussian = IncompleteRows(self.rows), self.members[0]
         # Each step of EM leaves about this share of the way.
         gap_share = np.clip(data.gaps.mean(0).max(), WAY_LEFT, 1 - 1e-9)
         rounds = min(int(np.log(WAY_LEFT) / np.log(gap_share)), MOST_GAUSSIAN_ROUNDS)
-        refit = gaussian._replace(ridge=ridge).trained(data, rounds, weights)
+        refit = gaussian._replace(ridge=0.0).trained(data, rounds, weights)
         return self._replace(members=[member.carried(gaussian, refit) for member in self.members])
 
     def _blocks(self, x: Floats) -> list[slice]:
@@ -84,12 +88,21 @@ class MixtureEnsemble(NamedTuple):
         return slices(len(x), size)
 
     def _with_levels(self, member: Mixture, x: Floats, rng: Rng) -> Floats:
-        """Draws the missing categories first, so that the numbers then agree with them."""
+        """Draws the missing categories first, so that the numbers then agree with them.
+
+        By Bayes's rule, a level's share in a component is multiplied by the factor by which the
+        observed cells change the density at its indicator. That is linear discriminant analysis.
+        """
         for columns in self.categories:
             if len(rows := np.flatnonzero(np.isnan(x[:, columns.start]))):
                 found = member.given(IncompleteRows(x[rows]))
-                means = found.means[np.arange(len(rows)), columns, found.chosen(rng)]
-                x[rows, columns] = rng.multinomial(1, level_probabilities(means))
+                chosen, shares = found.chosen(rng), member.means[:, columns]
+                covs = found.covs_along(chosen, np.eye(x.shape[1])[:, columns])[:, columns]
+                odds = np.log(level_probabilities(shares))
+                odds -= _at_indicators(shares, member.covs[:, columns, columns])
+                means = found.means[np.arange(len(rows)), columns, chosen]
+                odds = odds[chosen] + _at_indicators(means, covs)
+                x[rows, columns] = rng.multinomial(1, special.softmax(odds, axis=1))
         return x
 
 
@@ -136,6 +149,12 @@ def random_start(
     nearest = (with_ones(x) @ kernel_columns(rng.choice(x, size, replace=False))).argmax(1)
     shares = np.eye(size)[nearest][:, np.unique(nearest)]
     return m_step(x[None], shares, floors, shares.sum(0)[:, None, None] * spread)
+
+
+def _at_indicators(means: Floats, covs: Floats) -> Floats:
+    """Returns Gaussians' log densities at each unit vector, up to a constant for each Gaussian."""
+    precisions = np.linalg.inv(covs)
+    return (precisions @ means[:, :, None])[:, :, 0] - np.einsum("nll->nl", precisions) / 2
 
 
 def _first_gaussian(x: Floats, floors: Floats) -> Mixture:

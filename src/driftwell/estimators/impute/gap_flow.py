@@ -2,16 +2,14 @@
 
 The particles are the completed rows, and the target is a larger set of draws for the same rows.
 Both share their observed cells, so no pattern of gaps can bias the field.
-A column that piles up at an end, as many zeros do, then flows onto its own observed law.
 """
 
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
 from driftwell.core.threads import side_by_side
-from driftwell.estimators.impute.ensemble import MOST_ROWS, MixtureEnsemble
+from driftwell.estimators.impute.ensemble import MixtureEnsemble
 from driftwell.particles.divergences import NAMED
-from driftwell.particles.global_moves import quantile_move
 from driftwell.particles.kernel_step import kernel_step, random_anchors
 from driftwell.particles.kernels import median_distance
 from driftwell.particles.local_linear import FitSettings
@@ -22,8 +20,6 @@ STEPS, TARGET_FACTOR, ANCHORS = 6, 6, 192
 FEWEST_PARTICLES, MOST_PARTICLES, MOST_AXES = 40, 2_048, 12
 # In median distances. Sampling noise at finer scales matters to no statistic.
 BANDWIDTH = 0.6
-# A quantile map moves the gaps that its own target holds, so it is refitted so many times.
-QUANTILE_ROUNDS = 4
 _SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.1)
 
 
@@ -42,25 +38,6 @@ def draw_table(fit: MixtureEnsemble, table: Floats, flows: bool, rng: Rng) -> No
     rows = np.flatnonzero(np.isnan(table).any(1))
     blocks = np.array_split(rows, -(-len(rows) // MOST_PARTICLES)) if len(rows) else []
     side_by_side(fill, list(zip(blocks, rng.spawn(len(blocks)), strict=True)))
-
-
-def match_piles(
-    fit: MixtureEnsemble, tables: Floats, piles: dict[int, Floats], most: Floats, rng: Rng
-) -> Floats:
-    """Maps the quantiles of some columns under the model to their quantiles in the data.
-
-    A Gaussian mixture cannot put many cells on one value. `piles` has the two ends of each column
-    that does so. No cell moves by more than its entry of `most` (n, d).
-    """
-    dim, columns = fit.rows.shape[1], list(piles)
-    blank = np.full((max(MOST_ROWS // 3, 8 * MOST_ROWS // dim), dim), np.nan)
-    model, drawn = (fit.draw(x, rng) for x in (blank, fit.rows))
-    data = drawn.copy()
-    data[:, columns] = data[:, columns].clip(*np.transpose(list(piles.values())))
-    for _ in range(QUANTILE_ROUNDS):
-        move = quantile_move(np.eye(dim)[columns], model, data)
-        data = np.where(np.isnan(fit.rows), move(drawn), fit.rows)
-    return np.array([table + (move(table) - table).clip(-most, most) for table in tables])
 
 
 def _flowed(q: Floats, p: Floats, covs: Floats, axes: Floats, rng: Rng) -> Floats:

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,10 @@ from driftwell.estimators.base import RandomState, TableTransformer
 from driftwell.estimators.impute import published
 from driftwell.estimators.impute.ensemble import MixtureEnsemble, fit_ensemble, training_rows
 from driftwell.estimators.impute.forests import corrected, fit_forests
-from driftwell.estimators.impute.gap_flow import draw_table, match_piles
+from driftwell.estimators.impute.gap_flow import draw_table
 from driftwell.estimators.impute.group_effects import GroupEffects, group_effects
 from driftwell.estimators.impute.multiple import draw_tables
+from driftwell.estimators.impute.piles import Piles
 from driftwell.estimators.tables import columns as reading, frames
 from driftwell.estimators.tables.columns import (
     Bounds,
@@ -135,14 +137,14 @@ class FlowImputer(TableTransformer):
         if self._ensemble is not None:
             rng = self._generator()
             draws = np.array([self._encoded(usable, rng) if self._effects else x for _ in draws])
+            ends = {i: c.encoded(np.array(c.ends))[:, 0] for c, i in numbers if any(c.piles)}
+            # A cell moves within its own uncertainty, which keeps exact relations exact.
+            piles = Piles(ends if self.flow else {}, 2 * np.sqrt(moments[1]))
             if count > 1:
-                draw_tables(self._ensemble, draws, rng)
+                draw_tables(self._ensemble, draws, piles, rng)
             else:
                 draw_table(self._ensemble, draws[0], self.flow, rng)
-            piles = {i: c.encoded(np.array(c.ends))[:, 0] for c, i in numbers if any(c.piles)}
-            if piles and self.flow:
-                # A cell moves within its own uncertainty, which keeps exact relations exact.
-                draws = match_piles(self._ensemble, draws, piles, 2 * np.sqrt(moments[1]), rng)
+                piles.match(draws, partial(self._ensemble.draw, rng=rng), self._ensemble.rows)
         return [table.changed(self._fills(table.columns, moments, draw)) for draw in draws]
 
     def summary(self) -> str:
@@ -181,7 +183,7 @@ class FlowImputer(TableTransformer):
         return columns
 
     def _notice_codes(self, columns: list[Cells], undeclared: set[int]) -> None:
-        """Reads whole numbers as a category where the other columns show that they have no order."""
+        """Reads whole numbers as a category where other columns show that they have no order."""
         candidates = {
             place.start: (index, seen)
             for index, (column, place) in enumerate(self._places())

@@ -16,6 +16,9 @@ from driftwell.particles.kernels import with_ones
 MOST_TERMS, MOST_FACTORS, MOST_ROWS = 6, 40, 2_000
 # So many of the terms that look best on all rows are tested on those with their response.
 SHORTLIST = 8
+# So many rows' worth of belief that a slope is zero. It tames a product that is almost linear in
+# the columns, as an indicator's square is, and takes about 0.1% off a true slope on 200 rows.
+RIDGE = 0.2
 # With fewer rows a column, the linear terms already take all that the rows can tell.
 FEWEST_ROWS_A_COLUMN = 4
 
@@ -41,12 +44,13 @@ class Interactions(NamedTuple):
         left, right = (x[:, columns].clip(*self.ends[:, columns]) for columns in self.pairs)
         return left * right
 
-    def refitted(self, x: Floats, seen: np.ndarray, weights: Floats | float = 1.0) -> Interactions:
+    def refitted(self, x: Floats, seen: np.ndarray, weights: Floats) -> Interactions:
         """Fits the slopes by least squares to the completed rows in which a response was `seen`."""
-        roots = np.sqrt(weights * seen[:, self.responses].any(1, keepdims=True))
+        weights = weights * seen[:, self.responses].any(1, keepdims=True)
         products = self.products(x)
         design = np.c_[products, with_ones(np.delete(x, self.responses, 1))]
-        slopes = np.linalg.lstsq(roots * design, roots * x[:, self.responses], rcond=1e-6)[0]
+        ridges = RIDGE * (np.arange(design.shape[1]) < products.shape[1])
+        slopes = _regression(design, x[:, self.responses], weights, ridges)
         return self._replace(slopes=slopes[: products.shape[1]])
 
     def _shifted(self, x: Floats, sign: int) -> Floats:
@@ -56,7 +60,7 @@ class Interactions(NamedTuple):
 
 
 def find_interactions(
-    x: Floats, seen: np.ndarray, is_number: np.ndarray, floors: Floats
+    x: Floats, seen: np.ndarray, weights: Floats, is_number: np.ndarray, floors: Floats
 ) -> Interactions:
     """Adds one term at a time to a Gaussian model of the complete rows x, while one is significant.
 
@@ -64,7 +68,7 @@ def find_interactions(
     to uneven variance, at Foster and George's threshold of 2 log(candidates).
     """
     ends = np.array([x.min(0), x.max(0)])
-    x, seen, dim = x[:MOST_ROWS], seen[:MOST_ROWS], x.shape[1]
+    x, seen, weights, dim = x[:MOST_ROWS], seen[:MOST_ROWS], weights[:MOST_ROWS], x.shape[1]
     found = Interactions(np.empty((2, 0), int), np.empty(0, int), np.empty((0, 0)), ends)
     if len(x) < FEWEST_ROWS_A_COLUMN * dim:
         return found
@@ -82,7 +86,9 @@ def find_interactions(
         gains = np.where(is_open, _screened(rest, seen, products, floors), 0)
         best = np.argsort(gains, axis=None)[::-1][: min(SHORTLIST, is_open.sum())]
         terms = list(zip(*np.unravel_index(best, gains.shape), strict=True))
-        tests = [_test(rest[seen[:, j]], j, products[seen[:, j], k], floors) for j, k in terms]
+        tests = [
+            _test(rest, j, products[:, k], weights[:, 0] * seen[:, j], floors[j]) for j, k in terms
+        ]
         ratios = [ratio * (z > 2 * np.log(max(is_open.sum(), 2))) for ratio, z in tests]
         if not any(ratios):
             break
@@ -90,7 +96,7 @@ def find_interactions(
         found = found._replace(
             pairs=np.unique(np.c_[found.pairs, pairs[:, pair]], axis=1),
             responses=np.union1d(found.responses, [response]),
-        ).refitted(x, seen)
+        ).refitted(x, seen, weights)
     return found
 
 
@@ -99,20 +105,30 @@ def _screened(x: Floats, seen: np.ndarray, products: Floats, floors: Floats) -> 
     errors, solver = _residuals(x, floors)
     unfitted = ((products - (x - x.mean(0)) @ (solver @ products)) ** 2).sum(0)
     explained = (errors.T @ products) ** 2 / ((errors**2).sum(0)[:, None] + floors.min())
-    return seen.sum(0)[:, None] * np.log1p(explained / (unfitted + floors.min()))
+    return seen.sum(0)[:, None] * np.log1p(explained / (unfitted + RIDGE))
 
 
-def _test(x: Floats, response: int, product: Floats, floors: Floats) -> tuple[float, float]:
-    """Returns the likelihood ratio and the robust Wald statistic of one term."""
-    if len(x) < 2 * x.shape[1]:
+def _test(
+    x: Floats, response: int, product: Floats, weights: Floats, floor: float
+) -> tuple[float, float]:
+    """Returns one term's likelihood ratio and robust Wald statistic, on rows with `weights`."""
+    if np.count_nonzero(weights) < 2 * x.shape[1]:
         return 0.0, 0.0
-    others, pair = with_ones(np.delete(x, response, 1)), np.c_[x[:, response], product]
-    y, term = (pair - others @ np.linalg.lstsq(others, pair, rcond=1e-6)[0]).T
-    # The floor keeps out a product that is linear, as an indicator's square is.
-    least = floors[response]
-    errors = (y - term * (term @ y) / (term @ term + least)) ** 2 + least
-    wald = (term @ y) ** 2 / ((term**2 + least) @ errors)
-    return len(x) * np.log(((y**2).mean() + least) / errors.mean()), wald
+    others, pair = np.c_[np.delete(x, response, 1), np.ones(len(x))], np.c_[x[:, response], product]
+    y, term = (pair - others @ _regression(others, pair, weights[:, None])).T
+    score, spreads = weights @ (term * y), weights * (term**2 + RIDGE / weights.sum())
+    errors = (y - term * score / spreads.sum()) ** 2 + floor
+    ratio = weights.sum() * np.log(weights @ (y**2 + floor) / (weights @ errors))
+    return ratio, score**2 / (spreads @ errors)
+
+
+def _regression(
+    design: Floats, targets: Floats, weights: Floats, ridges: Floats | float = 0.0
+) -> Floats:
+    """Solves weighted least squares. Columns may be collinear, as a category's indicators are."""
+    weighted = design.T * weights.T
+    gram = weighted @ design + ridges * np.eye(len(weighted))
+    return np.linalg.lstsq(gram, weighted @ targets, rcond=1e-10)[0]
 
 
 def _residuals(x: Floats, floors: Floats) -> tuple[Floats, Floats]:

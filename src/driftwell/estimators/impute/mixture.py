@@ -1,5 +1,6 @@
 """A Gaussian mixture that is fitted to rows with gaps, and gives the law of each row's gaps."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -61,17 +62,24 @@ class Conditional(NamedTuple):
         """Draws a component for each row."""
         return (self.shares.cumsum(1)[:, :-1] < rng.random((len(self.shares), 1))).sum(1)
 
-    def drawn(self, axes: Floats, rng: Rng) -> tuple[Floats, Floats]:
-        """Draws the gaps. Returns the rows, and each one's covariance times `axes` (d, a)."""
-        chosen = self.chosen(rng)
+    def drawn(self, chosen: np.ndarray, rng: Rng) -> Floats:
+        """Draws each row's gaps from its `chosen` component."""
         x = self.means[np.arange(len(chosen)), :, chosen]
-        covs_along = np.zeros((len(chosen), *axes.shape))
+        for cells, cov in self._gap_covs(chosen):
+            x[cells] += (np.linalg.cholesky(cov) @ rng.standard_normal((*cov.shape[:2], 1)))[..., 0]
+        return x
+
+    def covs_along(self, chosen: np.ndarray, axes: Floats) -> Floats:
+        """Returns each row's covariance under its `chosen` component, times `axes` (d, a)."""
+        found = np.zeros((len(chosen), *axes.shape))
+        for cells, cov in self._gap_covs(chosen) if axes.size else ():
+            found[cells] = cov @ axes[cells[1]]
+        return found
+
+    def _gap_covs(self, chosen: np.ndarray) -> Iterator[tuple[tuple[np.ndarray, ...], Floats]]:
         for (rows, patterns, lacks), covs in zip(self.groups, self.covs, strict=True):
-            cov, columns = covs[:, :, patterns, chosen[rows]].transpose(2, 0, 1), lacks.T[patterns]
-            noise = rng.standard_normal((*columns.shape, 1))
-            x[rows[:, None], columns] += (np.linalg.cholesky(cov) @ noise)[:, :, 0]
-            covs_along[rows[:, None], columns] = cov @ axes[columns]
-        return x, covs_along
+            cells = rows[:, None], lacks.T[patterns]
+            yield cells, covs[:, :, patterns, chosen[rows]].transpose(2, 0, 1)
 
 
 class Mixture(NamedTuple):

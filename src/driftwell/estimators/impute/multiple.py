@@ -5,6 +5,7 @@ of components, starting centres and interactions. Whatever the tables shared wou
 their spread does not show. Nor do these models shrink their slopes, as best guesses do.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,19 +15,23 @@ from driftwell.core.threads import side_by_side
 from driftwell.estimators.impute.ensemble import MixtureEnsemble, random_start
 from driftwell.estimators.impute.interactions import Interactions, find_interactions
 from driftwell.estimators.impute.mixture import IncompleteRows, Mixture
+from driftwell.estimators.impute.piles import Piles
 
 # Further tables take the models in turn.
 MOST_MODELS = 25
 # Numbers of components, each tried for a few steps of EM with a third of the rows held out.
 SIZES, TRIAL_ROUNDS, HELD_OUT_EVERY = (1, 3, 8, 20, 60), 3, 3
-ROUNDS = 10
-RIDGE = 0.0
+# Steps of EM. The last ones average the interactions' slopes, which drawn factors make noisy.
+ROUNDS, AVERAGED_ROUNDS = 11, 6
 # The blur of an indicator weakens a category's effects, so these models keep this share of it.
 BLUR = 0.1
-# Candidates for a row's missing factors: in a step of EM, and for the table that is returned.
-CANDIDATES, LAST_CANDIDATES = 3, 16
+# Candidates for a row's missing factors. A step of EM takes the fewest, and the table that is
+# returned takes more as long as candidates times rows times components stay within the bound.
+FEWEST_CANDIDATES, MOST_CANDIDATES, MOST_WORK = 3, 16, 2**22
 # Candidates are drawn for so many cells at a time, to bound the memory.
 CELLS_AT_ONCE = 2**16
+# Quantiles take a row's weight as so many copies for each unit.
+WEIGHT_STEPS = 8
 
 
 class TableModel(NamedTuple):
@@ -36,14 +41,23 @@ class TableModel(NamedTuple):
     rest: MixtureEnsemble
     is_factor: np.ndarray
 
+    def draw(self, x: Floats, start: MixtureEnsemble, rng: Rng) -> Floats:
+        """Draws the gaps of x. The Markov chain for missing factors begins at a draw of `start`."""
+        if self.is_factor.any():
+            x, rows = x.copy(), np.flatnonzero(self._is_tied(x))
+            candidates = MOST_WORK // max(len(rows) * len(self.rest.members[0].weights), 1)
+            candidates = min(max(candidates, FEWEST_CANDIDATES), MOST_CANDIDATES)
+            x[rows] = self.with_factors(x[rows], start.draw(x[rows], rng), candidates, rng)
+        return self.completed(x, rng)
+
     def with_factors(self, x: Floats, last: Floats, candidates: int, rng: Rng) -> Floats:
-        """Fills only the factors' gaps in x, by a Markov step from the completed rows `last`.
+        """Fills the factors of rows with a response, by a Markov step from the completed `last`.
 
         The step is iterated importance resampling. Candidates are drawn without regard to the
         responses, and then compete with the last values by the responses' likelihood.
         """
         responses, filled = self.interactions.responses, x.copy()
-        lacking = np.flatnonzero(np.isnan(x[:, self.is_factor]).any(1))
+        lacking = np.flatnonzero(self._is_tied(x))
         for block in slices(len(lacking), max(1, CELLS_AT_ONCE // x.shape[1])):
             blind = x[rows := lacking[block]]
             blind[:, responses] = np.nan
@@ -58,38 +72,42 @@ class TableModel(NamedTuple):
         return filled
 
     def completed(self, x: Floats, rng: Rng) -> Floats:
-        """Draws the gaps of rows whose factors are known."""
+        """Draws the gaps of rows that have all of their factors, or no response."""
         drawn = self.rest.draw(self.interactions.removed(x), rng)
         return np.where(np.isnan(x), self.interactions.restored(drawn), x)
 
+    def _is_tied(self, x: Floats) -> np.ndarray:
+        """Tells which rows have a response that depends on a gap."""
+        has_response = ~np.isnan(x[:, self.interactions.responses]).all(1)
+        return has_response & np.isnan(x[:, self.is_factor]).any(1)
 
-def draw_tables(fit: MixtureEnsemble, tables: Floats, rng: Rng) -> None:
+
+def draw_tables(fit: MixtureEnsemble, tables: Floats, piles: Piles, rng: Rng) -> None:
     """Draws the gaps of `tables` (count, n, d) in place. They all have the same gaps."""
-    rows = np.flatnonzero(np.isnan(tables[0]).any(1))
+    rows, n = np.flatnonzero(np.isnan(tables[0]).any(1)), len(fit.rows)
     streams = rng.spawn(min(len(tables), MOST_MODELS) if len(rows) else 0)
 
     def fill(first: int) -> None:
-        rng = streams[first]
-        model = _bootstrapped(fit, rng)
-        for table in tables[first :: len(streams)]:
-            x = table[rows]
-            if model.is_factor.any():
-                x = model.with_factors(x, fit.draw(x, rng), LAST_CANDIDATES, rng)
-            table[rows] = model.completed(x, rng)
+        rng, own = streams[first], tables[first :: len(streams)]
+        weights = n * rng.dirichlet(np.ones(n))
+        model = _refitted(fit, weights[:, None], rng)
+        for table in own:
+            table[rows] = model.draw(table[rows], fit, rng)
+        repeats = np.round(WEIGHT_STEPS * weights).astype(int)
+        piles.match(own, partial(model.draw, start=fit, rng=rng), fit.rows, repeats)
 
     side_by_side(fill, range(len(streams)))
 
 
-def _bootstrapped(fit: MixtureEnsemble, rng: Rng) -> TableModel:
-    """Fits a model to the rows with random weights, by EM in which missing factors are drawn."""
-    x, seen, (n, dim) = fit.rows, ~np.isnan(fit.rows), fit.rows.shape
-    weights = n * rng.dirichlet(np.ones(n))[:, None]
+def _refitted(fit: MixtureEnsemble, weights: Floats, rng: Rng) -> TableModel:
+    """Fits a model to the rows with `weights` (n, 1), by EM in which missing factors are drawn."""
+    x, seen, dim = fit.rows, ~np.isnan(fit.rows), fit.rows.shape[1]
     is_number = np.ones(dim, bool)
     for columns in fit.categories:
         is_number[columns] = False
     floors = np.where(is_number, 1, BLUR) * fit.members[0].floors
-    completed = fit.reweighted(weights, RIDGE).draw(x, rng)
-    interactions = find_interactions(completed, seen, is_number, floors)
+    completed = fit.reweighted(weights).draw(x, rng)
+    interactions = find_interactions(completed, seen, weights, is_number, floors)
     is_factor = np.isin(np.arange(dim), interactions.pairs)
     for columns in fit.categories:
         is_factor[columns] = is_factor[columns].any()
@@ -100,9 +118,11 @@ def _bootstrapped(fit: MixtureEnsemble, rng: Rng) -> TableModel:
         mixture = mixture.em_step(data, weights)
         model = TableModel(interactions, fit.with_only(mixture), is_factor)
         if left and is_factor.any():
-            known = model.with_factors(x, completed, CANDIDATES, rng)
+            known = model.with_factors(x, completed, FEWEST_CANDIDATES, rng)
             completed = model.completed(known, rng)
-            interactions = interactions.refitted(completed, seen, weights)
+            change = interactions.refitted(completed, seen, weights).slopes - interactions.slopes
+            slopes = interactions.slopes + change / max(AVERAGED_ROUNDS + 1 - left, 1)
+            interactions = interactions._replace(slopes=slopes)
             data = IncompleteRows(interactions.removed(known))
     return model
 
@@ -112,7 +132,7 @@ def _first_mixture(x: Floats, completed: Floats, largest: int, floors: Floats, r
     unseen = rng.permutation(len(x)) % HELD_OUT_EVERY == 1
     kept, held, found, best = IncompleteRows(x[~unseen]), IncompleteRows(x[unseen]), [], -np.inf
     for size in sorted({min(size, largest) for size in SIZES}):
-        start = random_start(completed[~unseen], size, floors, rng)._replace(ridge=RIDGE)
+        start = random_start(completed[~unseen], size, floors, rng)._replace(ridge=0.0)
         mixture = start.trained(kept, TRIAL_ROUNDS)
         if (score := mixture.given(held).log_density.sum()) <= best:
             break

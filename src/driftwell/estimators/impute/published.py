@@ -5,9 +5,6 @@ same rows with the masks shuffled. The kernel is a Gaussian on rows times a Gaus
 mask is just further coordinates. Only gaps move. It assumes that they fall completely at random.
 """
 
-from collections import deque
-from collections.abc import Iterator
-
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
@@ -21,8 +18,8 @@ MOST_WIDTH = 50
 MOST_PARTICLES = 1_000
 # The root mean square of a step falls from this many standard deviations to zero.
 STEPS, FIRST_STEP = 80, 0.25
-# In median distances. The rows' bandwidth also shrinks at Scott's rate.
-ROW_BANDWIDTH, MASK_BANDWIDTH = 0.75, 0.8
+# In median distances, times Scott's factor for the number of rows and columns.
+ROW_BANDWIDTH, MASK_BANDWIDTH = 0.75, 1.0
 _SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.05)
 
 
@@ -35,21 +32,23 @@ def flowed_table(x: Floats, fitted: Floats, rng: Rng) -> Floats:
     room, filled = MOST_PARTICLES - min(len(others), MOST_PARTICLES // 2), x.copy()
     for rows in np.array_split(rng.permutation(len(x)), -(-len(x) // room)):
         block = np.r_[x[rows], others[: MOST_PARTICLES - len(rows)]]
-        filled[rows] = deque(flow_states(block, rng), maxlen=1)[0][: len(rows)]
+        filled[rows] = _flowed(block, rng)[: len(rows)]
     return filled
 
 
-def flow_states(x: Floats, rng: Rng) -> Iterator[Floats]:
-    """Yields the completed rows at the start, and after each step."""
+def _flowed(x: Floats, rng: Rng) -> Floats:
     gaps, (n, dim) = np.isnan(x), x.shape
-    yield (x := np.where(gaps, rng.standard_normal(x.shape), x))
+    x, scott = np.where(gaps, rng.standard_normal(x.shape), x), n ** (-1 / (dim + 4))
     masks = np.unique(gaps[:, gaps.any(0) & ~gaps.all(0)], axis=1).astype(float)
     if not masks.size:
-        return
-    masks /= MASK_BANDWIDTH * median_distance(masks)
+        return x
+    masks /= MASK_BANDWIDTH * scott * median_distance(masks)
+    # A particle that has left the others has no field to bring it back.
+    ends = x.min(0), x.max(0)
     for left in np.linspace(1, 0, STEPS, endpoint=False):
-        rows = x / (ROW_BANDWIDTH * n ** (-1 / (dim + 4)) * median_distance(x))
+        rows = x / (ROW_BANDWIDTH * scott * median_distance(x))
         q, p = np.c_[rows, masks], np.c_[rows, rng.permutation(masks)]
         field = np.asarray(fit_at(q, q, p, 1.0, _SETTINGS).slope)[:, :dim] * gaps
         speed = np.sqrt((field[gaps] ** 2).mean()) + 1e-12
-        yield (x := x + left * FIRST_STEP / speed * field)
+        x = (x + left * FIRST_STEP / speed * field).clip(*ends)
+    return x

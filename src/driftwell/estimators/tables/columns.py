@@ -116,7 +116,8 @@ class Number(Column):
 
     With a `knee`, arcsinh(x / knee) stands for x, which is a logarithm for large values. `bounds`
     always hold. `ends` are guessed bounds, which give way to a cell that is predicted beyond them.
-    `piles` says for each end whether many cells lie exactly on it. `largest` is the largest size seen.
+    `piles` says for each end whether many cells lie exactly on it. No cell seen is larger in
+    size than `largest`.
     """
 
     centre: float
@@ -145,7 +146,11 @@ class Number(Column):
         return self._clipped(values, means, variances)
 
     def decoded_draw(self, draw: Floats, means: Floats, variances: Floats) -> Floats:
-        return self._clipped(self._decoded(draw, means, variances)[:, 0], means, variances)
+        values = self._decoded(draw, means, variances)[:, 0]
+        for end in np.compress(self.piles, self.ends):
+            # The model blurs a pile by its least variance, and decoding rounds.
+            values[((draw - self.encoded(np.array([end]))) ** 2)[:, 0] < 9 * LEAST_VARIANCE] = end
+        return self._clipped(values, means, variances)
 
     def expected_error(self, means: Floats, variances: Floats) -> str:
         misses = self._at_nodes(means, variances) - self.best_guess(means, variances)[:, None]

@@ -31,37 +31,38 @@ def may_be_codes(seen: Floats) -> bool:
 
 
 def codes_among(x: Floats, candidates: list[int]) -> list[int]:
-    """Returns those of the candidate columns of x, which has gaps, that the others show as codes."""
+    """Returns the candidate columns of x, which has gaps, that the others show to be codes."""
     x = x[spaced_rows(np.nan_to_num(x), MOST_ROWS)]
     # Ranks keep an outlier from speaking for its level.
-    ranks = stats.rankdata(x, axis=0, nan_policy="omit")
-    ranks = np.nan_to_num(ranks - (np.isfinite(x).sum(0) + 1) / 2)
+    ranks, seen = stats.rankdata(x, axis=0, nan_policy="omit"), ~np.isnan(x)
+    ranks = np.nan_to_num(ranks - (seen.sum(0) + 1) / 2)
     ranks /= ranks.std(0) + 1e-9
     cov = ranks.T @ ranks / len(x)
-
-    def is_rough(column: int) -> bool:
-        others = np.arange(x.shape[1]) != column
-        return _is_rough(x[:, column], ranks[:, others], cov[others][:, others])
-
-    return list(filter(is_rough, candidates))
+    return [column for column in candidates if _is_rough(x, column, ranks, cov)]
 
 
-def _is_rough(cells: Floats, others: Floats, cov: Floats) -> bool:
-    """Compares the second differences of the levels' mean rows with their whole scatter."""
-    levels, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+def _is_rough(x: Floats, column: int, ranks: Floats, cov: Floats) -> bool:
+    """Compares the second differences of the levels' mean ranks with their whole scatter."""
+    cells, seen = x[:, column], ~np.isnan(x)
+    levels, counts = np.unique(cells[seen[:, column]], return_counts=True)
     levels, counts = levels[counts >= FEWEST_AT_LEVEL], counts[counts >= FEWEST_AT_LEVEL]
     if len(levels) < 3:
         return False
-    means = (cells == levels[:, None]) @ others / counts[:, None]
+    members = (cells == levels[:, None]).astype(float)
+    # Gaps may depend on the level, so a mean counts only the cells that were seen. A column that
+    # some level mostly lacks has no say.
+    sizes = members @ seen / (seen.mean(0) + 1e-9)
+    others = (2 * sizes > counts[:, None]).all(0) & (np.arange(len(cov)) != column)
+    sizes, cov = sizes[:, others], cov[others][:, others]
+    means, noises = (members @ ranks)[:, others] / sizes, (np.diag(cov) / sizes).sum(1)
     bends = np.diff(np.diff(np.eye(len(levels)), axis=0) / np.diff(levels)[:, None], axis=0)
     bends /= np.sqrt(bends**2 @ (1 / counts))[:, None]
 
     def excess(form: Floats) -> tuple[float, float]:
         """Returns a quadratic form of the means less what chance gives, and its standard error."""
         form = form / np.trace(form)
-        chance = form / np.sqrt(np.outer(counts, counts))
-        value = np.trace(form @ means @ means.T) - np.trace(chance) * np.trace(cov)
-        return value, np.sqrt(2 * (chance**2).sum() * (cov**2).sum())
+        value = np.trace(form @ (means @ means.T - np.diag(noises)))
+        return value, np.sqrt(2 * (form**2 / np.outer(counts, counts)).sum() * (cov**2).sum())
 
     roughness, error = excess(bends.T @ bends)
     scatter = excess(np.diag(counts) - np.outer(counts, counts) / counts.sum())[0]
