@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,6 +18,12 @@ def test_a_demo_writes_its_picture_and_figures(tmp_path):
     for suffix in ("png", "gif"):
         with Image.open(tmp_path / f"demo-ou.{suffix}") as picture:
             assert picture.width > 300
+
+
+def test_both_methods_of_the_adaptation_demo_mend_the_classifier(tmp_path):
+    text = run_demo("adaptation", tmp_path, False, {})
+    before, published, default = map(float, re.findall(r"([\d.]+)% of the target", text))
+    assert (before < 80, published > 97, default > 99) == (True, True, True)
 
 
 def test_the_list_and_mistakes(tmp_path):

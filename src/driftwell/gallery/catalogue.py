@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from driftwell.gallery.adaptation_demos import adaptation
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.equation_demos import show_equation
-from driftwell.gallery.particle_demos import adaptation, clouds, estimators, s_curve, samples
+from driftwell.gallery.particle_demos import clouds, estimators, s_curve, samples
 from driftwell.gallery.problems import CASES
 from driftwell.gallery.steady_demos import decision, escape, oscillator
 

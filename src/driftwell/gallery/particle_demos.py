@@ -14,7 +14,6 @@ from driftwell import metrics
 from driftwell.core.arrays import Floats, Seed, generator
 from driftwell.distributions.base import Gaussian
 from driftwell.equations.gradient_flow import Divergence, Energy, GradientFlow
-from driftwell.estimators.adapt.adapter import FlowAdapter
 from driftwell.estimators.impute.imputer import FlowImputer
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.particles.local_linear import LocalLinear
@@ -110,23 +109,3 @@ def s_curve(seed: Seed = 0, progress: bool = False) -> DemoResult:
     filled = np.array([table[gapped] for table in tables.values()])
     sets = {"complete rows": np.array([truth[~gapped]] * 3), "filled": filled}
     return DemoResult(lines, snapshots_figure(list(tables), sets))
-
-
-def adaptation(seed: Seed = 0, progress: bool = False) -> DemoResult:
-    """Three labelled classes move onto a target that is turned, stretched and unlabelled."""
-    rng, centres = generator(seed), np.array([[-2.0, 0.0], [1.0, 1.8], [1.0, -1.8]])
-    labels, hidden = rng.integers(3, size=(2, 900))
-    source, target = centres[[labels, hidden]] + 0.45 * rng.standard_normal((2, 900, 2))
-    target = target @ np.array([[1.1, 0.7], [-0.5, 0.8]]) + [2.0, 0.5]
-    moved = FlowAdapter(random_state=seed).fit_transform(source, labels, X_target=target)
-    figure, lines = Figure(figsize=(8, 3.8), layout="constrained"), []
-    panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    for axes, title, x in zip(panels, ("before", "after"), (source, moved), strict=True):
-        means = np.array([x[labels == label].mean(0) for label in range(3)])
-        right = (((target[:, None] - means) ** 2).sum(2).argmin(1) == hidden).mean()
-        lines.append(f"{title}: the nearest class mean labels {right:.1%} of the target rightly")
-        axes.scatter(target[:, 0], target[:, 1], s=14, color="0.75", linewidths=0, label="target")
-        axes.scatter(x[:, 0], x[:, 1], s=5, c=labels, cmap="brg", linewidths=0, label="source")
-        axes.set_title(title)
-    panels[0].legend(fontsize="small", markerscale=2)
-    return DemoResult(lines, figure)

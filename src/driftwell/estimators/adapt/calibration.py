@@ -90,7 +90,9 @@ class _Moments:
     """Compares the moments of the standardised target with those of the source's classes."""
 
     def __init__(self, source: Floats, labels: np.ndarray, target: Floats, rng: Rng) -> None:
-        z, self.target = ((x - x.mean(0)) / spreads(x) for x in (source, target))
+        z, other = ((x - x.mean(0)) / spreads(x) for x in (source, target))
+        # The passes over the target take most of the time.
+        self.target = other.astype(np.float32)
         self.own = np.bincount(labels) / len(z)
         self.means, self.squares = class_means(z, labels), class_means(z**2, labels)
         self.slopes, self.levels = _sigmoids(z, labels, self.means, rng)
@@ -105,7 +107,8 @@ class _Moments:
         mean = shares @ self.means
         spread = np.sqrt(np.maximum(shares @ self.squares - mean**2, 1e-4))
         levels = mean @ self.slopes + self.levels
-        values = np.tanh(self.target @ (spread[:, None] * self.slopes) + levels)
+        values = self.target @ (spread[:, None] * self.slopes).astype(np.float32)
+        values = np.tanh(values + levels.astype(np.float32))
         rises = (1 - values**2) / len(values)
         by_spread = (self.squares - 2 * self.means * mean) / (2 * spread)
         slopes = by_spread @ (self.target.T @ rises * self.slopes) - self.values

@@ -8,8 +8,9 @@ from driftwell.particles.kernels import spreads
 
 # Not far below this exponent, float32 products turn denormal and slow.
 LEAST_EXPONENT = -40.0
-# Both are mild, since a column that is blank in the source may be telling in the target.
-LEAST_RELEVANCE, RELEVANCE_POWER = 0.1, 0.3
+# A column counts by this power of its relevance, and never for nothing: one that is blank in the
+# source may be telling in the target.
+LEAST_RELEVANCE, RELEVANCE_POWER = 0.1, 0.5
 
 
 def telling_units(source: Floats, labels: np.ndarray, target: Floats) -> Floats:

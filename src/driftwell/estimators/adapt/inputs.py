@@ -68,7 +68,8 @@ def row_labels(name: str, given: TableLike, count: int) -> np.ndarray:
     labels = column_or_1d(given)
     if len(labels) != count:
         raise ValueError(f"{name} must have {count} labels, found {len(labels)}")
-    if frames.gaps_in(InputTable(labels[:, None], name).columns[0]).any():
+    may_have_gaps = labels.dtype.kind not in "biuU"
+    if may_have_gaps and frames.gaps_in(InputTable(labels[:, None], name).columns[0]).any():
         raise ValueError(f"{name} has gaps (NaN): every source row needs a label")
     return labels
 

@@ -15,12 +15,12 @@ from driftwell.particles.local_linear import FitSettings
 from driftwell.particles.moves import ColumnMove, Move
 
 # Both the coupling and the field cost the square of the rows.
-MOST_ROWS, MOST_ANCHORS = 2_048, 64
+MOST_ROWS, MOST_ANCHORS = 2_048, 32
 ROUNDS, SWEEPS = 8, 30
 # Against a median squared distance of one: the weights of the entropy and of the classifier's loss.
-BLUR, LOSS = 0.03, 0.2
+BLUR, LOSS = 0.06, 0.1
 # With this damping a whole step would close the gap between two distant classes at once.
-SETTINGS, STEP = FitSettings(REVERSE_KL, ridge=1.0, damping=1.0, steps=2, reach=2.0), 0.4
+SETTINGS, STEP = FitSettings(REVERSE_KL, ridge=1.0, damping=1.0, steps=2, reach=2.0), 0.2
 
 
 class ClassFlows(NamedTuple):

@@ -21,14 +21,14 @@ from driftwell.particles.moves import AffineMove
 # A round costs the square of the rows, so starts are tried on fewer.
 MOST_ROWS, TRIAL_ROWS = 1_024, 600
 # The constants below were chosen on distorted digits, moons and tables. None is sharply tuned.
-TRIAL_ROUNDS, LAST_ROUNDS, SETTLED, SWEEPS = 15, 5, 1e-4, 8
+TRIAL_ROUNDS, LAST_ROUNDS, SETTLED, SWEEPS = 15, 8, 1e-4, 8
 # The entropy's weight, as a share of the mean squared distance to the nearest row.
-BLUR = 0.1
+BLUR = 0.05
 # Rows may give up some mass, and the shares follow that part of the way. If they followed all of
 # it, one class could be stretched over the whole target.
 FIRMNESS, FOLLOWED = 0.9, 0.5
 # As shares of the mean variance: the pull to the first map, and what is too thin to be stretched.
-RIDGE, THIN = 0.05, 0.3
+RIDGE, THIN = 0.1, 0.05
 # The pairs lag behind the map, so each round goes further than they say.
 MOMENTUM = 0.7
 # The leading plane is tried at these degrees. Past a right angle, the turn back is the likelier.
@@ -133,7 +133,7 @@ def _refined(x: Floats, labels: np.ndarray, z: Floats, fit: _Fit, rows: int, rou
         shares /= shares.sum()
         if weights @ ((own @ step) ** 2).sum(1) < SETTLED:
             break
-    return _Fit(start, shares, first, matrix)
+    return _Fit(start, shares, first, fitted)
 
 
 def _matched(x: Floats, weights: Floats, z: Floats, matrix: Floats) -> Floats:
