@@ -15,7 +15,7 @@ OWN = {
     "published": {"method": "published"},
 }
 PEERS = ("means", "iterative", "nearest, 5", "nearest, 20", "missforest", "miceforest")
-MASKS, STUDIES = 2, 400
+MASKS, STUDIES, MORE_STUDIES = 2, 150, 400
 
 
 def jobs(options):
@@ -110,13 +110,14 @@ def classified(share, method):
 
 
 def covered(design):
-    from driftwell.gallery.imputation_studies import pooled_miss
+    from driftwell.gallery.imputation_studies import interaction, noise_columns, pooled_miss
 
-    misses, hits = np.transpose([pooled_miss(design, seed) for seed in range(STUDIES)])
+    count = MORE_STUDIES if design in (interaction, noise_columns) else STUDIES
+    misses, hits = np.transpose([pooled_miss(design, seed) for seed in range(count)])
     share = hits.mean()
     return {
         "coverage": share,
-        "standard_error": np.sqrt(share * (1 - share) / STUDIES),
+        "standard_error": np.sqrt(share * (1 - share) / count),
         "mean_miss": misses.mean(),
         "spread_of_misses": misses.std(),
     }

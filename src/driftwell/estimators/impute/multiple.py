@@ -124,7 +124,10 @@ def _refitted(fit: MixtureEnsemble, weights: Floats, rng: Rng) -> TableModel:
             slopes = interactions.slopes + change / max(AVERAGED_ROUNDS + 1 - left, 1)
             interactions = interactions._replace(slopes=slopes)
             data = IncompleteRows(interactions.removed(known))
-    return model
+    # A fit absorbs a row's worth of noise for each column, and as much again by the weights.
+    rows = np.average(seen.sum(0), weights=(~seen).sum(0) + 1e-9)
+    mixture = mixture._replace(covs=mixture.covs * (1 + min(2 * dim / rows, 1)))
+    return model._replace(rest=fit.with_only(mixture))
 
 
 def _first_mixture(x: Floats, completed: Floats, largest: int, floors: Floats, rng: Rng) -> Mixture:

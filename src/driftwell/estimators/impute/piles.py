@@ -15,7 +15,9 @@ from driftwell.particles.global_moves import quantile_move
 # A quantile map moves the gaps that its own target holds, so it is refitted so many times.
 ROUNDS = 4
 # The model's quantiles come from so many draws for each row, within these bounds.
-DRAWS_A_ROW, FEWEST_DRAWS, MOST_CELLS = 8, 2_048, 2**18
+DRAWS_A_ROW, FEWEST_DRAWS, MOST_CELLS = 8, 8_192, 2**18
+# Those refits magnify the noise of the data's own gaps, so a small table is drawn several times.
+MOST_COPIES, FEWEST_ROWS = 4, 2_048
 
 
 class Piles(NamedTuple):
@@ -38,7 +40,9 @@ class Piles(NamedTuple):
         if not self.ends:
             return
         dim, columns = rows.shape[1], list(self.ends)
-        count = max(FEWEST_DRAWS, min(DRAWS_A_ROW * len(rows), MOST_CELLS // dim))
+        count = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(rows)), max(FEWEST_ROWS, MOST_CELLS // dim))
+        copies = min(MOST_COPIES, -(-FEWEST_ROWS // len(rows)))
+        rows, repeats = rows.repeat(copies, 0), np.broadcast_to(repeats, len(rows)).repeat(copies)
         model, drawn = draw(np.full((count, dim), np.nan)), draw(rows)
         data = drawn.copy()
         data[:, columns] = data[:, columns].clip(*np.transpose(list(self.ends.values())))

@@ -20,7 +20,8 @@ MOST_PARTICLES = 1_000
 STEPS, FIRST_STEP = 80, 0.25
 # In median distances, times Scott's factor for the number of rows and columns.
 ROW_BANDWIDTH, MASK_BANDWIDTH = 0.75, 1.0
-_SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.05)
+# With no reach the two local masses count as equal, or isolated particles would take up a step.
+_SETTINGS = FitSettings(NAMED["forward_kl"], ridge=1.0, damping=0.05, reach=0.0)
 
 
 def flowed_table(x: Floats, fitted: Floats, rng: Rng) -> Floats:
