@@ -16,6 +16,7 @@ GROUPS = (
     "exits",
     "published",
     "sampling",
+    "posteriors",
     "imputation",
     "adaptation",
     "calls",

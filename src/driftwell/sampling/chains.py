@@ -13,9 +13,9 @@ AIMED_ACCEPTANCE, MOST_STEPS = 0.88, 64
 # A quarter of a period, pi / 2, gives independent draws of a Gaussian. A little more makes them
 # antithetic, which sharpens the means.
 DURATION = 1.9
-# Only every fourth move makes an independent proposal while under the first share of them is
-# accepted, and only every fourth an HMC step while over the second.
-POOR_ACCEPTANCE, GOOD_ACCEPTANCE = 0.03, 0.7
+# While this share of independent proposals is accepted, few of the costly HMC steps are needed.
+GOOD_ACCEPTANCE = 0.7
+# This share of the chains takes far shorter steps than the rest.
 SHORT_SHARE = 0.1
 # A trajectory has diverged if it gains this much energy, as in Stan.
 DIVERGENT_ENERGY = 1_000.0
@@ -54,7 +54,9 @@ class Chains:
     def move(self) -> Move:
         self.moves += 1
         diverged = np.zeros(len(self.points.x), bool)
-        if self._acceptance > POOR_ACCEPTANCE or self.moves % 4 == 1:
+        # A proposal is worth its gradient if it moves a chain as often as one step of HMC does.
+        is_worthwhile = self._acceptance >= min(self._step_size / self._duration, GOOD_ACCEPTANCE)
+        if is_worthwhile or len(self.mixture.components) > 1 or self.moves % 8 == 1:
             self._acceptance = self.independence_step()
         if self._acceptance < GOOD_ACCEPTANCE or self.moves % 4 == 0:
             diverged = self.hmc_step()
@@ -111,7 +113,7 @@ class Chains:
 
     def refit(self, x: Floats, scores: Floats) -> None:
         """Fits the mixture and the trajectories' duration to draws (n, d) and their scores."""
-        few = x[self._rng.permutation(len(x))[:1024]]
+        few = x[self._rng.permutation(len(x))[:512]]
         mixture = self.mixture.refitted(x, scores, self.met_boundary, self._rng)
         if len(mixture.components) > 1 and self.are_connected():
             # Several Gaussians along one funnel or ridge may be one hierarchical component.

@@ -58,14 +58,14 @@ class SamplingJob:
         try:
             with serial_blas(), self._target.on_all_cores():
                 run = follow(self._until(deadline, states), progress, trajectory)[0]
-                self._target.deadline = np.inf
-                with np.errstate(all="ignore"):
-                    result = self._posterior(run, sampler, rng)
         except ImproperError as error:
             names = f"{', '.join(self._model.layout.labels()[error.coordinates]):.200}"
             raise SolveError(
                 f"the density is improper, with no finite mass: {error.cause(names)}"
             ) from None
+        self._target.deadline = np.inf
+        with np.errstate(all="ignore"):
+            result = self._posterior(run, sampler, rng)
         if result.status != "converged":
             advice = {
                 "interrupted": "Let the run go on for longer.",

@@ -22,10 +22,12 @@ USUAL_GRADIENTS, MOST_GRADIENTS = 200_000, 1_000_000
 # Chains have mixed if each is worth this many independent draws, and R-hat is at most that.
 LEAST_SIZE_A_CHAIN, MOST_R_HAT = 8, 1.01
 MOST_DIVERGENT_SHARE = 0.01
-# The warm-up refits after so many moves, until no coordinate's spread grows by that factor.
-WARM_UP_ENDS, MOST_SPREADING = (4, 12, 20, 30, 42, 56), 1.2
+# The warm-up refits after so many moves, until no spread clearly grows by that factor.
+WARM_UP_ENDS, MOST_SPREADING = (4, 12, 20, 30, 42, 56), 1.1
 LEAST_MOVES, LEAST_DRAWS, KEPT_STATES = 24, 3_000, 64
 MOST_RESTARTS = 3
+# No refit is needed while a draw is worth this much of an independent one.
+GOOD_EFFICIENCY = 0.15
 # Draws this many standard deviations from every mode suggest an improper density.
 ESCAPE = 300.0
 
@@ -118,7 +120,8 @@ class Sampler:
             x = self._refit(first)
             yield self._chains.points
             before, spread = spread, np.abs(x - x.mean(0)).mean(0)
-            if (spread < MOST_SPREADING * before).all():
+            noise = 2 * np.sqrt(np.log(2 * self._target.dim) / len(x))
+            if (spread < (MOST_SPREADING + noise) * before).all():
                 break
         self._warm_up_moves = end
 
@@ -140,7 +143,8 @@ class Sampler:
                 break
             yield chains.points
             shortfall = aim / found.effective_size
-            if end >= 1.5 * fitted_at and (shortfall > 1.5 or not found.has_mixed):
+            is_inefficient = found.effective_size < GOOD_EFFICIENCY * size * (end - fitted_at)
+            if end >= 1.5 * fitted_at and (is_inefficient or shortfall > 2):
                 self._refit(self._first_kept())
                 fitted_at = end
             end = int(end * np.clip(shortfall, 1.15, 1.5))

@@ -69,8 +69,17 @@ def fitted_component(x: Floats, scores: Floats, log_mass: float, has_edge: bool)
     offsets, scales = x - mean, x.std(0) + TINY
     y, few = offsets / scales, slice(MOST_HIERARCHY_VALUES // x.shape[1])
     hierarchy = None if has_edge else fitted_hierarchy(y[few], scores[few] * scales)
+    plain = Component(mean, fitted_whitening(offsets, scores, least_product), log_mass)
     if hierarchy is None:
-        return Component(mean, fitted_whitening(offsets, scores, least_product), log_mass)
+        return plain
     w = hierarchy.inverse(y)[0]
     whitening = fitted_whitening(w, hierarchy.forward(w)[2](scores * scales), least_product)
-    return Component(mean, whitening, log_mass, hierarchy, scales)
+    nested = Component(mean, whitening, log_mass, hierarchy, scales)
+    # A chance pattern in the draws can pass for a funnel, and would bend a straight ridge.
+    return min(plain, nested, key=lambda component: _misfit(component, x[few], scores[few]))
+
+
+def _misfit(component: Component, x: Floats, scores: Floats) -> float:
+    """Returns the mean distance between the target's score and that of white noise."""
+    z = component.standardise(x)[0]
+    return float(np.linalg.norm(component.place(z).whiten_score(scores) + z, axis=1).mean())

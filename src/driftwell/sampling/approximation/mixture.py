@@ -10,8 +10,9 @@ from driftwell.sampling.approximation.component import Component, Placement, fit
 
 # These shares of the draws come from a component that is so much wider, to cover heavy tails.
 WIDTH_SHARES, WIDTHS = np.array([0.86, 0.11, 0.03]), np.array([1.0, 1.8, 4.0])
-# A component is refitted to at least the first number of draws, and at most the second.
-LEAST_DRAWS, MOST_DRAWS = 100, 4_096
+# A component is refitted to at least the first number of draws, and at most the second. They hold
+# little more than the third number of values.
+LEAST_DRAWS, MOST_DRAWS, MOST_VALUES = 100, 4_096, 10**6
 
 
 class Mixture:
@@ -65,12 +66,13 @@ class Mixture:
 
     def refitted(self, x: Floats, scores: Floats, has_edge: bool, rng: Rng) -> Mixture:
         """Fits each component to its share of the draws x (n, d), whose scores are given."""
+        most = min(MOST_DRAWS, MOST_VALUES // self.dim + self.dim)
         labels, components = np.zeros(len(x), int), []
         if len(self.components) > 1:
             labels = drawn_labels(self.log_shares(x)[0], rng)
         for label, component in enumerate(self.components):
             own = np.flatnonzero(labels == label)
-            rows, log_mass = rng.permutation(own)[:MOST_DRAWS], np.log(len(own) + 1)
+            rows, log_mass = rng.permutation(own)[:most], np.log(len(own) + 1)
             if len(np.unique(x[rows, 0])) < LEAST_DRAWS:
                 components.append(replace(component, log_mass=log_mass))
             else:

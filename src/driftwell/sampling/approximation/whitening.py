@@ -95,6 +95,9 @@ def _correlated_directions(x: Floats, g: Floats) -> Floats:
         own, steep = x @ basis, g @ basis
         gaps, turn = np.linalg.eigh(own.T @ own - steep.T @ steep)
         counts = np.abs(gaps) > 2 * np.sqrt(dim / n)
+        # Among many strong correlations, even the weak ones matter.
+        if rank == dim and counts.mean() >= 0.75:
+            return basis
         if rank == most or counts.mean() < 0.75:
             return basis @ turn[:, counts]
         rank *= 2
