@@ -61,7 +61,7 @@ def test_the_young_lie_beyond_the_adults_but_obey_their_law():
     adults, young = rng.uniform(5, 15, 700), rng.uniform(2, 7, 700)
     fitted = adapter().fit(animals(adults, 1), adults > 6.5, X_target=animals(young, 2))
     assert fitted.kind_ == "none"
-    assert "the relations between the columns still hold" in fitted.summary()
+    assert "where the columns' relations lead" in fitted.summary()
     assert fitted.target_shares_[1] == pytest.approx(0.1, abs=0.07)
     scale = adapter().fit(animals(adults, 1), X_target=animals(adults, 2) * [1, 1, 1.4, 1])
     assert scale.change_ == "measurement"

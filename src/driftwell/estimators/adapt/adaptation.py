@@ -6,9 +6,10 @@ import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
 from driftwell.estimators.adapt.calibration import fit_calibration
-from driftwell.estimators.adapt.diagnosis import Finding, Overlap, diagnose, fit_overlap
+from driftwell.estimators.adapt.diagnosis import Finding, diagnose
 from driftwell.estimators.adapt.features import kernel_features
 from driftwell.estimators.adapt.maps import CLEAR, FittedMap, published_map, simplest_map
+from driftwell.estimators.adapt.overlap import Overlap, fit_overlap
 from driftwell.estimators.adapt.row_map import UNMOVED, RowMap
 from driftwell.estimators.adapt.shares import Shares, predict_classes
 from driftwell.estimators.adapt.weights import Rows, class_weights, resampled

@@ -23,7 +23,7 @@ def telling_units(source: Floats, labels: np.ndarray, target: Floats) -> Floats:
     return units / (told / (told.mean() + 1e-12) + LEAST_RELEVANCE) ** RELEVANCE_POWER
 
 
-def coupling(costs: Array, weights: Floats, sweeps: int, firmness: float = 1.0) -> Floats:
+def coupling(costs: Array, weights: Floats, sweeps: int, firmness: float = 1.0) -> np.ndarray:
     """Returns the plan (n, m) by Sinkhorn's sweeps, for costs in units of the entropy's weight.
 
     Every column sums to 1 / m. The rows come to sum to `weights`, or with a `firmness` under one

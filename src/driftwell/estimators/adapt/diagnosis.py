@@ -8,17 +8,16 @@ instrument has no reason to respect those relations.
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from driftwell.core.arrays import Floats
-from driftwell.estimators.adapt.features import KernelFeatures, Ridge, fit_ridge, kernel_features
+from driftwell.estimators.adapt.overlap import Overlap, uncovered_if_normal, uncovered_share
 from driftwell.particles.kernels import spreads
 
 Change = Literal["none", "sampling", "unclear", "measurement"]
 
 # The limits below were chosen on 18 real tables, each with many selections and distortions.
-# Weights up to this size may explain a target, if they leave no more than this share of it.
-MOST_WEIGHT, MOST_UNCOVERED = 8, 0.05
+# Weights explain a target if they leave less than this share of it uncovered.
+MOST_UNCOVERED = 0.05
 # From so many columns on, a classifier sees little but a difference of means.
 WIDE = 50
 # No two parts of one population are further apart than this squared Mahalanobis distance.
@@ -28,6 +27,8 @@ MOST_OFF_TRAIT, MOST_OFF_SHARE = 1.5, 0.15
 # A trait that leaves less than this share rivals even offsets and gains that fit exactly, unless
 # nearly all of the target lies beyond the source.
 TIGHT_OFF_SHARE, NEARLY_ALL = 0.08, 0.9
+# So many columns are tried as the trait.
+MOST_TRAITS = 16
 # The trait must show all but this much of the target's uncovered share.
 MOST_HIDDEN = 0.4
 # The log Bayes factor that counts as support, and the most columns that count as independent.
@@ -43,43 +44,6 @@ class Finding(NamedTuple):
 
     change: Change
     reason: str
-
-
-class Overlap(NamedTuple):
-    """A classifier of target rows against source rows, with its held-out scores of each."""
-
-    features: KernelFeatures
-    classifier: Ridge
-    own: Floats
-    other: Floats
-
-    @property
-    def uncovered(self) -> float:
-        return _uncovered(self.own, self.other)
-
-    def scores(self, x: Floats) -> Floats:
-        blocks = np.array_split(x, len(x) // 16_384 + 1)
-        return np.concatenate([self.classifier(self.features(block))[:, 0] for block in blocks])
-
-    def ratios(self, scores: Floats) -> Floats:
-        """Estimates the target's density over the source's, by isotonic regression on scores."""
-        pooled = np.r_[self.own, self.other]
-        order = np.argsort(pooled)
-        fit = optimize.isotonic_regression(order >= len(self.own))
-        # Half a row of each set keeps every ratio positive and finite.
-        others = fit.x[fit.blocks[:-1]] * fit.weights
-        odds = (others + 0.5) / (fit.weights - others + 0.5) * len(self.own) / len(self.other)
-        middles = pooled[order][(fit.blocks[:-1] + fit.blocks[1:] - 1) // 2]
-        # Ionides' truncation bounds the variance at little cost in bias.
-        return np.interp(scores, middles, np.maximum.accumulate(odds)).clip(0, len(self.own) ** 0.5)
-
-
-def fit_overlap(source: Floats, target: Floats) -> Overlap:
-    features, pooled = kernel_features(source, target), np.r_[source, target]
-    is_target = np.arange(len(pooled)) >= len(source)
-    classifier = fit_ridge(features(pooled), is_target[:, None].astype(float))
-    scores = classifier.held_out[:, 0]
-    return Overlap(features, classifier, scores[~is_target], scores[is_target])
 
 
 def diagnose(source: Floats, target: Floats, overlap: Overlap, misfit: float) -> Finding:
@@ -104,7 +68,7 @@ def diagnose(source: Floats, target: Floats, overlap: Overlap, misfit: float) ->
             is_trait
             and shift.support > LEAST_SUPPORT
             and off_share < TIGHT_OFF_SHARE
-            and _uncovered_if_normal(shift.size) > uncovered - MOST_HIDDEN
+            and uncovered_if_normal(shift.size) > uncovered - MOST_HIDDEN
             and uncovered < NEARLY_ALL
             and misfit > EXACT_MISFIT / 100
         ):
@@ -112,21 +76,21 @@ def diagnose(source: Floats, target: Floats, overlap: Overlap, misfit: float) ->
             return Finding("unclear", f"{beyond}: {both}")
         return Finding("measurement", f"{beyond}, and offsets and gains largely explain it")
     if is_trait and max(shift.support, shift.column_support) > LEAST_SUPPORT:
-        return Finding("sampling", f"{beyond}, but the relations between the columns still hold")
-    return Finding("measurement", f"{beyond}, and the source's relations do not lead there")
+        return Finding("sampling", f"{beyond}, but it lies where the columns' relations lead")
+    return Finding("measurement", f"{beyond}, and the columns' relations do not lead there")
 
 
 class _Shift(NamedTuple):
     """Describes the difference of two sets' means, in squared Mahalanobis distances.
 
-    The candidates for a trait are the column that moved most, and the direction of the shift.
+    The candidates for a trait are the direction of the shift, and the columns that moved most.
 
     Attributes:
         off_trait: what is left of `size` when all columns follow the best trait.
         uncovered: the share of the target that lies beyond the source along a trait.
         support: the log Bayes factor for a shift along the columns' own covariance, against an
             independent offset for each.
-        column_support: the same for a shift that the one column predicts.
+        column_support: the same for a shift that the column that moved most predicts.
     """
 
     size: float
@@ -145,7 +109,8 @@ def _shift(source: Floats, target: Floats, whitening: Floats) -> _Shift:
     chance = sum((x @ whitening).var(0).sum() / len(x) for x in (own, other)) + 1e-12
     if size <= 2 * chance:
         return _Shift(size, False, 0.0, 0.0, 0.0, 0.0)
-    traits = np.c_[gap, gap * (np.arange(len(gap)) == np.abs(gap).argmax())]
+    columns = np.arange(len(gap))[:, None] == np.argsort(-np.abs(gap))[:MOST_TRAITS]
+    traits = np.c_[gap, gap[:, None] * columns]
     own, other = own @ traits, other @ traits
     rest = size - (gap @ traits / spreads(own, other)) ** 2
     count = min(whitening.shape[1], MOST_WITNESSES)
@@ -153,7 +118,7 @@ def _shift(source: Floats, target: Floats, whitening: Floats) -> _Shift:
         size,
         True,
         rest.min() - chance,
-        max(map(_uncovered, own.T, other.T, strict=True)),
+        max(map(uncovered_share, own.T, other.T, strict=True)),
         _support(gap, whitening),
         (count - 1) / 2 * np.log(size / max(rest[1], chance, size / MOST_PRECISION))
         - np.log(count),
@@ -168,19 +133,3 @@ def _support(gap: Floats, whitening: Floats) -> float:
     stretch = (((gap @ whitening) ** 2).sum() + 1e-300) / (gap @ gap + 1e-300)
     surprise = np.log(stretch) - np.log((whitening**2).sum(0)).mean()
     return float(-min(whitening.shape[1], MOST_WITNESSES) / 2 * surprise)
-
-
-def _uncovered_if_normal(size: float) -> float:
-    """Returns the uncovered share for two normal laws at that squared Mahalanobis distance."""
-    half, cut = np.sqrt(size) / 2, np.log(MOST_WEIGHT) / np.sqrt(size)
-    return float(special.ndtr(half - cut) - MOST_WEIGHT * special.ndtr(-half - cut))
-
-
-def _uncovered(own: Floats, other: Floats) -> float:
-    """Returns the share of the target's scores that no weights up to `MOST_WEIGHT` can supply."""
-    cuts = np.sort(other)
-    wanted = 1 - np.searchsorted(cuts, cuts) / len(other)
-    found = 1 - np.searchsorted(np.sort(own), cuts) / len(own)
-    # A row or so may be lacking by chance, but few rows are no reason to call a target covered.
-    chance = min(MOST_WEIGHT / len(own), 0.2)
-    return max(0.0, float((wanted - MOST_WEIGHT * found).max() - chance))

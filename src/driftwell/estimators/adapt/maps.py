@@ -5,7 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats, Rng
-from driftwell.estimators.adapt.calibration import Calibration, column_move
+from driftwell.estimators.adapt.calibration import (
+    CHANCE_MISFIT,
+    Calibration,
+    column_move,
+    fit_calibration,
+)
 from driftwell.estimators.adapt.diagnosis import WIDE
 from driftwell.estimators.adapt.discriminant import fit_discriminant
 from driftwell.estimators.adapt.pseudo_labels import neighbour_graph, self_trained
@@ -63,14 +68,16 @@ def simplest_map(source: Rows, target: Rows, calibration: Calibration, rng: Rng)
             return _class_shifts(x, labels, z, move, (shares + own) / 2)
     else:
         curves = quantile_move(np.eye(x.shape[1]), like, z)
-        if not differ(curves(like), z, rng):
+        # Curves can make wrong shares look right in each column, so the moments must agree too.
+        if (
+            not differ(curves(like), z, rng)
+            and fit_calibration(curves(x), labels, z, rng).misfit < CHANCE_MISFIT
+        ):
             return FittedMap(RowMap("scale", [(curves,)]), shares)
     linear, shares = fit_registration(x, labels, z, [shares, own])
     like = linear(x[resampled(class_weights(labels, shares), rng)])
-    is_exact, is_dense = (
-        not differ(like, z, rng),
-        min(len(like), len(z)) >= ROWS_A_COLUMN * len(units),
-    )
+    is_exact = not differ(like, z, rng)
+    is_dense = min(len(like), len(z)) >= ROWS_A_COLUMN * len(units)
     if is_dense and _are_round(x, labels, CLEAR):
         return _class_shifts(x, labels, z, linear, shares)._replace(is_exact=is_exact)
     if is_dense and not is_exact:

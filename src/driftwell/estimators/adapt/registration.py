@@ -27,8 +27,8 @@ BLUR = 0.05
 # Rows may give up some mass, and the shares follow that part of the way. If they followed all of
 # it, one class could be stretched over the whole target.
 FIRMNESS, FOLLOWED = 0.9, 0.5
-# As shares of the mean variance: the pull to the first map, and what is too thin to be stretched.
-RIDGE, THIN = 0.1, 0.05
+# A direction with less than this share of the mean variance is too thin to be stretched.
+THIN = 0.05
 # The pairs lag behind the map, so each round goes further than they say.
 MOMENTUM = 0.7
 # The leading plane is tried at these degrees. Past a right angle, the turn back is the likelier.
@@ -125,7 +125,8 @@ def _refined(x: Floats, labels: np.ndarray, z: Floats, fit: _Fit, rows: int, rou
         masses = plan.sum(1)
         paired = own - masses @ own
         gram = paired.T * masses @ paired
-        ridge = (RIDGE * gram.trace() / len(gram) + 1e-12) * np.eye(len(gram))
+        # The first map counts as much as one row a column.
+        ridge = (gram.trace() / len(x) + 1e-12) * np.eye(len(gram))
         fitted = np.linalg.solve(gram + ridge, paired.T @ (plan @ partners) + ridge @ first)
         step = fitted - (matrix if before is None else before)
         matrix = fitted + MOMENTUM * step * (before is not None)

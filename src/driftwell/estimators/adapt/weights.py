@@ -46,6 +46,7 @@ class Rows(NamedTuple):
 
 def effective_rows(weights: Floats) -> float:
     """Returns Kish's effective sample size."""
+    weights = weights / weights.max()
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
