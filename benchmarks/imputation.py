@@ -15,7 +15,7 @@ OWN = {
     "published": {"method": "published"},
 }
 PEERS = ("means", "iterative", "nearest, 5", "nearest, 20", "missforest", "miceforest")
-MASKS, STUDIES, MORE_STUDIES = 2, 150, 400
+MASKS, STUDIES, MORE_STUDIES = 1, 100, 400
 
 
 def jobs(options):

@@ -112,8 +112,8 @@ def test_a_drawn_level_has_the_odds_of_bayes_rule():
 
 def test_columns_that_repeat_each_other_do_not_make_draws_explode():
     days = pd.date_range("2015-01-01", periods=200)
-    births = np.random.default_rng(0).normal(12 - 4 * (days.dayofweek > 4), 0.5)
-    truth = np.c_[births, days.dayofweek, 3 * days.dayofweek % 7, days.month, days.day]
+    births = np.random.default_rng(0).normal(12 - 4 * (days.day_of_week > 4), 0.5)
+    truth = np.c_[births, days.day_of_week, 3 * days.day_of_week % 7, days.month, days.day]
     for table in drawn(hide(truth, 0.25), 3):
         assert (np.abs(table - truth) < 7 * truth.std(0)).all()
 

@@ -55,6 +55,14 @@ def test_a_column_with_many_zeros_and_a_long_tail_gets_no_absurd_fill():
     assert np.max([fitted.transform(table), *fitted.sample(table, 1)]) < 150
 
 
+def test_an_outlier_does_not_throw_its_row_far_along_a_loose_relation():
+    x, noise = np.random.default_rng(0).standard_normal((2, 300))
+    fitted = imputer().fit(np.c_[x, x + noise])
+    near, far = fitted.transform([[3.5, np.nan], [60, np.nan]])[:, 1]
+    assert near == pytest.approx(3.5, abs=1.2)
+    assert 0 < far < 6
+
+
 def survey(means, shares=None, name="v", n=600):
     """Three measurements, whose `means` depend on a column of small whole numbers."""
     rng = np.random.default_rng(0)
@@ -99,7 +107,7 @@ def test_the_published_flow_finds_a_gaussian_law():
     filled, gapped = fitted.transform(table), np.isnan(table).any(1)
     np.testing.assert_array_equal(filled[~np.isnan(table)], table[~np.isnan(table)])
     assert stats.pearsonr(*filled[gapped].T).statistic == pytest.approx(0.8, abs=0.06)
-    assert filled[gapped].std(0) == pytest.approx([1e3, 1], rel=0.1)
+    assert filled[gapped].std(0) == pytest.approx(np.nanstd(table, 0), rel=0.1)
     # New rows flow beside the rows of fit.
     new = fitted.sample([[1_500, np.nan], [-1_500, np.nan]], 1)[0]
     assert new[:, 1] == pytest.approx([1.2, -1.2], abs=1.15)

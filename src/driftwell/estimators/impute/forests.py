@@ -5,6 +5,7 @@ towards theirs by the ratio of the two precisions, so a cell that the mixtures k
 Held-out rows then say how much of that move pays, which on a smooth table is little.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,15 @@ from driftwell.estimators.impute.ensemble import BLOCK_VALUES, MixtureEnsemble, 
 
 # Half of the trees never see the held-out rows. The last two bound the memory and the time.
 TREES, FEWEST_IN_LEAF, MOST_LEAVES, MOST_TRIED_COLUMNS = 24, 3, 1_000, 48
-FEWEST_ROWS = 50
+FEWEST_ROWS, PASSES = 50, 3
 # Each held-out row is tried so many times at most, with other columns hidden each time.
 MOST_TRIALS = 12
 # The prior precision of the table's `trust` around 1, and of each column's around the table's.
 PRIOR = 4.0
 # A combination of columns with less variance than this is an exact relation, such as a total.
 EXACT = 1e-3
+# At this squared distance out of range times variance, in standard units, a guess counts half.
+WILD = 4.0
 
 
 class Forest(NamedTuple):
@@ -43,9 +46,11 @@ class Forest(NamedTuple):
         """Returns the change of the mixtures' means, and the trees' weight (n, 1) in each row."""
         means, variances = moments[:, :, self.place]
         own = variances.mean(1, keepdims=True)
-        # Trees cannot extrapolate, so they have no say in a cell that is clearly out of range.
-        is_inside = (np.abs(means - means.clip(*self.ends)) <= np.sqrt(own)).any(1, keepdims=True)
-        shares = is_inside * np.minimum(self.trust * own / (own + self.error), 1)
+        shares = np.minimum(self.trust * own / (own + self.error), 1)
+        # Trees cannot extrapolate, so they leave a guess that is clearly out of range. Unless it is
+        # far out on a loose relation, for then an outlier in the row has thrown it there.
+        beyond = ((means - means.clip(*self.ends)) ** 2).mean(1, keepdims=True)
+        shares = np.where(beyond <= own, shares, beyond * own / (beyond * own + WILD))
         return shares * (predicted - means), shares
 
 
@@ -53,13 +58,17 @@ def corrected(fit: MixtureEnsemble, forests: list[Forest], x: Floats, moments: F
     """Returns the means and variances (2, n, d) of the rows x, with the forests' corrections."""
     moves, variances = np.zeros_like(x), moments[1].copy()
 
-    def correct(forest: Forest) -> None:
+    def correct(forest: Forest, filled: Floats, weight: float) -> None:
         if len(rows := np.flatnonzero(np.isnan(x[:, forest.place.start]))):
             cells, own = (rows, forest.place), moments[:, rows]
-            moves[cells], shares = forest.moves(own, forest.predicted(own[0]))
+            move, shares = forest.moves(own, forest.predicted(filled[rows]))
+            moves[cells] += weight * (move - moves[cells])
+            variances[cells] = own[1, :, forest.place]
             variances[cells] += shares * (forest.error - variances[cells]).clip(max=0)
 
-    side_by_side(correct, forests)
+    # A later pass sees the row's other gaps as corrected, and the passes are averaged.
+    for done in range(1, PASSES + 1):
+        side_by_side(partial(correct, filled=moments[0] + moves, weight=1 / done), forests)
     sizes, axes = np.linalg.eigh(fit.members[0].covs[0])
     if (is_exact := sizes < EXACT).any():
         # Each column has moved alone, so take back the part that breaks a relation between them.
@@ -101,7 +110,8 @@ def fit_forests(fit: MixtureEnsemble, places: list[slice], rng: Rng) -> list[For
         truth, guess = x[rows & unseen, place], moments[0, :, place]
         predicted = forest.predicted(moments[0])
         forest = forest._replace(error=((predicted - truth) ** 2).mean() + 1e-9)
-        moves = forest.moves(moments, predicted)[0]
+        moves, sure = (forest._replace(trust=t).moves(moments, predicted)[0] for t in (1.0, 0.0))
+        moves, guess = moves - sure, guess + sure
         noise = ((truth - guess) ** 2).mean() + 1e-9
         forest.trees.extend(_trees(filled[rows], place, state))
         return forest, (moves * (truth - guess)).sum() / noise, (moves**2).sum() / noise
@@ -111,7 +121,7 @@ def fit_forests(fit: MixtureEnsemble, places: list[slice], rng: Rng) -> list[For
     weights = PRIOR / (informations + PRIOR)
     common = (weights @ scores + PRIOR) / (weights @ informations + PRIOR)
     trusts = (scores + PRIOR * common) / (informations + PRIOR)
-    return [f._replace(trust=t) for f, t in zip(forests, trusts, strict=True) if t > 0]
+    return [f._replace(trust=t) for f, t in zip(forests, trusts.clip(0), strict=True)]
 
 
 def _trees(rows: Floats, place: slice, state: np.random.RandomState) -> list[ExtraTreeRegressor]:
