@@ -7,6 +7,8 @@ from driftwell.core.devices import agreed_seconds
 MOST_DIMENSIONS, MOST_UNKNOWNS = 3, 1_000_000
 # One unit of work is an operation on one unknown. A laptop's core does about this many a second.
 WORK_A_SECOND = 2.5e7
+# With no `max_time`, a solve may take about this many seconds.
+USUAL_SECONDS = 300.0
 # Any call costs as much as this many unknowns do.
 OVERHEAD = 700
 TOO_FINE = "the law is too fine to follow in reasonable time"
@@ -34,6 +36,11 @@ class Meter:
     @property
     def elapsed(self) -> float:
         return agreed_seconds() - self._began
+
+    @property
+    def allowance(self) -> float:
+        """Gives the work that a whole solve may take. Under a `max_time`, the clock decides."""
+        return WORK_A_SECOND * USUAL_SECONDS if self._max_time == math.inf else math.inf
 
     def require_hope(self, share_done: float) -> None:
         """Gives up early on work that grows evenly, once enough is done to tell."""

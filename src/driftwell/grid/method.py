@@ -40,8 +40,6 @@ LEVELS = (
 GROWTH = 1.8
 # A level that should take fewer seconds than this is solved even if `tol` is met.
 CHEAP_SECONDS = 0.7
-# With no `max_time`, a solve may take about this many seconds.
-USUAL_SECONDS = 300.0
 # The first level may take this share of the work for a first answer.
 FIRST_SHARE = 0.25
 MOST_EVENTS = 4_096
@@ -120,7 +118,7 @@ def _paths(
             if level is first and equation.dim > MOST_IMPLICIT_DIMENSIONS:
                 meter.require_hope(stage.slab.end / equation.t1)
 
-    most = WORK_A_SECOND * (USUAL_SECONDS if settings.max_time == math.inf else math.inf)
+    most = meter.allowance
     first, *others = LEVELS[equation.dim - 1]
     for_an_answer, last_gap = min(most, WORK_A_SECOND * patience), 1.0
     meter.most_work = FIRST_SHARE * for_an_answer

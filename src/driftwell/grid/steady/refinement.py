@@ -10,12 +10,12 @@ from driftwell.core.errors import Status
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.paths.attractors import Attractors
 from driftwell.grid.comparison import shrinkage
-from driftwell.grid.limits import WORK_A_SECOND, Meter, OutOfTime, Unresolved
+from driftwell.grid.limits import Meter, OutOfTime, Unresolved
 from driftwell.grid.marching import PLANNED_SLACK, SLACK, Level
 from driftwell.grid.meshes.adaptation import Demand
 from driftwell.grid.meshes.mesh import Mesh
 from driftwell.grid.meshes.mesher import Mesher
-from driftwell.grid.method import LEVELS as LEVELS_IN_TIME, USUAL_SECONDS, is_cheap
+from driftwell.grid.method import LEVELS as LEVELS_IN_TIME, is_cheap
 from driftwell.grid.steady.system import System
 from driftwell.grid.steps.sides import sides_of
 
@@ -70,7 +70,7 @@ def refined[Answer](
             found = Refined(finer, *errors(finer, coarser, gain), "stalled")
             if found.limit <= tol and not is_cheap(meter.work - work, finer.mesh.dim):
                 break
-            coarser, work, meter.most_work = finer, meter.work, WORK_A_SECOND * USUAL_SECONDS
+            coarser, work, meter.most_work = finer, meter.work, meter.allowance
     except Unresolved as cause:
         if found is None:
             raise
@@ -91,7 +91,7 @@ def levels_of[Answer](
     Each level moves the open sides out by at least the `margin`, as a share of the box.
     """
     groups, (first, *others) = attractors.groups, LEVELS[equation.dim - 1]
-    meter.most_work = min(meter.most_work, WORK_A_SECOND * USUAL_SECONDS)
+    meter.most_work = min(meter.most_work, meter.allowance)
     mesher = Mesher(equation, 0.0, np.stack(groups, 1).reshape(-1, equation.dim), meter)
     mesh = mesher.around([x + INFLATION * (x - np.median(x, 0)) for x in groups], first.degree)
     wells = np.r_[attractors.zeros, list(map(_central_point, groups))]
