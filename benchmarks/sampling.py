@@ -14,7 +14,7 @@ def jobs(options):
     for name in TARGETS:
         for method, draw in (("driftwell", flow), ("NUTS", nuts), ("BlackJAX SVGD", svgd)):
             yield name, method, scored, name, draw
-    for n, dim in ((256, 10), (1_000, 10), (4_000, 50)):
+    for n, dim in ((256, 10), (700, 7), (1_000, 10), (4_000, 50)):
         yield f"one SVGD step, {n} x {dim}", "driftwell and BlackJAX", step_times, n, dim
 
 
@@ -108,7 +108,12 @@ def step_times(n, dim):
             state, took = timed(lambda step=step, state=state: jax.block_until_ready(step(state)))
             times.append(took)
         seconds.append(np.median(times[1:]))
+    # Each field is built anew, which traces the log density again.
+    fields = [
+        timed(lambda: dw.velocity_field(x, log_density, method=dw.SVGD())(x)) for _ in range(5)
+    ]
     return {
+        "field_ms": 1e3 * np.median([took for _, took in fields[1:]]),
         "driftwell_ms": 1e3 * seconds[0],
         "blackjax_ms": 1e3 * seconds[1],
         "factor": seconds[1] / seconds[0],

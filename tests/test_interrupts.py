@@ -186,6 +186,7 @@ def test_an_adapter_is_not_fitted_with_half_a_flow(monkeypatch):
         press()
 
     monkeypatch.setattr("driftwell.particles.transport._states", states)
-    source, target = np.random.default_rng(0).random((2, 200, 2)) ** [[[1]], [[4]]]
+    source, target = np.random.default_rng(0).standard_normal((2, 200, 2))
+    target[:, 1] = target[:, 0] ** 2 + 0.1 * target[:, 1] + 9
     with pytest.raises(KeyboardInterrupt):
         dw.FlowAdapter().fit(source, X_target=target)

@@ -55,9 +55,9 @@ def test_all_draws_are_whole_chains_that_hold_the_particles(result):
     tree, chains = result.to_datatree(all_draws=True), result.all_draws
     assert chains["theta"].shape[::2] == (256, 8)
     assert np.isin(result.draws["mu"], chains["mu"]).all()
-    expected = stats.norm.logpdf(EFFECTS, chains["theta"], 10)
+    expected = stats.norm.logpdf(EFFECTS, chains["theta"].reshape(4, -1, 8), 10)
     np.testing.assert_allclose(tree["log_likelihood"]["y"], expected)
-    assert tree["sample_stats"]["diverging"].shape == chains["mu"].shape
+    assert tree["sample_stats"]["diverging"].shape == tree["posterior"]["mu"].shape
     assert (result.r_hat < 1.005, result.divergences) == (True, 0)
     assert "r-hat" in result.summary()
 
@@ -93,7 +93,9 @@ def test_the_diagnostics_meet_their_closed_forms():
     assert mixing(noise + np.linspace(0, 1, 400)[:, None, None])[1][0] > 1.03
 
 
-@pytest.mark.parametrize(("calls", "method"), [(3, None), (300, None), (30, dw.SVGD())])
+@pytest.mark.parametrize(
+    ("calls", "method"), [(3, None), (100, None), (300, None), (30, dw.SVGD())]
+)
 def test_max_time_returns_the_best_so_far(calls, method, monkeypatch):
     # The clock advances by a second at each look.
     clock = iter(range(10**6)).__next__
@@ -107,6 +109,9 @@ def test_max_time_returns_the_best_so_far(calls, method, monkeypatch):
             max_time=calls,
         )
     assert (found.status, found.draws.shape) == ("time_limit", (256, 2))
+    if calls == 100:
+        # The search for modes was under way, and the first one's Gaussian is the best so far.
+        assert (found.all_draws, len(np.unique(found.draws[:, 0]))) == (None, 256)
     if calls > 100:
         assert found.effective_size < 8_000
         np.testing.assert_allclose(found.draws.mean(0), [0, 1], atol=0.25)

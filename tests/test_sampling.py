@@ -126,6 +126,11 @@ def counted(y):
     numpyro.sample("y", dist.Poisson(numpyro.sample("rate", dist.Exponential(1))), obs=y)
 
 
+def unplated():
+    mean = numpyro.sample("a", dist.Normal()) * numpyro.sample("k", dist.Bernoulli(0.5))
+    numpyro.sample("y", dist.Normal(mean), obs=np.ones(2))
+
+
 def subsampled():
     with numpyro.plate("rows", 10, subsample_size=3):
         numpyro.sample("a", dist.Normal(0, 1))
@@ -137,6 +142,7 @@ def subsampled():
     [
         (grouped, (np.array([1, 2, 2]), np.ones(3)), "length 2, with 2. Indices start at 0"),
         (counted, (np.array([1.5, 2]),), r"the sites \['y'\]"),
+        (unplated, (), r"plate for each axis, and \['y'\]"),
         (subsampled, (), "'rows' subsamples"),
         (lambda: numpyro.sample("b", dist.Delta(1.0)), (), "'b' is a Delta"),
     ],

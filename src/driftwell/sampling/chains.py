@@ -45,7 +45,7 @@ class Chains:
         self._crossings = np.zeros((len(mixture.components),) * 2, int)
         self.moves, self._tuning_steps, self.met_boundary = 0, 0, False
         self._acceptance = 1.0
-        first = target(mixture.draw(size, rng, is_wide=False))
+        first = target(mixture.proposals(size, rng, is_wide=False))
         first = take(first, np.resize(np.flatnonzero(np.isfinite(first.log_density)), size))
         # Neighbouring chains form a group for R-hat, and groups must start apart.
         labels = mixture.log_shares(first.x)[0].argmax(0)
@@ -64,7 +64,7 @@ class Chains:
 
     def independence_step(self) -> float:
         """Proposes a draw from the mixture to each chain, and returns the acceptance rate."""
-        trial = self._target(self.mixture.draw(len(self.points.x), self._rng))
+        trial = self._target(self.mixture.proposals(len(self.points.x), self._rng))
         if not self.met_boundary and np.isinf(trial.log_density).any():
             self.met_boundary = self._meets_boundary(trial)
         before, after = np.split(self.mixture.log_shares(np.r_[self.points.x, trial.x])[1], 2)

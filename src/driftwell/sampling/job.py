@@ -106,6 +106,8 @@ class SamplingJob:
         model = self._model
         labelled = partial(Posterior, _plates=model.plates, _observations=model.observations)
         if (kept := sampler.kept()) is None:
+            if (rough := sampler.approximate_draws()) is not None:
+                run = self._ended_at(run, rough)
             return labelled(**vars(run), draws=model.shaped(run.particles))
         pool, found = np.concatenate(kept.x), sampler.diagnosis()
         pooled = model.monitored(pool)

@@ -9,7 +9,7 @@ import numpy as np
 from driftwell.particles.loop import Run
 from driftwell.sampling.chains import Move
 from driftwell.sampling.datatree import datatree
-from driftwell.sampling.diagnostics import mixing
+from driftwell.sampling.diagnostics import GROUPS, mixing
 from driftwell.sampling.models.flattening import label, named
 from driftwell.sampling.models.model import Observations, PlateNames
 
@@ -58,7 +58,7 @@ class Posterior(Run):
         """Returns the groups that ArviZ reads.
 
         Args:
-            all_draws: whether to give all chains' draws, and not the particles as one chain.
+            all_draws: whether to give all draws as four chains, and not the particles as one.
             pointwise: whether to add a NumPyro model's "log_likelihood" and "posterior_predictive".
                 None does so unless each would hold over 50 million numbers.
         """
@@ -66,8 +66,10 @@ class Posterior(Run):
         if all_draws:
             if self._chains is None:
                 raise ValueError("all_draws needs Markov chains, and none ran for this result")
-            x, _, _, diverging = (part.swapaxes(0, 1) for part in self._chains)
+            x, diverging = (a.swapaxes(0, 1) for a in (self._chains.x, self._chains.diverged))
             groups = {"posterior": self.all_draws, "sample_stats": {"diverging": diverging}}
+            # ArviZ's R-hat needs long chains, so those of each group are laid end to end.
+            x, groups = jax.tree.map(lambda a: a.reshape(GROUPS, -1, *a.shape[2:]), (x, groups))
         rows, data = np.concatenate(x), self._observations
         if data is None and pointwise:
             raise ValueError("pointwise needs a result of sample_numpyro that was not pickled")

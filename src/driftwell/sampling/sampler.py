@@ -82,6 +82,11 @@ class Sampler:
         moves = [move for count, move in self._moves.items() if count > first]
         return stack(moves) if len(moves) > 1 else None
 
+    def approximate_draws(self) -> Floats | None:
+        """Returns n draws from the known modes' Gaussians, if one has been fitted."""
+        modes = self._finder.components
+        return Mixture(modes).draw(self._n, self._rng) if modes else None
+
     def diagnosis(self) -> Diagnosis:
         """Judges the kept moves, of which there must be some."""
         if (moves := len(self._divergences)) not in self._diagnoses:

@@ -22,10 +22,17 @@ class Mixture:
         self.components, self.dim = components, len(components[0].mean)
         log_masses = np.array([component.log_mass for component in components])
         masses = np.exp(log_masses - log_masses.max())
+        self._masses = masses / masses.sum()
         # A floor lets an underrated component recover.
-        self._weights = 0.8 * masses / masses.sum() + 0.2 / len(masses)
+        self._weights = 0.8 * self._masses + 0.2 / len(masses)
 
-    def draw(self, n: int, rng: Rng, is_wide: bool = True) -> Floats:
+    def draw(self, n: int, rng: Rng) -> Floats:
+        """Returns draws from the components themselves, in proportion to their masses."""
+        labels = rng.choice(len(self.components), n, p=self._masses)
+        return self.place(labels, rng.standard_normal((n, self.dim))).x
+
+    def proposals(self, n: int, rng: Rng, is_wide: bool = True) -> Floats:
+        """Returns draws from the law of `log_shares`, or without its wider parts."""
         z = rng.standard_normal((n, self.dim))
         if is_wide:
             z *= rng.choice(WIDTHS, (n, 1), p=WIDTH_SHARES)

@@ -45,7 +45,8 @@ class NumPyroModel:
     def _inspect(self) -> None:
         """Finds the unconstrained shapes of the continuous sites, and refuses what cannot work."""
         placed = handlers.substitute(self._bound, substitute_fn=_feasible)
-        for name, site in handlers.trace(placed).get_trace().items():
+        sites = handlers.trace(placed).get_trace()
+        for name, site in sites.items():
             depths = (-plate.dim for plate in site.get("cond_indep_stack", ()) if plate.dim)
             self._plate_depth = max([self._plate_depth, *depths])
             if _is_discrete(site):
@@ -54,6 +55,11 @@ class NumPyroModel:
             elif is_latent(site):
                 shape = biject_to(site["fn"].support).inverse_shape(site["value"].shape)
                 self._point[name] = np.zeros(shape)
+        if self._has_discrete and (loose := [k for k, site in sites.items() if _lacks_plate(site)]):
+            raise ValueError(
+                f"summing out discrete sites needs a plate for each axis, and {loose!s:.200} lack "
+                "one: put them in numpyro.plate, or call .to_event() on their distributions"
+            )
 
     def _log_density(self, x: Array) -> Array:
         model = self._bound
@@ -93,6 +99,15 @@ def _is_discrete(site: Site) -> bool:
 
 def _is_scanned(site: Site) -> bool:
     return "_control_flow_done" in site
+
+
+def _lacks_plate(site: Site) -> bool:
+    """Tells whether a site has an axis of independent values that could clash with a listed one."""
+    if site["type"] != "sample":
+        return False
+    shape = jnp.shape(site["fn"].log_prob(site["value"]))[_is_scanned(site) :]
+    plates = {plate.dim for plate in site["cond_indep_stack"]}
+    return any(size > 1 and axis not in plates for axis, size in enumerate(shape, -len(shape)))
 
 
 def _feasible(site: Site) -> Array | None:
