@@ -243,3 +243,15 @@ def test_a_coupling_of_two_pairs_has_its_closed_form():
 
 def test_equal_weights_draw_every_row_once():
     assert sorted(resampled(np.full(17, 0.1), np.random.default_rng(0))) == list(range(17))
+
+
+def test_a_sharp_cut_on_one_column_is_a_selection():
+    rng = np.random.default_rng(0)
+    age, mix = rng.lognormal(3, 1, 1_200), rng.standard_normal((1_200, 4))
+    # The old specimens come from other mixes too, so no relation between columns leads to them.
+    is_old = age > 40
+    x = np.c_[age, mix + is_old[:, None] * [0.8, -0.8, 0.8, 0]]
+    strong = np.log(age) + mix[:, 0] > 3.5
+    fitted = adapter().fit(x[~is_old], strong[~is_old], X_target=x[is_old])
+    assert (fitted.change_, fitted.kind_) == ("sampling", "none")
+    assert "sharp cut" in fitted.summary()

@@ -75,6 +75,10 @@ def diagnose(source: Floats, target: Floats, overlap: Overlap, misfit: float) ->
             both = "another part of the population would explain it, and so would offsets and gains"
             return Finding("unclear", f"{beyond}: {both}")
         return Finding("measurement", f"{beyond}, and offsets and gains largely explain it")
+    is_cut = (source.max(0) < target.min(0)) | (target.max(0) < source.min(0))
+    if is_cut.any() and uncovered_if_normal(shift.size) < NEARLY_ALL:
+        # Sets that are this near would overlap, had they not been cut apart.
+        return Finding("sampling", f"{beyond}, but one sharp cut parts them, as a selection would")
     if is_trait and max(shift.support, shift.column_support) > LEAST_SUPPORT:
         return Finding("sampling", f"{beyond}, but it lies where the columns' relations lead")
     return Finding("measurement", f"{beyond}, and the columns' relations do not lead there")
