@@ -28,7 +28,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--only", default="", help="run the jobs whose title has this in it")
-    parser.add_argument("--data", type=Path, help="a folder of complete CSV tables, for imputation")
+    parser.add_argument(
+        "--data", type=Path, help="a folder of CSV tables, or of Office-Caltech10 features"
+    )
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
     options = parser.parse_args()
     for group in set(options.groups) - set(GROUPS):

@@ -8,6 +8,7 @@ import typer
 from driftwell.cli.options import Force, OutputFile, SeedOption
 
 Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
+Method = Annotated[str, typer.Option(help="auto, or published for the paper's own.")]
 Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
 Gaps = Annotated[
@@ -28,6 +29,7 @@ def impute(
     draws: Annotated[
         int | None, typer.Option(help="Write so many numbered draws, and not the best guess.")
     ] = None,
+    method: Method = "auto",
     kind: Kinds = None,
     report: Report = None,
     separator: Separator = None,
@@ -42,7 +44,7 @@ def impute(
     from driftwell.cli.tables.jobs import impute_file
 
     dialect = parse_dialect(separator, decimal, gap, kind, level)
-    print(impute_file(table, output, draws, report, dialect, seed or 0, force))
+    print(impute_file(table, output, draws, report, dialect, seed or 0, force, method))
 
 
 def adapt(
@@ -63,7 +65,7 @@ def adapt(
     assume: Annotated[
         str | None, typer.Option(help="What changed, if it is known: measurement or sampling.")
     ] = None,
-    method: Annotated[str, typer.Option(help="auto, or published for the paper's own.")] = "auto",
+    method: Method = "auto",
     kind: Kinds = None,
     report: Report = None,
     separator: Separator = None,

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from driftwell.gallery.adaptation_demos import adaptation
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.gallery.equation_demos import show_equation
-from driftwell.gallery.particle_demos import clouds, estimators, s_curve, samples
+from driftwell.gallery.imputation_demos import cancer, s_curve
+from driftwell.gallery.particle_demos import clouds, estimators, samples
 from driftwell.gallery.problems import CASES
 from driftwell.gallery.steady_demos import decision, escape, oscillator
 
@@ -31,5 +32,5 @@ def _demo(source: Callable[..., Any]) -> Demo:
     return Demo(summary, SOLVER_OPTIONS if "settings" in names else ("seed",), source)
 
 
-OTHERS = escape, decision, oscillator, samples, clouds, estimators, s_curve, adaptation
+OTHERS = escape, decision, oscillator, samples, clouds, estimators, s_curve, cancer, adaptation
 DEMOS = {f.__name__: _demo(f) for f in (*CASES, *OTHERS)}

@@ -8,13 +8,12 @@ import numpy as np
 import optax
 from matplotlib.figure import Figure
 from scipy import stats
-from sklearn.datasets import make_moons, make_s_curve
+from sklearn.datasets import make_moons
 
 from driftwell import metrics
 from driftwell.core.arrays import Floats, Seed, generator
 from driftwell.distributions.base import Gaussian
 from driftwell.equations.gradient_flow import Divergence, Energy, GradientFlow
-from driftwell.estimators.impute.imputer import FlowImputer
 from driftwell.gallery.demo_result import DemoResult
 from driftwell.particles.local_linear import LocalLinear
 from driftwell.particles.particle_flow import ParticleFlow
@@ -89,23 +88,3 @@ def _flow_through(
     sets = {"samples": np.array([shapes[0], *shapes]), "driftwell": own}
     picture = snapshots_figure([f"t = {t:g}" for t in times], sets)
     return DemoResult(lines, picture, {".gif": solution.animate, ".safetensors": solution.save})
-
-
-def s_curve(seed: Seed = 0, progress: bool = False) -> DemoResult:
-    """The imputer fills an S-curve, where a gap often has three possible values."""
-    truth = make_s_curve(1_000, noise=0.05, random_state=0)[0][:, [0, 2]]
-    x = np.where(generator(seed).random(truth.shape) < 0.3, np.nan, truth)
-    gapped, imputer = np.isnan(x).any(1), FlowImputer(random_state=seed).fit(x)
-    tables = {
-        "column means": np.where(np.isnan(x), np.nanmean(x, 0), x),
-        "best guesses": imputer.transform(x),
-        "one draw": imputer.sample(x, 1)[0],
-    }
-    lines = [
-        f"{name}: RMSE {np.sqrt(((table - truth)[np.isnan(x)] ** 2).mean()):.2f}, "
-        f"sliced Wasserstein distance from the truth {metrics.sliced_wasserstein(table, truth):.3f}"
-        for name, table in tables.items()
-    ]
-    filled = np.array([table[gapped] for table in tables.values()])
-    sets = {"complete rows": np.array([truth[~gapped]] * 3), "filled": filled}
-    return DemoResult(lines, snapshots_figure(list(tables), sets))

@@ -35,14 +35,17 @@ def impute_file(
     dialect: Dialect,
     seed: int,
     force: bool,
+    method: str = "auto",
 ) -> str:
     """Writes the filled tables, and returns what to print."""
+    checks.choice("--method", method, METHODS)
     numbers = () if draws is None else range(1, checks.count("--draws", draws, 1, MOST_DRAWS) + 1)
     outputs = [output.with_stem(f"{output.stem}-{number}") for number in numbers] or [output]
     check_outputs([path], outputs, report, force)
     file = open_table(path, dialect, MOST_WIDTH, output)
     dialect.require_columns(file.table.column_names)
-    imputer = FlowImputer(kinds=dialect.kinds_among(file.table.column_names), random_state=seed)
+    kinds = dialect.kinds_among(file.table.column_names)
+    imputer = FlowImputer(method=method, kinds=kinds, random_state=seed)
     try:
         with warnings.catch_warnings(action="ignore"):  # the summary names an empty column
             warnings.simplefilter("error", SuspectedCodes)

@@ -36,7 +36,7 @@ from driftwell.estimators.tables.nominal import codes_among, may_be_codes
 
 # A fit costs the cube of the encoded width, and all draws are held in memory at once.
 MOST_WIDTH, MOST_DRAWN_VALUES = 300, 2 * 10**8
-WIDTHS = {"mixture": MOST_WIDTH, "published": published.MOST_WIDTH}
+WIDTHS = {"auto": MOST_WIDTH, "published": published.MOST_WIDTH}
 # The expected error is judged on this many rows.
 JUDGED_ROWS = 1_024
 # Best guesses are made for this many cells at a time, to bound the memory.
@@ -50,21 +50,21 @@ class FlowImputer(TableTransformer):
     and has no part in any fill.
 
     Args:
-        method: "mixture" for Gaussian mixtures that forests correct, or "published" for the flow of
+        method: "auto" for Gaussian mixtures that forests correct, or "published" for the flow of
             Liu et al. (2024), which gives draws and assumes gaps that fall completely at random.
         kinds: for a column's name or index, "number", "whole", "category", "group" to use its
             levels without filling it, or "other" to pass it through. Columns that are left out are
             read from their names and values.
         bounds: for a column's name or index, the (low, high) of what is filled in. None is open.
         flow: whether `sample` takes sampling noise out of a lone table by the flow, and gives a
-            column that piles up at an end its pile. It concerns "mixture" alone.
+            column that piles up at an end its pile. It concerns "auto" alone.
         random_state: None, an integer or a NumPy generator.
     """
 
     def __init__(
         self,
         *,
-        method: str = "mixture",
+        method: str = "auto",
         kinds: Mapping[Any, str] | None = None,
         bounds: Mapping[Any, Bounds] | None = None,
         flow: bool = True,
