@@ -28,6 +28,7 @@ from driftwell.sampling.search.modes import ModeFinder
 from driftwell.sampling.thinning import representatives
 
 MOST_DIMENSIONS, MOST_VALUES, MOST_KERNEL_STEPS = 2_000, 10**7, 2_000
+# Picked particles match the means of about a quarter as many parameters.
 USUAL_PARTICLES, MORE_PARTICLES = 256, 1_024
 
 
@@ -37,7 +38,7 @@ class SamplingJob:
     def __init__(self, model: Model, n: int | None, method: SVGD | None) -> None:
         dim = checks.count("the number of parameters", model.layout.dim, most=MOST_DIMENSIONS)
         if n is None:
-            n = USUAL_PARTICLES if dim < USUAL_PARTICLES else MORE_PARTICLES
+            n = USUAL_PARTICLES if 4 * dim <= USUAL_PARTICLES else MORE_PARTICLES
         self._model, self._n = model, checks.count("n", n, least=2, most=MOST_VALUES // dim)
         self._method = method and checked_method(model.log_density, REVERSE_KL, method)
         if method is not None and n <= dim:

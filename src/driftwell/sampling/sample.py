@@ -33,7 +33,7 @@ def sample(
     Args:
         log_density: a function of one point, written in `jax.numpy`.
         init: one point, as any pytree of arrays.
-        n: None is the number of `particles`, or else 256, or 1,024 from 256 parameters on.
+        n: None is the number of `particles`, or else 256, or 1,024 above 64 parameters.
         method: None fits a Gaussian to each mode, and corrects its draws by MCMC.
             `SVGD` and `NadarayaWatson` follow their kernel's field alone.
         particles: starting particles in place of `init`, along every leaf's first axis.
