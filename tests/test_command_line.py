@@ -106,6 +106,8 @@ def test_sample_writes_a_posterior(tmp_path, run):
     points = json.loads(data.read_text())
     assert slope.mean() == pytest.approx(np.polyfit(points["x"], points["y"], 1)[0], abs=0.005)
     assert "--force" in run("sample", model, "--data", data)
+    run("sample", model, "--data", data, "-o", "all.nc", "--all-draws", "--max-time", "600")
+    assert xarray.load_datatree(tmp_path / "all.nc")["log_likelihood"].sizes["chain"] == 4
     assert "'x' is not in --data" in run("sample", model, "--force")
     (tmp_path / "m.py").write_text("def model(z=None): pass")
     assert "no argument takes" in run("sample", "m.py", "--data", data, "--force")

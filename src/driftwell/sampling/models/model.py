@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from driftwell.core.arrays import Array, Floats
 from driftwell.sampling.models.flattening import PytreeLayout
 
-# Quantities are followed along the chains while one draw holds no more numbers than this.
+# Derived sites are followed along the chains while one draw holds no more numbers than this.
 MOST_MONITORED = 3_000
 # Each site's axes have their plate's name, or None.
 PlateNames = Mapping[str, tuple[str | None, ...]]
