@@ -269,3 +269,27 @@ def test_modes_in_many_dimensions_get_their_weights():
     assert (dw.sample(log_density, np.ones(50)).draws.mean(1) > 0).mean() == pytest.approx(
         0.75, abs=0.05
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parabola_in_calendar_years_is_a_ridge_and_no_collapse(seed):
+    powers, y = np.vander(np.arange(1990.0, 2020), 3), np.arange(30.0)
+    draws = dw.sample(
+        lambda b: -((powers @ b - y) ** 2).sum() / 2, np.zeros(3), seed=seed
+    ).all_draws
+    # Under a flat prior, the fitted values are white noise in three directions.
+    assert ((draws @ powers.T - y) ** 2).sum(-1).mean() == pytest.approx(3, rel=0.03)
+
+
+def test_a_flat_density_in_a_box():
+    draws = dw.sample(lambda x: jnp.where((abs(x) < 1).all(), 0.0, -jnp.inf), np.zeros(8)).draws
+    np.testing.assert_allclose(draws.std(0), 3**-0.5, rtol=0.05)
+
+
+@pytest.mark.parametrize("dim", [2, 40])
+def test_a_julian_date_that_is_known_to_a_second(dim):
+    date, second = 2_459_000.25, 1 / 86_400
+    draws = dw.sample(
+        lambda t: -(((t - date) / second) ** 2).sum() / 2, np.full(dim, 2.459e6)
+    ).draws
+    np.testing.assert_allclose((draws - date).std(0), second, rtol=0.1)

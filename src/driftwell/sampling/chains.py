@@ -17,6 +17,8 @@ DURATION = 1.9
 GOOD_ACCEPTANCE = 0.7
 # This share of the chains takes far shorter steps than the rest.
 SHORT_SHARE = 0.1
+# Where the density jumps to zero, this share of the trajectories is to end in its support.
+AIMED_INSIDE = 0.4
 # A trajectory has diverged if it gains this much energy, as in Stan.
 DIVERGENT_ENERGY = 1_000.0
 # Two components are connected if this many HMC steps since the last refit went between them.
@@ -44,7 +46,7 @@ class Chains:
         self._step_size, self._duration = 0.7 * target.dim**-0.25, DURATION
         self._crossings = np.zeros((len(mixture.components),) * 2, int)
         self.moves, self._tuning_steps, self.met_boundary = 0, 0, False
-        self._acceptance = 1.0
+        self._acceptance, self._reach = 1.0, 1.0
         first = target(mixture.proposals(size, rng, is_wide=False))
         first = take(first, np.resize(np.flatnonzero(np.isfinite(first.log_density)), size))
         # Neighbouring chains form a group for R-hat, and groups must start apart.
@@ -81,7 +83,7 @@ class Chains:
         rng, mixture, trial, n = self._rng, self.mixture, self.points, len(self.points.x)
         shares = self._log_shares(trial.x)
         labels = drawn_labels(shares, rng)
-        duration = self._duration * rng.uniform(0.8, 1.2)
+        duration = self._reach * self._duration * rng.uniform(0.8, 1.2)
         # Long trajectories are wasted before the mixture has been refitted a few times.
         most = min(8 + 2 * self.moves, MOST_STEPS)
         steps = int(min(duration / self._step_size + rng.random(), most)) or 1
@@ -103,8 +105,10 @@ class Chains:
         is_inside = np.isfinite(trial.log_density) | (not self.met_boundary)
         gain = self.points.log_density - trial.log_density - log_odds
         diverged = is_inside & ~(gain < DIVERGENT_ENERGY)
-        # Shorter steps would not help a trajectory that leaves the support or its component.
-        self._tune(self._chances(trial, log_odds).mean() / max(is_inside.mean(), 0.3), diverged)
+        # A trajectory that leaves the support needs to be shorter, and not to have shorter steps.
+        self._reach = min(self._reach * np.exp(is_inside.mean() - AIMED_INSIDE), 1)
+        if is_inside.any():
+            self._tune(self._chances(trial, log_odds)[is_inside].mean(), diverged)
         ends = self._log_shares(trial.x)
         moved = rng.random(n) < self._chances(trial, log_odds + (ends - shares)[labels, range(n)])
         self.points = self.points.replaced(moved, trial)
@@ -140,7 +144,7 @@ class Chains:
         """Adapts the step size, by less and less after each refit."""
         self._tuning_steps += 1
         # With this weight, long steps cannot keep up a share of divergences over a hundredth.
-        shortfall = AIMED_ACCEPTANCE - min(acceptance, 1) + min(20 * diverged.mean(), 0.3)
+        shortfall = AIMED_ACCEPTANCE - acceptance + min(20 * diverged.mean(), 0.3)
         self._step_size *= np.exp(-shortfall * min(2, 3 / np.sqrt(self._tuning_steps)))
         self._step_size = min(self._step_size, DURATION)
 

@@ -34,7 +34,7 @@ class RecordedSites:
         self._recording = Recording(lambda x: self._parts(sites_at(x)), (dim,))
         ranked = sorted(self._sizes, key=lambda name: (name not in self._latent, self._sizes[name]))
         totals = np.cumsum([self._sizes[name] for name in ranked])
-        small = ranked[: max(np.searchsorted(totals, MOST_MONITORED, "right"), len(self._latent))]
+        small = ranked[: max(int((totals <= MOST_MONITORED).sum()), len(self._latent))]
         self.draws = self._compiled(lambda parts, _: parts["draws"], totals[-1])
         self.monitored = self.draws
         if len(small) < len(ranked):

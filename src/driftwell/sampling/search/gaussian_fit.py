@@ -79,6 +79,9 @@ class GaussianFitter:
         for _ in range(MOST_ATTEMPTS):
             fit, is_settled = yield from self._attempt(point, widths)
             point, scales = fit.component.mean, fit.component.whitening.scales
+            # Newton's steps may have widened it a little again.
+            if not is_settled and (lost := _is_lost(fit, 30 * LEAST_WIDTH)).any():
+                raise CollapseError(lost, fit.component.log_mass)
             if is_settled or not (collapsed := scales < FIRST_WIDTH * widths).any():
                 return fit
             widths = scales
@@ -102,7 +105,7 @@ class GaussianFitter:
             fit = self._within_support(mean, scales, self._many)
             if np.isfinite(fit.component.log_mass):
                 return (yield from self._newton(fit))
-        return fit, True
+        return fit, not _is_lost(fit).any()
 
     def _within_support(self, mean: Floats, scales: Floats, z: Floats) -> GaussianFit:
         for narrowing in 4.0 ** np.arange(30):
@@ -143,6 +146,8 @@ class GaussianFitter:
                 radius, damping = min(4 * radius, 1e12), min(1.0, 2 * damping)
                 fit = GaussianFit(Component(mean, Whitening.of_factor(factor), log_mass), points)
                 _require_bounded(fit.component, first.component)
+                if _is_sinking(fit, first):
+                    break
             else:
                 radius, damping = np.abs(shift).max() / 4, damping / 2
                 met_edge |= not np.isfinite(gained)
@@ -170,6 +175,8 @@ class GaussianFitter:
                 fit, length = trial, 1.0
                 gains.append(gain)
                 _require_bounded(fit.component, first.component)
+                if _is_sinking(fit, first):
+                    break
             else:
                 length /= 4
                 if length < 0.01 and history:
@@ -200,14 +207,25 @@ def _lbfgs_step(gradient: Floats, history: deque[tuple[Floats, Floats]], inverse
     return step
 
 
+def _is_lost(fit: GaussianFit, least: float = LEAST_WIDTH) -> np.ndarray:
+    """Marks the coordinates whose width, with all others held, is under a share of their size."""
+    whitening = fit.component.whitening
+    steepness = np.sqrt(1 + whitening.axes**2 @ (whitening.stretches**-2.0 - 1))
+    return whitening.scales / steepness < least * np.abs(fit.component.mean)
+
+
+def _is_sinking(fit: GaussianFit, first: GaussianFit) -> bool:
+    """Tells whether a width has shrunk so far that further steps would only meet rounding."""
+    has_shrunk = fit.component.whitening.scales < first.component.whitening.scales
+    return bool((_is_lost(fit) & has_shrunk).any())
+
+
 def _require_bounded(fit: Component, first: Component) -> None:
-    """Refuses a Gaussian that runs off, shrinks or spreads without limit."""
+    """Refuses a Gaussian that runs off or spreads without limit."""
     scales, stretches = fit.whitening.scales, fit.whitening.stretches
-    growth, is_lost = scales / first.whitening.scales, scales < LEAST_WIDTH * np.abs(fit.mean)
+    growth = scales / first.whitening.scales
     if fit.log_mass > 1 / np.finfo(float).eps:
         loose = np.abs(fit.mean - first.mean) > 1e4 * first.whitening.scales / FIRST_WIDTH
-    elif (collapsed := is_lost & (growth < 1)).any():
-        raise CollapseError(collapsed, fit.log_mass)
     elif (growth > MOST_GROWTH).any():
         loose = growth > np.sqrt(MOST_GROWTH)
     elif len(stretches) and stretches[0] > MOST_ASPECT * stretches[-1]:
