@@ -60,10 +60,8 @@ class SamplingJob:
             with serial_blas(), self._target.on_all_cores():
                 run = follow(self._until(deadline, states), progress, trajectory)[0]
         except ImproperError as error:
-            names = f"{', '.join(self._model.layout.labels()[error.coordinates]):.200}"
-            raise SolveError(
-                f"the density is improper, with no finite mass: {error.cause(names)}"
-            ) from None
+            cause = error.cause(self._model.layout.labels())
+            raise SolveError(f"the density is improper, with no finite mass: {cause}") from None
         self._target.deadline = np.inf
         with np.errstate(all="ignore"):
             result = self._posterior(run, sampler, rng)

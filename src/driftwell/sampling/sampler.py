@@ -180,8 +180,7 @@ class Sampler:
         """Says why the run fell short. It is empty if the run did not."""
         modes = self._finder.components
         if error := self._finder.unbounded:
-            names = f"{', '.join(self._labels[error.coordinates]):.200}"
-            return f"They cover only a part of an improper density: {error.cause(names)}."
+            return f"They cover only a part of an improper density: {error.cause(self._labels)}."
         if not found.has_mixed:
             distances = [np.abs(mode.standardise(pool)[0]).max(1) for mode in modes]
             if np.quantile(np.min(distances, axis=0), 0.9) > ESCAPE:

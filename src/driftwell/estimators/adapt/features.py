@@ -85,8 +85,9 @@ def kernel_features(source: Floats, target: Floats) -> KernelFeatures:
 def fit_ridge(features: Floats, responses: Floats) -> Ridge:
     """Regresses centred responses (n, k), with the ridge that predicts held-out rows best."""
     origin, responses = features.mean(0), responses - responses.mean(0)
-    sizes, axes = np.linalg.eigh((features - origin).T @ (features - origin))
-    along, fits = (features - origin) @ axes, []
+    centred = features - origin
+    sizes, axes = np.linalg.eigh(centred.T @ centred)
+    along, fits = centred @ axes, []
     products, squares = along.T @ responses, along**2
     for ridge in RIDGES:
         slopes, leverages = products / (sizes + ridge)[:, None], squares @ (1 / (sizes + ridge))

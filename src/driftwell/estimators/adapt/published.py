@@ -61,6 +61,7 @@ def _coordinates(source: Floats, labels: np.ndarray, target: Floats) -> tuple[Fl
     """Returns the maps to the target's principal axes, in bandwidths, and back."""
     units = telling_units(source, labels, target)
     axes = principal_axes(z := (target - target.mean(0)) / units)
-    axes = axes @ np.linalg.eigh((z @ axes).T @ (z @ axes))[1][:, -checks.MAX_DIMENSION :]
+    along = z @ axes
+    axes = axes @ np.linalg.eigh(along.T @ along)[1][:, -checks.MAX_DIMENSION :]
     width = median_distance(np.r_[source, target] / units @ axes) / np.sqrt(2)
     return axes / units[:, None] / width, width * axes.T * units

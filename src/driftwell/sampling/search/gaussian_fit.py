@@ -35,14 +35,18 @@ class ImproperError(SolveError):
         super().__init__("the density has no finite mass")
         self.coordinates, self.log_mass = coordinates, log_mass
 
-    def cause(self, names: str) -> str:
+    def cause(self, labels: np.ndarray) -> str:
+        """Says what is wrong, with the coordinates named by their `labels`."""
+        return self._cause(f"{', '.join(labels[self.coordinates]):.200}")
+
+    def _cause(self, names: str) -> str:
         return f"nothing holds {names} in place. Add a prior, or remove a redundant parameter"
 
 
 class CollapseError(ImproperError):
     """The mass grows without limit towards a point, as when a scale shrinks onto tied data."""
 
-    def cause(self, names: str) -> str:
+    def _cause(self, names: str) -> str:
         return (
             f"the mass grows without limit as it narrows along {names}. A scale that shrinks onto "
             "tied data is the usual cause: bound it away from zero, or treat the ties as censored"

@@ -1,7 +1,7 @@
 """Finds the target's modes, and fits a Gaussian to each."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import astuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -189,10 +189,10 @@ class ModeFinder:
         ranked = sorted(self._fits, key=lambda mode: -mode.log_mass)
         if ranked[0] is new:
             steepness = np.sqrt(np.mean(new.whitening.whiten_score(fit.points.score) ** 2, axis=0))
-            scales, axes, stretches = astuple(new.whitening)
             self._steepness = float(steepness.max())
             # Ascents take steps as short as the peaks are narrow.
-            self._steps = Whitening(scales / np.maximum(steepness, 1), axes, stretches)
+            scales = new.whitening.scales / np.maximum(steepness, 1)
+            self._steps = replace(new.whitening, scales=scales)
         least = ranked[0].log_mass - NEGLIGIBLE_LOG_MASS
         self.components = [mode for mode in ranked if mode.log_mass > least]
         return new.log_mass > least
