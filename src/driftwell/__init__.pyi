@@ -46,3 +46,9 @@ from .solving.solve import solve as solve
 from .solving.stationary import stationary as stationary
 
 __version__: str
+from .fitting.data.exits import ExitTimes as ExitTimes
+from .fitting.data.series import TimeSeries as TimeSeries
+from .fitting.data.snapshots import Snapshots as Snapshots
+from .fitting.fit import fit as fit
+from .fitting.likelihood import LogLikelihood as LogLikelihood, log_likelihood as log_likelihood
+from .fitting.result import Fit as Fit

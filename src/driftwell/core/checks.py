@@ -1,24 +1,31 @@
 """Checks users' arguments. An error names the argument, what was found and what is expected."""
 
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.core.parametric import is_parametric, is_traced
 
 MAX_DIMENSION = 100
 # Matrices built in float32 are symmetric and semi-definite only up to this rounding.
 ROUNDING = 1e-5
 TRACED_VALUE = (
     "a value that JAX is tracing. driftwell cannot run inside jax.grad, jax.jit or jax.vmap: "
-    "call it on plain numbers, and take finite differences for a derivative"
+    "call it on plain numbers, or take derivatives of dw.expectation or dw.log_likelihood"
 )
 
 
 def real_array(name: str, value: Any, *, infinite: bool = False) -> Floats:
-    """Returns a float64 copy of `value`, which must hold finite real numbers."""
+    """Returns a float64 copy of `value`, which must hold finite real numbers.
+
+    A model's traced parameters pass unchecked, here and in `number` and `positive`.
+    """
+    if is_parametric() and is_traced(value):
+        return cast(Floats, jnp.asarray(value, float))
     try:
         array = np.asarray(value)
     except jax.errors.TracerArrayConversionError:
@@ -36,13 +43,14 @@ def number(name: str, value: Any) -> float:
     array = real_array(name, value)
     if array.ndim:
         raise ValueError(f"{name} must be one number, found shape {array.shape}")
-    return float(array)
+    return cast(float, array) if is_traced(array) else float(array)
 
 
 def positive(name: str, value: Any) -> float:
-    if number(name, value) <= 0:
+    found = number(name, value)
+    if not is_traced(found) and found <= 0:
         raise ValueError(f"{name} must be positive, found {value}")
-    return float(value)
+    return found
 
 
 def seconds(name: str, value: Any) -> float:

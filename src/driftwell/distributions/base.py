@@ -9,6 +9,7 @@ from scipy import linalg, special
 
 from driftwell.core import checks
 from driftwell.core.arrays import Floats, Rng
+from driftwell.core.parametric import Deferrable
 from driftwell.core.quadrature import normal_points, thinned, uniform_points
 from driftwell.distributions.domains import Domain
 
@@ -16,7 +17,7 @@ from driftwell.distributions.domains import Domain
 MOST_MEAN_ENTRIES = 200_000
 
 
-class Distribution(ABC):
+class Distribution(Deferrable, ABC):
     """A law on R^dim. `stored` names the constructor's arguments, which a file keeps."""
 
     dim: int

@@ -3,12 +3,15 @@
 import sys
 from typing import Any
 
+from driftwell.core.parametric import start_reader
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.numpyro_law import from_numpyro
 from driftwell.distributions.scipy_law import from_scipy
 
 
 def as_distribution(initial: Any) -> Distribution:
+    if read := start_reader():
+        return read(initial)
     if isinstance(initial, Distribution):
         return initial
     if hasattr(initial, "as_start"):

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats
+from driftwell.core.parametric import Deferrable
 
 
 @jax.tree_util.register_static
-class Domain:
+class Domain(Deferrable):
     """A box in R^d, with a kind of boundary on each side of each coordinate.
 
     Attributes:

@@ -54,7 +54,7 @@ def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
     return low, high
 
 
-def _log_prob(law: Any, x: Array) -> Array:
+def log_prob(law: Any, x: Array) -> Array:
     # Without validation, NumPyro carries a density's formula on past the end of its support.
     with sys.modules["numpyro"].validation_enabled():
         return law.log_prob(x.reshape(law.shape()))
@@ -90,7 +90,7 @@ class NumPyroLaw(ForeignLaw):
                 )
 
     def _log_density(self, x: Array) -> Array:
-        return jnp.sum(_log_prob(self._law, x)).astype(x.dtype)
+        return jnp.sum(log_prob(self._law, x)).astype(x.dtype)
 
     @precise()
     def draw(self, rng: Rng, n: int) -> Floats:
@@ -110,7 +110,7 @@ class NumPyroLaw(ForeignLaw):
             law = law.base_dist
         if law.event_shape:
             return None
-        each = jax.jit(jax.vmap(lambda x: _log_prob(law, x).reshape(-1)))
+        each = jax.jit(jax.vmap(lambda x: log_prob(law, x).reshape(-1)))
         return quantile_table(lambda x: np.asarray(each(x)), self._draws, self.low, self.high)
 
     @precise()

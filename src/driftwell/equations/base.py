@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Scalar
+from driftwell.core.parametric import is_parametric
 from driftwell.core.pytrees import Compilable
 from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain, whole_space
@@ -46,6 +47,7 @@ class Equation(Compilable, ABC):
     depends_on_time = False
     #: The rate at which mass is removed, as a function of (t, x).
     killing: Traced | None = None
+    moving_walls: MovingWalls | None = None
     numbers: ClassVar[tuple[str, ...]] = ("t1",)
     structure: ClassVar[tuple[str, ...]] = ("dim", "domain", "interacts", "has_bound")
 
@@ -54,12 +56,18 @@ class Equation(Compilable, ABC):
         self.dim = self.initial.dim
         self.t1 = checks.positive("t1", t1)
         self.states_breakpoints = breakpoints is not None
+        if is_parametric():
+            # Bounds and times may be traced too, so they are kept as they were given.
+            self.given_domain, self.breakpoints = domain, breakpoints
+            self.domain = whole_space(self.dim)
+            return
         given = [] if breakpoints is None else breakpoints
         self.breakpoints = np.unique(time_list("breakpoints", given, 0, MOST_BREAKPOINTS))
         if domain is not None and not isinstance(domain, Domain):
             raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {domain!r:.80}")
         self.domain = domain.in_dimension(self.dim) if domain else whole_space(self.dim)
-        self.moving_walls = MovingWalls(self.domain, self.t1) if any(self.domain.motions) else None
+        if any(self.domain.motions):
+            self.moving_walls = MovingWalls(self.domain, self.t1)
         if self.domain.has_walls:
             draws = self.initial.draw(np.random.default_rng(0), 2**15)
             first = self.moving_walls.first_box if self.moving_walls else self.domain

@@ -122,9 +122,10 @@ def pseudo_inverse(values: Array) -> Array:
 
 def square_root(values: Array) -> Array:
     """Returns a factor R with R R^T = D, in the form of D. D may be singular."""
+    xp = namespace(values)
     if values.ndim == 2:
-        return jnp.sqrt(jnp.maximum(values, 0))
-    scale = jnp.sqrt(jnp.einsum("nii->ni", values))[:, :, None]
-    safe = jnp.where(scale > 0, scale, 1)
-    eigenvalues, vectors = jnp.linalg.eigh(values / safe / safe.mT)
-    return scale * vectors * jnp.sqrt(jnp.maximum(eigenvalues, 0))[:, None, :]
+        return xp.sqrt(xp.maximum(values, 0))
+    scale = xp.sqrt(xp.einsum("nii->ni", values))[:, :, None]
+    safe = xp.where(scale > 0, scale, 1)
+    eigenvalues, vectors = xp.linalg.eigh(values / safe / safe.mT)
+    return scale * vectors * xp.sqrt(xp.maximum(eigenvalues, 0))[:, None, :]

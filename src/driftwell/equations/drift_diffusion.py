@@ -10,6 +10,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, precise, to_host
 from driftwell.core.devices import in_blocks
+from driftwell.core.parametric import is_parametric
 from driftwell.distributions.domains import Domain
 from driftwell.equations.base import Equation, LawOnPoints, require_finite
 from driftwell.equations.diffusion import Diffusion, is_definite, multiply
@@ -63,11 +64,18 @@ class DriftDiffusion(Equation):
         self.depends_on_time = self.diffusion.depends_on_time or any(
             term.reads("t") for term in forces
         )
-        self.has_bound = self._check_values() and self.is_sde and not self.interacts
+        is_noisy = not is_parametric() and self._check_values()
+        self.has_bound = is_noisy and self.is_sde and not self.interacts
 
     @property
     def has_pair_force(self) -> bool:
         return self._interaction is not None
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether, for any values of its numbers, the SDE is one that keeps a Gaussian so."""
+        has_more = self.has_pair_force or self.killing or self.diffusion.depends_on_state
+        return not has_more and self._drift.is_affine_in("x")
 
     def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))

@@ -11,6 +11,7 @@ from driftwell.core.arrays import Array, Scalar
 from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.domains import Domain
 from driftwell.equations.drift_diffusion import DriftDiffusion
+from driftwell.equations.moving_walls import WallMotion
 from driftwell.tracing.traced import Traced, traced_coefficient
 
 
@@ -107,8 +108,12 @@ class FokkerPlanck(DriftDiffusion):
 
 def between_fixed_walls(equation: DriftDiffusion) -> DriftDiffusion:
     """Restates an equation in the coordinate in which its walls are at rest, if they move."""
-    if (walls := equation.moving_walls) is None:
-        return equation
+    walls = equation.moving_walls
+    return equation if walls is None else in_frame_of(walls, equation, walls.first_box)
+
+
+def in_frame_of(walls: WallMotion, equation: DriftDiffusion, domain: Any) -> FokkerPlanck:
+    """Restates an equation in the coordinate z of `walls`, where it has this domain."""
 
     def placed(t: Scalar, z: Array) -> Array:
         shift, scale = walls.shift_and_scale(t)
@@ -131,7 +136,7 @@ def between_fixed_walls(equation: DriftDiffusion) -> DriftDiffusion:
         equation.initial,
         equation.t1,
         interaction if equation.has_pair_force else None,
-        walls.first_box,
+        domain,
         breakpoints=equation.breakpoints if equation.states_breakpoints else None,
         killing=rate and (lambda t, z: rate(t, placed(t, z))),
     )

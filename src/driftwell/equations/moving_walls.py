@@ -1,6 +1,8 @@
 """Walls that move with time, in one dimension."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, precise
 from driftwell.core.devices import in_blocks
+from driftwell.core.parametric import is_traced
 from driftwell.core.pytrees import Compilable
 from driftwell.distributions.domains import Box, Domain
 from driftwell.tracing.traced import Traced
@@ -20,24 +23,28 @@ BLOCK, ZOOMS = 512, 4
 ROUNDING = 1e-6
 
 
-class MovingWalls(Compilable):
-    """The map x = shift(t) + scale(t) z, under which the walls rest where they were at time 0."""
+class WallMotion(Compilable):
+    """The map x = shift(t) + scale(t) z, under which the walls rest where they were at time 0.
+
+    Each side has a function in `motions`, or else a bound in `fixed`, infinite if it is open.
+    """
 
     numbers, structure = ("_motions", "_first"), ("_is_wall",)
 
-    def __init__(self, domain: Domain, t1: float) -> None:
-        if domain.dim > 1 or domain.is_periodic:
-            raise ValueError("a wall can move only in one dimension, and not on a circle")
+    def __init__(self, motions: Sequence[Callable[..., Any] | None], fixed: Any) -> None:
         self._motions = [
             motion and Traced(name, motion, t=()).expect(())
-            for name, motion in zip(("low", "high"), domain.motions, strict=True)
+            for name, motion in zip(("low", "high"), motions, strict=True)
         ]
-        self._first = domain.walls[:, 0]
-        pairs = zip(self._motions, self._first, strict=True)
-        self._is_wall = tuple(bool(motion or np.isfinite(fixed)) for motion, fixed in pairs)
-        self._first = self._motion_at(np.zeros(1))[0][0]
-        self.first_box = Box(self._first[0], self._first[1], domain.boundaries.T.tolist())
-        self._require_smooth(t1)
+        self._first = fixed
+        self._is_wall = tuple(
+            bool(motion or is_traced(bound) or np.isfinite(bound))
+            for motion, bound in zip(motions, fixed, strict=True)
+        )
+        self._first = self._first_bounds()
+
+    def _first_bounds(self) -> Array:
+        return self.bounds(0.0)
 
     def bounds(self, t: Scalar) -> Array:
         pairs = zip(self._motions, self._first, strict=True)
@@ -53,6 +60,20 @@ class MovingWalls(Compilable):
         """Returns the shift and the scale, and then their rates of change."""
         values, rates = jax.jvp(self.shift_and_scale, (jnp.float64(t),), (jnp.ones(()),))
         return jnp.stack([*values, *rates])
+
+
+class MovingWalls(WallMotion):
+    """Walls whose motion has been checked up to t1, and can be read on the host."""
+
+    def __init__(self, domain: Domain, t1: float) -> None:
+        if domain.dim > 1 or domain.is_periodic:
+            raise ValueError("a wall can move only in one dimension, and not on a circle")
+        super().__init__(domain.motions, domain.walls[:, 0])
+        self.first_box = Box(self._first[0], self._first[1], domain.boundaries.T.tolist())
+        self._require_smooth(t1)
+
+    def _first_bounds(self) -> Array:
+        return self._motion_at(np.zeros(1))[0][0]
 
     def frames_at(self, times: Floats) -> Floats:
         return self._motion_at(times)[2]

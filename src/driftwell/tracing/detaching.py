@@ -9,6 +9,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jax.sharding import NamedSharding
 
 from driftwell.core.arrays import Array, is_key
+from driftwell.core.parametric import is_traced
 from driftwell.tracing import jaxprs
 from driftwell.tracing.jaxprs import is_real
 
@@ -83,6 +84,8 @@ def _parameter(value: object) -> object:
 
 def _host_copy(value: Array) -> Array:
     """Copies an array to NumPy. A random key is rebuilt from such a copy of its data."""
+    if is_traced(value):
+        return value
     if is_key(value):
         with jax.ensure_compile_time_eval():
             words = _host_copy(jax.random.key_data(value))

@@ -7,6 +7,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from driftwell.core.arrays import Array
+from driftwell.core.parametric import is_traced
 from driftwell.tracing.jaxprs import interpret, type_of
 
 # This holds the integers that are known while tracing, and is None for any other value.
@@ -19,6 +20,8 @@ def refuse_index_past_end(jaxpr: ClosedJaxpr, arguments: Sequence[Known]) -> lis
 
 
 def _if_integer(value: Array | None) -> Known:
+    if is_traced(value):
+        return None
     return array if (array := np.asarray(value)).dtype.kind in "biu" else None
 
 

@@ -9,6 +9,7 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from driftwell.core.arrays import Array
+from driftwell.core.parametric import is_traced
 
 
 def interpret[Value](
@@ -70,11 +71,11 @@ def live_eqns(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 def values_in(*jaxprs: Jaxpr) -> Iterator[np.ndarray]:
-    """Yields every number and array that the jaxprs hold, at any depth."""
+    """Yields every number and array that the jaxprs hold, at any depth, but for traced ones."""
     for part in with_nested(*jaxprs):
         atoms = [*(atom for eqn in part.eqns for atom in eqn.invars), *part.outvars]
         literals = (atom.val for atom in atoms if isinstance(atom, Literal))
-        yield from map(np.asarray, (*part.consts, *literals))
+        yield from (np.asarray(v) for v in (*part.consts, *literals) if not is_traced(v))
 
 
 def derivative_rule(eqn: JaxprEqn) -> ClosedJaxpr:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
 from driftwell.core.arrays import Array, precise
+from driftwell.core.parametric import is_traced
 from driftwell.tracing.jaxprs import type_of, values_in
 
 # These are the arrays that a function closes over, and all of its real scalars in one vector.
@@ -83,7 +84,7 @@ def extract_constants(closed: ClosedJaxpr, rules: list[ClosedJaxpr]) -> tuple[Pr
     debug_info = closed.debug_info._replace(arg_names=None)
     jaxpr = ClosedJaxpr(Jaxpr([], inputs, outputs, eqns, closed.effects, debug_info), [])
     packed = np.array([atom.val for atom in scalars.values()], np.float64)
-    constants = list(map(np.asarray, closed.consts)), packed
+    constants = [c if is_traced(c) else np.asarray(c) for c in closed.consts], packed
     input_types = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (constants, *closed.in_avals)
     )

@@ -10,6 +10,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, check_jaxpr, jaxpr_as_fun
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, precise, users_settings
+from driftwell.core.parametric import is_parametric, is_traced
 from driftwell.tracing import jaxprs
 from driftwell.tracing.detaching import detached
 from driftwell.tracing.jax_caches import afresh
@@ -75,7 +76,7 @@ class Recording:
         inputs = [jax.ShapeDtypeStruct(shape, jnp.float64) for shape in self._shapes]
         with jax.sharding.use_abstract_mesh(users_settings().mesh):
             jaxpr, results = jax.make_jaxpr(call, return_shape=True)(*inputs)
-        if any(isinstance(value, jax.core.Tracer) for value in jaxpr.consts):
+        if is_traced(jaxpr.consts) and not is_parametric():
             raise ValueError(f"it uses {checks.TRACED_VALUE}")
         check_jaxpr(jaxpr.jaxpr)
         self._structure = jax.tree.structure(results)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Scalar, precise
 from driftwell.core.pytrees import Compilable
+from driftwell.tracing.degrees import degrees_of
 from driftwell.tracing.index_check import refuse_index_past_end
 from driftwell.tracing.jax_caches import afresh
 from driftwell.tracing.jaxprs import live_eqns, with_nested
@@ -33,7 +34,7 @@ class Traced(Compilable):
     def __init__(
         self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
     ) -> None:
-        self.name = name
+        self.name, self._names = name, tuple(shapes)
         call = call or f"{name}({', '.join(shapes)})"
         if not callable(function):
             raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
@@ -71,6 +72,12 @@ class Traced(Compilable):
     def reads(self, argument: str) -> bool:
         """Tells whether the result depends on the argument of this name."""
         return argument in self._read
+
+    def is_affine_in(self, argument: str) -> bool:
+        """Tells whether the result is affine in this argument, whatever the numbers are."""
+        constants = len(self._program.jaxpr.invars) - len(self._names)
+        degrees = [0] * constants + [int(name == argument) for name in self._names]
+        return max(degrees_of(self._program.jaxpr, degrees)) <= 1
 
     def expect(self, shape: tuple[int, ...]) -> Traced:
         """Checks the result's shape. In one dimension, () and (1,) stand for each other."""

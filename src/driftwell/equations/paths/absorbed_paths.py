@@ -55,7 +55,9 @@ def _advance(
 
     def step(state: tuple[SimulationState, Array]) -> tuple[SimulationState, Array]:
         old, lives = state
-        new = old.advanced(equation.drift, equation.diffusion, mirrors, end, longest, seed, courant)
+        new = old.advanced(
+            equation.drift, equation.diffusion, mirrors, end, longest, old.normals(seed), courant
+        )
         t, dt = (old.t + new.t) / 2, new.t - old.t
         # A Brownian bridge between two points inside may still have touched a wall.
         before, after = (jnp.maximum(outward * (exits - x), 1e-150) for x in (old.x, new.x))

@@ -1,15 +1,14 @@
 """Simulates the SDE behind a Fokker-Planck equation. It shares nothing with the solver."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator
+from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator, namespace
 from driftwell.core.errors import SolveError
-from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
@@ -30,6 +29,15 @@ QUICK_PATHS, QUICK_STEPS = 1_000, 20_000
 Coefficient = Callable[[Any, Array], Array]
 
 
+class Reflecting(Protocol):
+    """What a simulation needs of a domain."""
+
+    @property
+    def has_walls(self) -> bool: ...
+
+    def reflect(self, x: Array, xp: ModuleType) -> Array: ...
+
+
 class TooStiffError(SolveError):
     """An explicit simulation needs more steps than were allowed."""
 
@@ -45,44 +53,51 @@ class SimulationState(NamedTuple):
     def is_going(self, end: Scalar, most_steps: Scalar, shortest: Scalar) -> Any:
         return (self.t < end) & (self.taken < most_steps) & (self.step > shortest)
 
+    def key(self, seed: Array) -> Array:
+        """Returns the random key of the next step."""
+        return jax.random.fold_in(jax.random.key(seed), self.taken)
+
+    def normals(self, seed: Array) -> Array:
+        """Returns the next step's noise for paths that are independent."""
+        return IndependentPaths.noise(self.key(seed), self.x)
+
     def advanced(
         self,
         drift: Coefficient,
         spread: Coefficient,
-        domain: Domain,
+        domain: Reflecting,
         end: Scalar,
         longest: Scalar,
-        seed: Array,
+        normals: Array,
         courant: Scalar = COURANT,
-        noise: Coefficient = IndependentPaths.noise,
     ) -> SimulationState:
         """Takes one Heun step of dX = drift dt + sqrt(2 spread) dW, and plans the next."""
-        t, x, planned, count = self
-        dt = jnp.minimum(planned, end - t)
-        key = jax.random.fold_in(jax.random.key(seed), count)
+        (t, x, planned, count), xp = self, namespace(self.x)
+        dt = xp.minimum(planned, end - t)
         values = spread(t + dt / 2, x)
         root = diffusion.square_root(2 * dt * values)
         # A step may begin or end on a jump, and must see the side that it is on.
         before = drift(t + dt * 1e-6, x)
-        kick = diffusion.multiply(root, noise(key, x))
+        kick = diffusion.multiply(root, normals)
         guess = x + dt * before + kick
         change = drift(t + dt * (1 - 1e-6), guess) - before
 
-        unit = guess.std(0) + 1e-12 * jnp.abs(guess).mean(0) + 1e-300
+        unit = guess.std(0) + 1e-12 * xp.abs(guess).mean(0) + 1e-300
         moved, changed = (((v / unit) ** 2).sum(1) for v in (guess - x, change))
-        rate = jnp.sqrt((changed / (moved + moved.mean() + 1e-300)).max() * 2)
-        step = jnp.clip(courant / rate, planned / 4, jnp.minimum(2 * planned, longest))
+        rate = xp.sqrt((changed / (moved + moved.mean() + 1e-300)).max() * 2)
+        step = xp.clip(courant / rate, planned / 4, xp.minimum(2 * planned, longest))
         x = guess + dt / 2 * change
         if domain.has_walls:
             x = reflected(domain, values, x)[0]
-        return SimulationState(jnp.where(dt < planned, end, t + dt), x, step, count + 1)
+        return SimulationState(xp.where(dt < planned, end, t + dt), x, step, count + 1)
 
 
-def reflected(domain: Domain, diffusivity: Array, x: Array) -> tuple[Array, Array]:
+def reflected(domain: Reflecting, diffusivity: Array, x: Array) -> tuple[Array, Array]:
     """Returns the points inside the walls, and the multiples of D that have pushed them there."""
     # No flux means reflection along D n, which is the wall's normal n only for diagonal D.
-    push = (domain.reflect(x, jnp) - x) / (diffusion.diagonals(diffusivity) + 1e-300)
-    return domain.reflect(x + diffusion.multiply(diffusivity, push), jnp), push
+    xp = namespace(x)
+    push = (domain.reflect(x, xp) - x) / (diffusion.diagonals(diffusivity) + 1e-300)
+    return domain.reflect(x + diffusion.multiply(diffusivity, push), xp), push
 
 
 def simulate(
@@ -146,10 +161,9 @@ def _advance(
     seed: Array,
 ) -> SimulationState:
     def advance(walk: SimulationState) -> SimulationState:
-        key = jax.random.fold_in(jax.random.key(seed + 1), walk.taken)
-        paths = paths_of(equation)(equation, walk.x, key)
-        limits = end, longest, seed, courant
-        return walk.advanced(paths.drift, equation.diffusion, equation.domain, *limits, paths.noise)
+        paths = paths_of(equation)(equation, walk.x, walk.key(seed + 1))
+        given = end, longest, paths.noise(walk.key(seed), walk.x), courant
+        return walk.advanced(paths.drift, equation.diffusion, equation.domain, *given)
 
     return jax.lax.while_loop(
         lambda walk: walk.is_going(end, most_steps, COLLAPSED_STEP * equation.t1), advance, state

@@ -55,7 +55,7 @@ def crossed_back(
 
     def step(state: tuple[SimulationState, Array]) -> tuple[SimulationState, Array]:
         old, integral = state
-        limits = -span.start, longest, seed, COURANT / fineness
+        limits = -span.start, longest, old.normals(seed), COURANT / fineness
         new = old.advanced(drift, spread, equation.domain, *limits)
         dt, dx = new.t - old.t, old.x - new.x
 

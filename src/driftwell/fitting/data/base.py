@@ -1,0 +1,116 @@
+"""What all kinds of data share: rows that each give one term of the likelihood, and conditions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats
+
+MOST_ROWS = 1_000_000
+# This stands for the log of zero, where infinity would leave a derivative undefined.
+NOTHING = -1e200
+Conditions = dict[str, NDArray[Any]]
+
+
+class Rows(NamedTuple):
+    """Observations, one a row. A field that a kind of data does not use is None.
+
+    Attributes:
+        index: each row's place among the terms of its data set.
+        time: when it was observed.
+        x: the point that was observed, with shape (n, d).
+        previous_time, previous_x: the observation before it, in a series.
+        wall: the wall through which a path left.
+    """
+
+    index: Array
+    time: Array
+    x: Any = None
+    previous_time: Any = None
+    previous_x: Any = None
+    wall: Any = None
+
+
+class Terms(NamedTuple):
+    """Each row's log likelihood, and how far that rests on a stand-in, from 0 to 1."""
+
+    log_likelihood: Array
+    doubt: Array
+
+
+class Data(ABC):
+    """A data set. `conditions` holds, for each row, further arguments of the model."""
+
+    rows: Rows
+    conditions: Conditions
+    #: The coordinates' names, if the points came as a data frame.
+    names: tuple[str, ...] = ()
+    #: Numbers of the measurement itself. A text is the name of a parameter.
+    settings: Mapping[str, float | str] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows.time)
+
+    def largest_settings(self) -> dict[str, float]:
+        """Returns an upper bound for each parameter among the settings. The lower one is zero."""
+        return {}
+
+    @abstractmethod
+    def describe(self, row: int) -> str:
+        """Names one observation, so that a reader can find it."""
+
+    def __repr__(self) -> str:
+        conditions = f", conditions={list(self.conditions)}" if self.conditions else ""
+        return f"{type(self).__name__}({len(self):,} observations{conditions})"
+
+
+def read_times(given: Any) -> Floats:
+    if np.asarray(given).dtype.kind in "mM":
+        raise ValueError("times must be numbers, in the model's unit of time, and not dates")
+    times = np.atleast_1d(checks.real_array("times", given))
+    if times.ndim != 1:
+        raise ValueError(f"times must have shape (n,), found {times.shape}")
+    checks.count("the number of times", len(times), most=MOST_ROWS)
+    return times
+
+
+def column_names(table: Any) -> tuple[str, ...]:
+    """Returns the names of a data frame's columns or of a series, and none for an array."""
+    name = getattr(table, "name", None)
+    lone = (name,) if isinstance(name, str) and name else ()
+    return tuple(map(str, table.columns)) if hasattr(table, "columns") else lone
+
+
+def read_conditions(given: Any, count: int, each: str) -> Conditions:
+    """Reads a dict or a data frame. A lone value stands for all `count` entries."""
+    if given is None:
+        return {}
+    if not (isinstance(given, Mapping) or hasattr(given, "columns")):
+        raise ValueError(f"conditions must be a dict or a data frame, found {given!r:.80}")
+    names = getattr(given, "columns", given)
+    return {str(name): _condition(str(name), given[name], count, each) for name in names}
+
+
+def _condition(name: str, given: Any, count: int, each: str) -> NDArray[Any]:
+    values = np.asarray(given)
+    if values.dtype.kind not in "biuf":
+        entries = values.ravel().tolist()
+        if any(entry is None or entry != entry for entry in entries):
+            raise ValueError(f"the condition {name!r} must have no gaps")
+        values = np.reshape(entries, values.shape)
+    if values.dtype.kind not in "bU":
+        checks.real_array(f"the condition {name!r}", values)
+    if values.shape not in ((), (count,)):
+        raise ValueError(
+            f"the condition {name!r} must have one value for each of {count:,} {each}, "
+            f"found shape {values.shape}"
+        )
+    return np.broadcast_to(values, count).copy()
+
+
+def spelt(x: Floats) -> str:
+    return f"{x[0]:.6g}" if len(x) == 1 else np.array2string(x, precision=4, threshold=8)

@@ -1,0 +1,130 @@
+"""The likelihood of exit times, from the flux through a grid's walls."""
+
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.equations.diffusion import diagonals
+from driftwell.fitting.data.base import NOTHING, Rows, Terms
+from driftwell.fitting.data.exits import CENSORED
+from driftwell.fitting.grids.blending import with_crude_tail
+from driftwell.fitting.grids.generator import Generator
+from driftwell.fitting.grids.grid import Grid, Resolution
+from driftwell.fitting.grids.layout import Layout
+from driftwell.fitting.grids.stepping import INSIDE, evolved
+from driftwell.fitting.method import Method, Pilot, Settings
+from driftwell.fitting.model.sde import ParametricSDE
+
+# Log rates are interpolated through so many stops.
+STENCIL = 4
+# Of so many points of the start, this share may lie past a wall.
+START_POINTS, STRAY_SHARE = 64, 0.05
+LARGEST_EXPONENT = 600
+# A rate is not known to a smaller share of its peak.
+ROUNDING = 1e-13
+
+
+class ExitsOnGrid(Method):
+    """Computes the log rate through each wall at the `stops`, and interpolates in log time.
+
+    The first `lead` stops serve only as steps. Lapses fall anywhere up to `latest`.
+    """
+
+    numbers, structure = ("_stops", "_latest"), ("_resolution", "_lead")
+    runs_on_host = True
+
+    def __init__(
+        self, stops: Floats, lead: int, latest: float, resolution: Resolution, pilot: Pilot | None
+    ) -> None:
+        self._stops, self._lead, self._latest = stops, lead, latest
+        self._resolution, self.pilot = resolution, pilot
+
+    def __str__(self) -> str:
+        return str(self._resolution)
+
+    def terms(
+        self, sde: ParametricSDE, rows: Rows, survey: Layout | None, settings: Settings
+    ) -> Terms:
+        grid, stops = Grid(sde, survey, self._resolution), self._stops[self._lead :]
+        values, errors = _outcomes(grid, stops, evolved(grid, self._stops)[self._lead :])
+        passage, xp = _FreePassage(sde), sde.backend.xp
+        table = with_crude_tail(values, errors, passage.log_outcomes(stops))
+        t, is_censored = rows.time - settings["delay"], rows.wall == CENSORED
+        later = xp.log(xp.where(t > stops[0], t, stops[0]))
+        logs, doubt = _interpolated(xp.log(stops), table, later, rows.wall)
+        is_early = (t > 0) & (t < stops[0]) & ~is_censored
+
+        def fall() -> Array:
+            """Before the first stop, the stand-in gives the shape."""
+            early = passage.log_outcomes(xp.where(is_early, t, stops[0]))
+            return (early - passage.log_outcomes(stops[:1]))[np.arange(len(t)), rows.wall]
+
+        logs += sde.backend.cond(is_early.any(), fall, lambda: xp.zeros(len(t)))
+        logs = xp.where(((t > 0) | is_censored) & passage.starts_inside, logs, NOTHING)
+        return self._with_lapses(sde, rows, Terms(logs, doubt + is_early), settings["lapse"])
+
+    def _with_lapses(self, sde: ParametricSDE, rows: Rows, own: Terms, lapse: Array) -> Terms:
+        xp, ways = sde.backend.xp, sde.backend.xp.where(rows.wall < 0, 1, sde.walls.absorbs.sum())
+        left = xp.where(rows.wall == CENSORED, self._latest - rows.time, 1 / ways)
+        random = lapse * left / self._latest
+        top = sde.backend.constant(xp.maximum(own.log_likelihood, xp.log(random)))
+        share = (1 - lapse) * xp.exp(own.log_likelihood - top)
+        total = share + random * xp.exp(xp.minimum(-top, LARGEST_EXPONENT))
+        logs = xp.where((top > NOTHING) & (lapse >= 0) & (lapse < 1), top + xp.log(total), -np.inf)
+        return Terms(logs, xp.minimum(own.doubt, 1) * share / total)
+
+
+def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
+    """Returns the rate through each wall, that by any way, and the survival, with their errors.
+
+    In this order, a row's wall is their index.
+    """
+    sde, xp = grid.sde, grid.sde.backend.xp
+    generator = Generator(grid, stops * (1 - INSIDE) if sde.depends_on_time else 0.0)
+
+    def outcomes(laws: Array) -> Array:
+        exits = generator.exit_rates(laws)
+        lost = exits.sum(-1) + grid.total(generator.killing * laws)
+        return xp.concatenate([exits, lost[..., None], grid.total(laws)[..., None]], -1)
+
+    values, errors = outcomes(masses), xp.linalg.norm(outcomes(grid.last_modes_of(masses)), axis=0)
+    return values, errors + ROUNDING * xp.abs(values).max(0) + 1e-300
+
+
+class _FreePassage:
+    """The exits if each wall stood alone, under the drift and the noise of the start."""
+
+    def __init__(self, sde: ParametricSDE) -> None:
+        self._xp, self._absorbs = sde.backend.xp, sde.walls.absorbs.T.ravel()
+        normals = np.random.default_rng(0).standard_normal((START_POINTS // 2, sde.dim))
+        x, weights = sde.start.particles(np.r_[normals, -normals])
+        self.starts_inside = sde.walls.contains(x).mean() > 1 - STRAY_SHARE
+        mean = sde.walls.reflect(weights @ x / weights.sum())
+        drift, diffusion, _ = sde.coefficients(0.0, mean[None])
+        each = mean, weights @ (x - mean) ** 2 / weights.sum(), drift[0], diagonals(diffusion)[0]
+        mean, self._spread, drift, self._noise = (self._xp.repeat(values, 2) for values in each)
+        outwards = np.tile([-1, 1], sde.dim)
+        self._distance = self._xp.where(
+            self._absorbs, outwards * (sde.walls.bounds.T.ravel() - mean), 1
+        )
+        self._speed = outwards * drift
+
+    def log_outcomes(self, times: Array) -> Array:
+        xp, t, distance = self._xp, times[:, None], self._distance
+        # The last term serves a wall that no noise crosses.
+        variance = 2 * self._noise * t + self._spread + (self._noise == 0) * (distance / 10) ** 2
+        logs = -((distance - self._speed * t) ** 2 / variance + xp.log(2 * np.pi * variance)) / 2
+        logs = xp.where(self._absorbs, logs + xp.log(distance / t), NOTHING / 2)
+        lost = logs.max(1, keepdims=True)
+        return xp.concatenate([logs, lost, lost + xp.log(t)], 1)
+
+
+def _interpolated(knots: Array, table: Terms, at: Array, columns: Array) -> Terms:
+    xp = namespace(at)
+    first = xp.clip(xp.searchsorted(knots, at) - STENCIL // 2, 0, len(knots) - STENCIL)
+    near = first + np.arange(STENCIL)[:, None]
+    around, weights = knots[near], xp.ones(near.shape)
+    for shift in range(1, STENCIL):
+        other = xp.roll(around, shift, 0)
+        weights = weights * (at - other) / (around - other)
+    logs, doubt = (values[near, columns] for values in table)
+    return Terms((weights * logs).sum(0), (xp.abs(weights) * doubt).sum(0))

@@ -1,0 +1,91 @@
+"""The log likelihood of some data sets as a function of one vector, at each level of accuracy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from driftwell.core.arrays import Array, Floats, Rng, concatenate, to_host
+from driftwell.fitting.data.base import Data, Terms
+from driftwell.fitting.method import Method
+from driftwell.fitting.model.parameters import ParameterLayout
+from driftwell.fitting.model.traced_model import Model, taken_by
+from driftwell.fitting.parts import Part, parts_of
+
+
+class Objective:
+    """The terms of all parts, each by one method."""
+
+    def __init__(self, layout: ParameterLayout, pairs: Sequence[tuple[Part, Method]]) -> None:
+        self._layout, self._pairs = layout, pairs
+
+    def __str__(self) -> str:
+        return " and ".join(dict.fromkeys(str(method) for _, method in self._pairs))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Objective) and self._pairs == other._pairs
+
+    def survey(self, vector: Array) -> list[Any]:
+        """Runs the pilots. With what they found held fixed, the terms are smooth."""
+        return [part.survey(method, vector) for part, method in self._pairs]
+
+    def terms_by_part(self, vector: Array, survey: list[Any]) -> list[Terms]:
+        named = self._layout.unflatten(vector)
+        pairs = zip(self._pairs, survey, strict=True)
+        return [part.terms(method, vector, found, named) for (part, method), found in pairs]
+
+    def terms(self, vector: Floats, survey: list[Any]) -> Terms:
+        return concatenate(to_host(self.terms_by_part(vector, survey)))
+
+
+class Objectives:
+    """For each level, an objective and a finer one that measures its error."""
+
+    def __init__(
+        self, model: Model, data: Sequence[Data], layout: ParameterLayout, probe: Floats, rng: Rng
+    ) -> None:
+        settings = {v for each in data for v in each.settings.values() if isinstance(v, str)}
+        if missing := settings - set(layout.names):
+            raise ValueError(f"the data name the parameter {missing.pop()!r}, which has no value")
+        if (
+            unused := set(layout.names)
+            - settings
+            - set(taken_by(model, dict.fromkeys(layout.names)))
+        ):
+            raise ValueError(f"the model takes no argument {min(unused)!r}")
+        self.model, self.data, self.layout = model, data, layout
+        self._parts = [part for each in data for part in parts_of(model, layout, probe, each, rng)]
+
+    def __len__(self) -> int:
+        return max(len(part.pairs) for part in self._parts)
+
+    def __getitem__(self, level: int) -> tuple[Objective, Objective]:
+        pairs = [(part, part.pairs[min(level, len(part.pairs) - 1)]) for part in self._parts]
+        coarse, fine = ([(part, pair[side]) for part, pair in pairs] for side in range(2))
+        return Objective(self.layout, coarse), Objective(self.layout, fine)
+
+    def describe(self, term: int) -> str:
+        """Names the observation behind one of the terms."""
+        ends = np.cumsum([len(part.own) for part in self._parts])
+        number = int(np.searchsorted(ends, term, "right"))
+        part = self._parts[number]
+        return part.data.describe(part.own[term - ends[number]])
+
+    def require_possible(self, terms: Terms, where: str) -> None:
+        if len(rows := np.flatnonzero(np.isinf(terms.log_likelihood))):
+            others = f", and so are {len(rows) - 1:,} more" * (len(rows) > 1)
+            raise ValueError(
+                f"{where}, {self.describe(rows[0])} is impossible{others}. Check that the data "
+                "and the start lie within the walls, that noise reaches every coordinate, and "
+                "that the coefficients are finite"
+            )
+
+
+def data_sets(data: Any) -> list[Data]:
+    sets = list(data) if isinstance(data, list | tuple) else [data]
+    if not sets or not all(isinstance(each, Data) for each in sets):
+        raise ValueError(
+            "data must be a dw.TimeSeries, dw.Snapshots or dw.ExitTimes, or a list of those, "
+            f"found {type(data).__name__}"
+        )
+    return sets

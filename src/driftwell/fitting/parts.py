@@ -1,0 +1,140 @@
+"""Splits a data set by its conditions, into equal chunks of rows that share one equation."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from driftwell.core import checks
+from driftwell.core.arrays import Array, Floats, Rng, take, to_host
+from driftwell.fitting.data.base import Conditions, Data, Rows, Terms
+from driftwell.fitting.method import Method, Pilot, Settings
+from driftwell.fitting.model.parameters import ParameterLayout
+from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
+from driftwell.fitting.paths.noise import Noise
+from driftwell.fitting.refinements import refinements
+
+# The model is traced once for each.
+MOST_WORD_COMBINATIONS = 200
+# A chunk is at most so many times as long as the mean group, which bounds the padding.
+MOST_PADDING = 3
+# A loop in Python over more equations would cost more than compiling it.
+MOST_CHUNKS_ON_HOST = 40
+
+
+class Chunks(NamedTuple):
+    """Rows with two leading axes, the equation of each chunk, and where each real row lies."""
+
+    rows: Rows
+    equation: Array
+    places: Array
+
+
+class Part:
+    """The rows of a data set that share their text conditions, with the methods that suit them."""
+
+    def __init__(
+        self,
+        model: TracedModel,
+        data: Data,
+        own: NDArray[np.intp],
+        equation_of_row: NDArray[np.intp],
+        size: int,
+        noise: Noise,
+    ) -> None:
+        self.data, self.own, self._model = data, own, model
+        self.pairs = refinements(model.example, data, noise)
+        self._equation_of_row, self._size = equation_of_row, size
+        self._chunks = cache(self._chunked)
+
+    def _chunked(self, by_time: bool) -> Chunks:
+        rows, equations = take(self.data.rows, self.own), self._equation_of_row
+        groups = _labels([equations, *[rows.time] * by_time], len(equations))
+        return _chunks(rows, equations, groups, _chunk_size(groups) if by_time else self._size)
+
+    def survey(self, method: Method, vector: Array) -> Any:
+        return method.pilot and self._run(_surveys, method, vector, method.pilot)
+
+    def terms(self, method: Method, vector: Array, survey: Any, named: Mapping[str, Any]) -> Terms:
+        settings = {
+            key: named[value] if isinstance(value, str) else np.float64(value)
+            for key, value in self.data.settings.items()
+        }
+        return self._run(_terms, method, vector, method, survey, settings)
+
+    def _run(self, compiled: Any, method: Method, vector: Array, *arguments: Any) -> Any:
+        sdes, chunks = self._model(vector), self._chunks(method.takes_one_time)
+        is_small = len(chunks.equation) <= MOST_CHUNKS_ON_HOST
+        if not (method.runs_on_host and is_small and isinstance(vector, np.ndarray)):
+            return compiled(sdes, chunks, *arguments)
+        with np.errstate(all="ignore"):
+            return compiled.__wrapped__(to_host(sdes), chunks, *arguments)
+
+
+def parts_of(
+    model: Model, layout: ParameterLayout, probe: Floats, data: Data, rng: Rng
+) -> list[Part]:
+    conditions = taken_by(model, data.conditions)
+    if shared := set(data.conditions) & set(layout.names):
+        raise ValueError(f"{shared.pop()!r} must be a parameter or a condition, and is both")
+    words = {name: values for name, values in conditions.items() if values.dtype.kind in "bU"}
+    numbers = {name: values for name, values in conditions.items() if name not in words}
+    by_words = _labels(list(words.values()), len(data))
+    count = checks.count(
+        "the combinations of text conditions", by_words.max() + 1, most=MOST_WORD_COMBINATIONS
+    )
+    # One size lets all parts share their compiled code.
+    size, parts = _chunk_size(_labels(list(conditions.values()), len(data))), []
+    for own in (np.flatnonzero(by_words == label) for label in range(count)):
+        equation_of_row = _labels([values[own] for values in numbers.values()], len(own))
+        firsts = own[np.unique(equation_of_row, return_index=True)[1]]
+        given: Conditions = take(numbers, firsts)
+        own_words = {name: values[own[0]].item() for name, values in words.items()}
+        traced = TracedModel(model, layout, probe, given, own_words)
+        parts.append(Part(traced, data, own, equation_of_row, size, Noise(rng, traced.example.dim)))
+    return parts
+
+
+def _labels(columns: list[NDArray[Any]], count: int) -> NDArray[np.intp]:
+    """Numbers the distinct rows of some columns from 0."""
+    labels = np.zeros(count, np.intp)
+    for column in columns:
+        codes = np.unique(column, return_inverse=True)[1]
+        labels = np.unique(labels * count + codes, return_inverse=True)[1]
+    return labels
+
+
+def _chunk_size(groups: NDArray[np.intp]) -> int:
+    sizes = np.bincount(groups)
+    return int(min(sizes.max(), MOST_PADDING * np.ceil(sizes.mean())))
+
+
+def _chunks(rows: Rows, equation_of_row: Array, groups: NDArray[np.intp], size: int) -> Chunks:
+    """A short chunk repeats its rows."""
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    order = np.array(
+        [np.resize(own[k : k + size], size) for own in members for k in range(0, len(own), size)]
+    )
+    places = np.unique(order, return_index=True)[1]
+    return Chunks(take(rows, order), equation_of_row[order[:, 0]], places)
+
+
+@jax.jit
+def _surveys(sdes: ParametricSDE, chunks: Chunks, pilot: Pilot) -> Any:
+    return sdes.backend.map(lambda c: pilot(take(sdes, c[0]), c[1]), (chunks.equation, chunks.rows))
+
+
+@jax.jit
+def _terms(
+    sdes: ParametricSDE, chunks: Chunks, method: Method, surveys: Any, settings: Settings
+) -> Terms:
+    def of_chunk(chunk: tuple[Array, Rows, Any]) -> Terms:
+        return method.terms(take(sdes, chunk[0]), chunk[1], chunk[2], settings)
+
+    found, xp = sdes.backend.map(of_chunk, (chunks.equation, chunks.rows, surveys)), sdes.backend.xp
+    logs, doubt = (values.ravel()[chunks.places] for values in found)
+    return Terms(xp.where(xp.isfinite(logs), logs, -np.inf), doubt)

@@ -1,0 +1,94 @@
+"""Fits a law's score through time to simulated paths, by score matching."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from driftwell.core.arrays import Array
+from driftwell.equations.diffusion import multiply
+from driftwell.fitting.data.base import Rows
+from driftwell.fitting.method import Pilot
+from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.paths.linear_guide import between
+from driftwell.fitting.paths.noise import MOST_POINTS, Noise
+from driftwell.fitting.paths.simulation import simulated
+
+# The score is fitted at these shares of the time. A narrow start changes fastest at first.
+KNOTS = np.linspace(0, 1, 25) ** 2.5
+PILOT_STEPS = 32
+# Features that nearly repeat each other, as a linear drift's do, share their weight.
+RIDGE = 1e-6
+
+
+class Score(NamedTuple):
+    """A score that is affine in the drift, and in three functions of each standardised coordinate.
+
+    With the drift among them, a law in equilibrium has its exact score. `weights` has a row for
+    each coordinate, and `clock` counts the time scales that have passed.
+    """
+
+    time: Array
+    clock: Array
+    mean: Array
+    sd: Array
+    weights: Array
+
+    def at(self, share: Array) -> Score:
+        """Interpolates scores at the knots, to where this share of the clock has run."""
+        place = jnp.interp(self.clock[-1] * share, self.clock, np.arange(len(KNOTS)))
+        return jax.tree.map(lambda values: between(values, place), self)
+
+    def _shapes(self, x: Array) -> Array:
+        z = (x - self.mean) / self.sd
+        size = jnp.sqrt(1 + z**2)
+        return jnp.stack([z, size, z / size])
+
+    def features(self, x: Array, drift: Array) -> Array:
+        return jnp.concatenate([drift, self._shapes(x).ravel(), jnp.ones(1)])
+
+    def __call__(self, x: Array, drift: Array) -> Array:
+        return self.weights @ self.features(x, drift)
+
+    def slope_under(self, diffusion: Array, x: Array, drift_jacobian: Array) -> Array:
+        """Returns the trace of D times the score's Jacobian."""
+        dim = len(x)
+        blocks = (diffusion @ self.weights[:, :-1]).reshape(dim, -1, dim)
+        slopes = jax.jvp(self._shapes, (x,), (jnp.ones(dim),))[1]
+        own = blocks[:, 1:].diagonal(axis1=0, axis2=2)
+        return (blocks[:, 0] * drift_jacobian.T).sum() + (own * slopes).sum()
+
+
+class ScorePilot(Pilot):
+    """Fits the score at each knot, up to the rows' time."""
+
+    numbers = ("_noise",)
+
+    def __init__(self, noise: Noise) -> None:
+        self._noise = noise
+
+    def __call__(self, sde: ParametricSDE, rows: Rows) -> Score:
+        stops = rows.time[0] * KNOTS
+        paths = simulated(sde, self._noise, stops, MOST_POINTS, PILOT_STEPS)
+        shares = paths.weights / paths.weights.sum()
+        scores = jax.lax.map(lambda law: _matched(sde, shares, *law), (stops, paths.x))
+        rates = (scores.clock[1:] + scores.clock[:-1]) / 2
+        return scores._replace(clock=jnp.r_[0, jnp.cumsum(rates * jnp.diff(stops))] + KNOTS)
+
+
+def _matched(sde: ParametricSDE, shares: Array, t: Array, x: Array) -> Score:
+    """Solves E[f s] = -E[grad f] for all features f. `clock` holds the rate of mixing, E[s D s]."""
+    mean, (drift, diffusion, jacobian) = shares @ x, sde.linearised(t, x)
+    blank = Score(t, t, mean, jnp.sqrt(shares @ (x - mean) ** 2), t)
+    values, slopes = jax.jvp(
+        lambda x: jax.vmap(blank.features)(x, drift), (x,), (jnp.ones_like(x),)
+    )
+    # Each feature after the drift's depends on one coordinate alone.
+    gradients = (shares @ slopes)[:, None] * np.resize(np.eye(sde.dim), (values.shape[1], sde.dim))
+    gradients = gradients.at[: sde.dim].set(jnp.tensordot(shares, jacobian, 1))
+    sizes = jnp.sqrt(shares @ values**2) + 1e-100
+    gram = (values / sizes).T * shares @ (values / sizes) + RIDGE * jnp.eye(len(sizes))
+    weights = -jnp.linalg.solve(gram, gradients / sizes[:, None]).T / sizes
+    s = values @ weights.T
+    return blank._replace(clock=shares @ (s * multiply(diffusion, s)).mean(1), weights=weights)

@@ -1,0 +1,183 @@
+"""Chooses the methods for a data set: sequences of ever finer ones, to be tried in turn."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.fitting.data.base import Data, Rows
+from driftwell.fitting.data.exits import ANY_WAY, ExitTimes, wall_name
+from driftwell.fitting.data.series import TimeSeries
+from driftwell.fitting.grids.exits import ExitsOnGrid
+from driftwell.fitting.grids.grid import Resolution
+from driftwell.fitting.grids.layout import LayoutPilot, series_layout
+from driftwell.fitting.grids.series import SeriesOnGrid
+from driftwell.fitting.grids.snapshots import SnapshotsOnGrid
+from driftwell.fitting.method import Method
+from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.paths.backward import BackwardPaths
+from driftwell.fitting.paths.bridges import Bridges, GaussianLaw
+from driftwell.fitting.paths.noise import Noise
+
+# The nodes along an axis at each level, by dimension.
+GRID_SIZES = {1: (32, 48, 72, 108, 160, 240, 360), 2: (24, 32, 44, 60, 80), 3: (18, 24, 32, 42)}
+# A series takes dense matrices, which in two dimensions grow too large beyond these.
+SERIES_SIZES = {1: GRID_SIZES[1], 2: (24, 32, 40)}
+NODES_PER_WIDTH = 2.0
+# Each level also tests a wider box.
+WIDENING = 1.25
+# Paths are refined until one evaluation would take this many steps of one coordinate.
+MOST_PATH_WORK = 2e8
+FEWEST_PATHS, MOST_PATH_LEVELS = 8, 5
+# Stops lie evenly in log t + LATE_WEIGHT t / (the last time), at first this far apart.
+LATE_WEIGHT, STOP_SPACING, MOST_FIRST_STOPS = 4.0, 0.25, 96
+# So many halvings lead up to the first time that matters, where the operator changes.
+LEAD = 5
+
+# A method, and a finer one that measures its error. An exact method checks itself.
+Pair = tuple[Method, Method]
+
+
+def refinements(sde: ParametricSDE, data: Data, noise: Noise) -> list[Pair]:
+    """`sde` has known numbers, of which only the structure is read."""
+    if data.rows.x is not None and data.rows.x.shape[1] != sde.dim:
+        raise ValueError(
+            f"the data must have the model's {sde.dim} coordinate(s), found {data.rows.x.shape[1]}"
+        )
+    if isinstance(data, ExitTimes):
+        sequences = [_for_exits(sde, data, noise)]
+    elif isinstance(data, TimeSeries):
+        sequences = _for_series(sde, data.rows, noise)
+    else:
+        sequences = for_snapshots(sde, data.rows.time, noise)
+    return [pair for sequence in sequences for pair in pairwise(sequence)]
+
+
+def _for_series(sde: ParametricSDE, rows: Rows, noise: Noise) -> list[list[Method]]:
+    if sde.interacts:
+        raise ValueError("a time series needs an equation with no interaction: use snapshots")
+    bridges = _bridges(sde, len(rows.time), noise)
+    if _is_gaussian(sde) or sde.depends_on_time or sde.dim not in SERIES_SIZES:
+        return [bridges]
+    with np.errstate(all="ignore"):
+        layout, sizes = series_layout(sde, rows), np.array(SERIES_SIZES[sde.dim])
+    needed = NODES_PER_WIDTH * layout.widths.max()
+    # Near a wall bridges converge slowly, so there the grid serves even if it misses many steps.
+    sizes = sizes[sizes >= (min(needed, sizes[-2]) if sde.walls.has_walls else needed)].tolist()
+    helpers = [*bridges, *[bridges[-1]] * len(sizes)]
+    grids: list[Method] = [
+        SeriesOnGrid(layout, Resolution(size, WIDENING**level), helpers[level])
+        for level, size in enumerate(sizes)
+    ]
+    return [grids, bridges] if sde.dim == 1 else [bridges, grids]
+
+
+def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[Method]]:
+    sequences, is_plain = [], not (sde.interacts or sde.loses_mass)
+    takes_bridges = is_plain and sde.start.as_gaussian() is not None and times.min() > 0
+    bridges = _bridges(sde, len(times), noise)
+    if takes_bridges and _is_gaussian(sde):
+        return [bridges]
+    if sde.dim in GRID_SIZES:
+        sequences.append(_snapshot_grids(sde, np.unique(times), noise))
+    if is_plain and sde.start.has_density and not (sde.walls.wraps.any() or sde.motion):
+        sizes = _path_sizes(sde, len(times), 16, 1.5)
+        sequences.append([BackwardPaths(noise, level, *size) for level, size in enumerate(sizes)])
+    if takes_bridges:
+        sequences.append(bridges)
+    if not sequences:
+        raise ValueError(
+            "above three dimensions, snapshots need an equation with no interaction and no loss of "
+            "mass. It must start from a point or a Gaussian, or have no circle and start from a "
+            "normalised density that JAX can evaluate"
+        )
+    return sequences
+
+
+def _snapshot_grids(sde: ParametricSDE, times: Floats, noise: Noise) -> list[Method]:
+    pilot = layout_pilot(sde, times, noise)
+    return [
+        SnapshotsOnGrid(stops_through(sde, times, level), resolution, pilot)
+        for level, resolution in enumerate(resolutions(sde))
+    ]
+
+
+def _for_exits(sde: ParametricSDE, data: ExitTimes, noise: Noise) -> list[Method]:
+    if sde.dim not in GRID_SIZES:
+        raise ValueError(f"exit times need at most three dimensions, found {sde.dim}")
+    ways = np.r_[sde.walls.absorbs.T.ravel(), sde.loses_mass, True]
+    for wall in np.unique(data.rows.wall):
+        if wall >= 2 * sde.dim or not ways[wall]:
+            row = int(np.argmax(data.rows.wall == wall))
+            cause = "no mass leaves" if wall == ANY_WAY else f"{wall_name(wall)} does not absorb"
+            raise ValueError(f"{data.describe(row)} is impossible: in the model, {cause}")
+    times, delay = data.rows.time, data.settings["delay"]
+    if isinstance(delay, str):
+        # However long the delay, the first exits follow it by a fair part of their own spread.
+        first = min(times.min(), np.quantile(times, 0.2) - times.min() or times.min())
+    else:
+        first = np.min(times - delay, where=times > delay, initial=times.max())
+    first, last = first / 3, times.max()
+    spacing = min(STOP_SPACING, np.log(times).std() / 3 or STOP_SPACING)
+    count = min(MOST_FIRST_STOPS, (np.log(last / first) + LATE_WEIGHT) / spacing)
+    pilot = layout_pilot(sde, np.quantile(times, [0.02, 0.2, 0.5, 0.9, 1]), noise)
+    lead = first / 2.0 ** np.arange(LEAD, 0, -1)[: LEAD * sde.depends_on_time]
+    return [
+        ExitsOnGrid(
+            np.r_[lead, _stops(first, last, count * 1.5**level)], len(lead), last, own, pilot
+        )
+        for level, own in enumerate(resolutions(sde))
+    ]
+
+
+def resolutions(sde: ParametricSDE) -> list[Resolution]:
+    if sde.interacts and sde.dim > 2:
+        raise ValueError(f"an interaction can be fitted in at most two dimensions, found {sde.dim}")
+    sizes = GRID_SIZES[sde.dim][: 3 if sde.interacts and sde.dim > 1 else None]
+    return [Resolution(size, WIDENING**level) for level, size in enumerate(sizes)]
+
+
+def layout_pilot(sde: ParametricSDE, times: Floats, noise: Noise) -> LayoutPilot | None:
+    """A grid needs no search for its box if that is made of circles and of walls that absorb."""
+    is_closed = (sde.walls.absorbs.all(0) | sde.walls.wraps).all()
+    return None if is_closed else LayoutPilot(noise, np.quantile(times, np.linspace(0, 1, 5)))
+
+
+def stops_through(sde: ParametricSDE, times: Floats, level: int) -> Floats:
+    """Adds to the times, where the operator changes, the steps that follow that change."""
+    if not (sde.depends_on_time or sde.interacts) or not times.any():
+        return times
+    first = times[times > 0].min() / 2**LEAD
+    count = (np.log(times.max() / first) + LATE_WEIGHT) / STOP_SPACING * 1.5**level
+    return np.unique(np.r_[times, _stops(first, times.max(), count)])
+
+
+def _stops(first: float, last: float, count: float) -> Floats:
+    """Rounds the count up, so that similar data share their compiled code."""
+    t = np.geomspace(first, last, 4096)
+    clock = np.log(t) + LATE_WEIGHT * t / last
+    return np.interp(np.linspace(clock[0], clock[-1], 16 * int(count // 16 + 1)), clock, t)
+
+
+def _is_gaussian(sde: ParametricSDE) -> bool:
+    is_free = not (sde.walls.has_walls or sde.walls.wraps.any())
+    return sde.is_linear and is_free and not sde.depends_on_time
+
+
+def _bridges(sde: ParametricSDE, rows: int, noise: Noise) -> list[Method]:
+    if _is_gaussian(sde):
+        return [GaussianLaw()] * 2
+    sizes = enumerate(_path_sizes(sde, rows, 8, 2))
+    return [Bridges(noise.reseeded(level), *size) for level, size in sizes]
+
+
+def _path_sizes(
+    sde: ParametricSDE, rows: int, steps: int, growth: float
+) -> Iterator[tuple[int, int]]:
+    """Yields steps and paths. Each level halves the sampling error, and about that of the steps."""
+    for level in range(MOST_PATH_LEVELS):
+        sizes = round(steps * growth**level), FEWEST_PATHS * 4**level
+        if level > 1 and rows * sizes[0] * sizes[1] * sde.dim > MOST_PATH_WORK:
+            return
+        yield sizes

@@ -1,0 +1,40 @@
+"""Measures how far a method's own error moves the estimates, against a finer method."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.fitting.search.curvature import Information
+from driftwell.fitting.search.scores import Linearisation
+
+
+class Accuracy(NamedTuple):
+    """The error of the estimates, in standard errors, and that of the log likelihood."""
+
+    estimates: float
+    log_likelihood: float
+
+
+def influences(here: Linearisation, information: Information) -> Floats:
+    """Returns how many standard errors each observation moves each estimate, with shape (n, p)."""
+    return information.in_errors(here.scores @ information.covariance)
+
+
+def accuracy_of(coarse: Linearisation, fine: Linearisation, information: Information) -> Accuracy:
+    """It is the coarse method's error, and so more than the fine one's.
+
+    The terms' errors may cancel by chance, so it is no less than they would be if independent.
+    A term that rests on a stand-in counts in full.
+    """
+    own = influences(fine, information)
+    shifts, doubt = own - influences(coarse, information), fine.terms.doubt[:, None]
+    changes = fine.terms.log_likelihood - coarse.terms.log_likelihood
+    return Accuracy(
+        float((_size(shifts) + _size(doubt * own)).max()),
+        float(_size(changes) + doubt.sum()),
+    )
+
+
+def _size(errors: Floats) -> Floats:
+    return np.maximum(np.abs(errors.sum(0)), np.linalg.norm(errors, axis=0))

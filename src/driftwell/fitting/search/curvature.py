@@ -1,0 +1,78 @@
+"""The observed information: minus the log likelihood's second derivatives."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftwell.core.arrays import Floats
+from driftwell.fitting.search.scores import Linearisation
+
+# Differences are taken over this many standard errors, or less if a bound is near.
+STEP = 0.05
+# A direction curves by at least this share of what its scores suggest.
+FLATTEST = 1e-3
+
+
+@dataclass(frozen=True)
+class Information:
+    """`moves` (p, k) whiten the information at `vector`, so the covariance is moves moves^T.
+
+    `is_lost` marks the free parameters that the data cannot tell apart.
+    """
+
+    vector: Floats
+    is_free: np.ndarray
+    moves: Floats
+    is_lost: np.ndarray
+    is_maximum: bool = True
+
+    @property
+    def covariance(self) -> Floats:
+        return self.moves @ self.moves.T
+
+    @property
+    def errors(self) -> Floats:
+        return np.linalg.norm(self.moves, axis=1)
+
+    def in_errors(self, changes: Floats) -> Floats:
+        """Divides changes of the parameters by their standard errors, where they have any."""
+        errors = np.where(self.is_lost | (self.errors == 0), np.inf, self.errors)
+        return changes / errors
+
+
+def outer_product(here: Linearisation, is_free: np.ndarray) -> Information:
+    """Berndt, Hall, Hall and Hausman's estimate needs no further evaluation."""
+    return Information(here.vector, is_free, *here.directions(is_free))
+
+
+def observed(
+    value_at: Callable[[Floats], float],
+    here: Linearisation,
+    is_free: np.ndarray,
+    bounds: Floats,
+    threads: Executor,
+) -> Information:
+    rough = outer_product(here, is_free)
+    if not (count := rough.moves.shape[1]):
+        return rough
+    room = np.minimum(here.vector - bounds[0], bounds[1] - here.vector)[:, None]
+    with np.errstate(all="ignore"):
+        sizes = np.minimum(STEP, np.nanmin(room / np.abs(rough.moves), 0) / 2)
+    upper = np.triu_indices(count, 1)
+    for _ in range(3):
+        steps = (rough.moves * sizes).T
+        places = here.vector + np.r_[steps, -steps, steps[upper[0]] + steps[upper[1]]]
+        gains = np.array(list(threads.map(value_at, places))) - here.value
+        if np.isfinite(gains).all():
+            break
+        sizes = sizes / 10
+    else:
+        return rough
+    ahead, behind, both = np.split(gains, [count, 2 * count])
+    matrix = np.diag(-ahead - behind)
+    matrix[upper] = matrix[upper[::-1]] = ahead[upper[0]] + ahead[upper[1]] - both
+    curvatures, axes = np.linalg.eigh(matrix / np.outer(sizes, sizes))
+    moves = rough.moves @ axes / np.sqrt(np.maximum(np.abs(curvatures), FLATTEST))
+    return Information(here.vector, is_free, moves, rough.is_lost, curvatures.min() > -FLATTEST)
