@@ -7,6 +7,7 @@ import operator
 import re
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import partial, reduce
 from typing import Any
@@ -76,6 +77,14 @@ def parse(where: str, source: object, names: Collection[str]) -> Formula:
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{where}: {error}") from None
     return formula
+
+
+def names_in(formula: Formula) -> set[str]:
+    """Returns the names that a formula reads."""
+    values: dict[str, float] = defaultdict(lambda: 1.0)
+    with np.errstate(all="ignore"):
+        formula(values, np)
+    return set(values)
 
 
 def _as_python(text: str) -> str:

@@ -12,6 +12,7 @@ from driftwell.cli.problems.scope import Scope
 from driftwell.cli.problems.toml_table import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
+from driftwell.core.parametric import DeferredCall, is_traced
 from driftwell.distributions.base import Gaussian, GaussianMixture
 from driftwell.distributions.domains import Box, Domain, Periodic
 from driftwell.distributions.formula_law import Density
@@ -94,7 +95,7 @@ def _gaussian(table: Table, scope: Scope) -> Gaussian:
         cov = scope.numbers(table.path(key), table.get(key))
     else:
         cov = _vector(table, scope, key)
-        if (cov < 0).any():
+        if not is_traced(cov) and (cov < 0).any():
             raise ValueError(f"{table.path(key)} must be positive or zero, found {cov.min():g}")
         cov = cov ** (2 if key == "sd" else 1)
     return Gaussian(_vector(table, scope, "mean"), cov)
@@ -109,8 +110,14 @@ def _mixture(table: Table, scope: Scope) -> GaussianMixture:
         for index, entry in enumerate(entries)
     ]
     weights = [scope.number(t.path("weight"), t.get("weight", 1 / len(tables))) for t in tables]
-    parts = [_gaussian(part, scope) for part in tables]
-    return GaussianMixture(weights, [part.mean for part in parts], [part.cov for part in parts])
+    means, covs = zip(*(_moments(_gaussian(part, scope)) for part in tables), strict=True)
+    return GaussianMixture(weights, list(means), list(covs))
+
+
+def _moments(law: Gaussian | DeferredCall) -> tuple[Floats, Floats]:
+    """Returns the mean and the covariance matrix. A law with traced numbers only lists them."""
+    mean, cov = law.args if isinstance(law, DeferredCall) else (law.mean, law.cov)
+    return mean, cov if cov.ndim == 2 else cov * np.eye(len(mean))
 
 
 def _uniform(table: Table, scope: Scope) -> Uniform:
@@ -121,7 +128,7 @@ def _samples(table: Table, scope: Scope) -> Empirical:
     if not isinstance(table.get("points"), list):
         raise ValueError("initial.points must be a list, such as [[0, 1], [2, 3]]: no file is read")
     start = Empirical(scope.numbers("initial.points", table.get("points")))
-    if start.dim != len(scope.variables):
+    if not isinstance(start, DeferredCall) and start.dim != len(scope.variables):
         raise ValueError(
             f"initial.points must have {len(scope.variables)} numbers a row, found {start.dim}"
         )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from driftwell.cli.problems.equation_tables import EQUATIONS
+from driftwell.cli.problems.file_model import FileModel
 from driftwell.cli.problems.law_tables import read_domain, read_initial
 from driftwell.cli.problems.scope import Scope
 from driftwell.cli.problems.toml_table import Table, kind_of
@@ -25,7 +26,7 @@ from driftwell.solving.choice import Automatic
 LARGEST_FILE = 2**20
 MOST_TIMES, MOST_SAMPLE_VALUES = 1_001, 50_000_000
 COMMON_KEYS = ("title", "equation", "variables", "parameters", "t1", "breakpoints")
-COMMON_TABLES = ("initial", "domain", "solver", "output")
+COMMON_TABLES = ("initial", "domain", "solver", "output", "fit")
 METHODS = {
     "automatic": Automatic,
     "grid": Grid,
@@ -37,7 +38,10 @@ METHODS = {
 
 @dataclass(frozen=True)
 class Job:
-    """Holds a problem, the `settings` for `solve`, and the times and number of draws to write."""
+    """Holds a problem, the `settings` for `solve`, and the times and number of draws to write.
+
+    `model` gives the equation for other values of the parameters.
+    """
 
     title: str
     source: str
@@ -46,7 +50,8 @@ class Job:
     settings: dict[str, Any]
     times: Floats
     samples: int
-    states_t1: bool = True
+    states_t1: bool
+    model: FileModel
 
 
 def read_problem(path: Path, needs_t1: bool = True) -> Job:
@@ -80,12 +85,16 @@ def _job(source: str, content: dict[str, Any], path: Path, needs_t1: bool) -> Jo
     settings = _settings(top.get("solver", {}), scope)
     t1 = checks.positive("t1", scope.number("t1", top.get("t1") if needs_t1 or "t1" in top else 1))
     times, samples = _output(top.get("output", {}), scope, t1)
-    domain = read_domain(top.get("domain"), scope) if "domain" in top else None
-    initial = read_initial(top.get("initial"), scope)
-    jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
-    equation = build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
-    title = str(top.get("title", path.stem))
-    return Job(title, source, scope.variables, equation, settings, times, samples, "t1" in top)
+
+    def equation_in(scope: Scope) -> Equation:
+        domain = read_domain(top.get("domain"), scope) if "domain" in top else None
+        initial = read_initial(top.get("initial"), scope)
+        jumps = _breakpoints(top.get("breakpoints"), scope) if "breakpoints" in top else None
+        return build(top, scope, initial=initial, t1=t1, domain=domain, breakpoints=jumps)
+
+    equation, model = equation_in(scope), FileModel(top.get("fit", {}), scope, equation_in)
+    title, names = str(top.get("title", path.stem)), scope.variables
+    return Job(title, source, names, equation, settings, times, samples, "t1" in top, model)
 
 
 def _breakpoints(times: object, scope: Scope) -> list[float]:
