@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import driftwell
-from driftwell.cli import table_commands
+from driftwell.cli import fit_command, table_commands
 from driftwell.cli.compile_cache import use_compile_cache
-from driftwell.cli.options import Force, OutputFile, SeedOption
+from driftwell.cli.options import Force, Output, OutputFile, Problem, Quiet, SeedOption
 from driftwell.core.files import require_apart
 from driftwell.core.interrupts import interruptible
 
@@ -18,11 +18,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 SAVING_ON_INTERRUPT = ("solve", "sample")
 NETCDF_ENDINGS = (".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5", "")
 
-Problem = Annotated[Path, typer.Argument(help="A problem file in TOML.")]
-Output = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 Tol = Annotated[float | None, typer.Option(help="The KL divergence to reach.  [default: 1e-3]")]
 MaxTime = Annotated[float | None, typer.Option(help="Seconds that the solve may take.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress bar.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,7 +35,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Move probability mass along velocity fields: solve equations, sample, impute and adapt."""
+    """Move probability mass along velocity fields: solve, fit, sample, impute and adapt."""
     saves = context.invoked_subcommand in SAVING_ON_INTERRUPT
     context.with_resource(interruptible(exclusive=not saves))
     use_compile_cache()
@@ -102,6 +99,9 @@ def passage(
     require_apart([output / name for name in PASSAGE_FILES], [problem])
     options = _given(tol=tol, max_time=max_time, progress=not quiet)
     print(passage_into(output, read_problem(problem, needs_t1=False), force, **options))
+
+
+app.command()(fit_command.fit)
 
 
 @app.command()

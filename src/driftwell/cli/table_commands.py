@@ -5,18 +5,10 @@ from typing import Annotated
 
 import typer
 
-from driftwell.cli.options import Force, OutputFile, SeedOption
+from driftwell.cli.options import Decimal, Force, Gaps, Levels, OutputFile, SeedOption, Separator
 
 Report = Annotated[Path | None, typer.Option(help="Also draw each column, in this HTML file.")]
 Method = Annotated[str, typer.Option(help="auto, or published for the paper's own.")]
-Separator = Annotated[str | None, typer.Option(help="Between cells, if it is misjudged.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, '.' or ','.")]
-Gaps = Annotated[
-    list[str] | None, typer.Option("--gap", help="A further mark of a gap: -999, or COLUMN=-999.")
-]
-Levels = Annotated[
-    list[str] | None, typer.Option("--level", help="Text that is no gap: NA, or COLUMN=NA.")
-]
 Kinds = Annotated[
     list[str] | None,
     typer.Option("--kind", help="COLUMN=KIND: number, whole, category, group or other."),

@@ -60,7 +60,7 @@ def find_column(wanted: str, names: Sequence[str]) -> str | None:
     """Finds the column of that name, or else the only one that differs in case or spacing."""
     if wanted in names:
         return wanted
-    alike = [name for name in names if _folded(name) == _folded(wanted)]
+    alike = [name for name in names if folded(name) == folded(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -74,5 +74,6 @@ def suggested(wanted: str, names: Sequence[str]) -> str:
     return suggestion(wanted, [printable(name) for name in names])
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """Returns a name in a spelling that ignores letter case and spacing."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

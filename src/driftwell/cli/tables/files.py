@@ -1,5 +1,6 @@
 """Opens a table file of either format, and checks the names of the files to be written."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,9 +23,16 @@ TableFile = TextFile | ParquetFile
 
 
 def open_table(
-    path: Path, dialect: Dialect, most_numeric: int | None = None, output: Path | None = None
+    path: Path,
+    dialect: Dialect,
+    most_numeric: int | None = None,
+    output: Path | None = None,
+    kinds_of: Callable[[list[str]], Mapping[str, str]] = lambda names: {},
 ) -> TableFile:
-    """Reads a table, unless it has too many numeric columns or `output` would mislabel it."""
+    """Reads a table, unless it has too many numeric columns or `output` would mislabel it.
+
+    `kinds_of` takes the names of a text file's columns, and gives the kinds that some must have.
+    """
     require_input(path, "table", LARGEST_FILE)
     if most_numeric is not None:
         _require_narrow(path, dialect, most_numeric)
@@ -35,7 +43,7 @@ def open_table(
         allowed = PROMISED_SEPARATORS.get(output.suffix.lower(), SEPARATORS)
         if text.separator in SEPARATORS and text.separator not in allowed:
             raise _mislabelled(path, output)
-    return TextFile(text, dialect)
+    return TextFile(text, dialect._replace(kinds={**dialect.kinds, **kinds_of(text.names)}))
 
 
 def is_parquet(path: Path) -> bool:

@@ -35,6 +35,10 @@ class ParquetFile:
                 self._marked[index] = column
                 self.table = _with_column(self.table, index, pc.if_else(is_gap, None, column))
 
+    def place(self, row: int) -> str:
+        """Says where a reader finds one of the rows."""
+        return f"row {row + 1}"
+
     def write(self, table: pa.Table, path: Path, exact: bool = False) -> None:
         """Writes the new table, with the original mark in each gap that was not filled."""
         for index, column in self._marked.items():

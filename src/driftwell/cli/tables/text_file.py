@@ -61,6 +61,10 @@ class TextFile:
         ]
         self.table = pa.table(columns, text.names)
 
+    def place(self, row: int) -> str:
+        """Says where a reader finds one of the rows."""
+        return f"line {self._text.line(row)}"
+
     def write(self, table: pa.Table, path: Path, exact: bool = False) -> None:
         """Writes the changed cells. If `exact`, a number gets as many decimals as it needs."""
         writers = [
@@ -179,8 +183,8 @@ class TextFile:
 
     def _cell_error(self, index: int, row: int, what: str) -> ValueError:
         cell, name = self._text.column(index)[row].as_py(), self._text.names[index]
-        path, line = self._text.path, self._text.line(row)
-        return ValueError(f"{path}: {cell!r:.40} in line {line}, column {name!r}, {what}")
+        path, place = self._text.path, self.place(row)
+        return ValueError(f"{path}: {cell!r:.40} in {place}, column {name!r}, {what}")
 
 
 def _option(name: str, value: str) -> str:

@@ -1,0 +1,67 @@
+"""A model with values for its parameters."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from driftwell.core.arrays import take, to_host
+from driftwell.fitting.data.base import Conditions, Data
+from driftwell.fitting.model.parameters import ParameterLayout
+from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
+from driftwell.fitting.plots.panels import Indices, labels_of
+
+MOST_COORDINATES = 6
+
+
+class FittedModel:
+    """Call it as the user's `function`. It ignores any argument that the function does not take."""
+
+    def __init__(
+        self, function: Model, layout: ParameterLayout, parameters: Mapping[str, Any]
+    ) -> None:
+        self.function, self.layout, self.parameters = function, layout, parameters
+        self.vector = layout.flatten("parameters", parameters)
+
+    def __call__(self, /, **values: Any) -> Any:
+        return self.function(**taken_by(self.function, values))
+
+    def conditions(self, data: Data) -> Conditions:
+        """Returns those of the data's conditions that the model takes."""
+        return taken_by(self.function, data.conditions)
+
+    def words(self, data: Data) -> Conditions:
+        """Returns the conditions that are no numbers. Each combination of them costs a trace."""
+        return {k: v for k, v in self.conditions(data).items() if v.dtype.kind in "bU"}
+
+    def split_by_words(self, data: Data, rows: Indices) -> list[Indices]:
+        """Returns the places in `rows` of each combination of text conditions."""
+        labels = labels_of(take(self.words(data), rows), len(rows))
+        return [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+
+    def equations(self, data: Data, rows: Indices) -> Iterator[tuple[int, ParametricSDE]]:
+        """Yields each place in `rows`, in any order, with the SDE under that row's conditions."""
+        conditions, words = take(self.conditions(data), rows), take(self.words(data), rows)
+        numbers = {name: values for name, values in conditions.items() if name not in words}
+        for places in self.split_by_words(data, rows):
+            own = take(numbers, places)
+            _, firsts, which = np.unique(labels_of(own, len(places)), True, True)
+            own_words = {name: values[places[0]].item() for name, values in words.items()}
+            traced = TracedModel(
+                self.function, self.layout, self.vector, take(own, firsts), own_words
+            )
+            stacked = to_host(traced(self.vector))
+            sdes = [take(stacked, number) for number in range(len(firsts))]
+            yield from ((int(p), sdes[number]) for p, number in zip(places, which, strict=True))
+
+
+def coordinate_names(data: Data, dim: int) -> list[str]:
+    """Returns a different name for each coordinate that is drawn."""
+    is_named = len(set(data.names)) == dim
+    names = data.names if is_named else ["x"] if dim == 1 else [f"x{k}" for k in range(dim)]
+    return list(names[:MOST_COORDINATES])
+
+
+def coordinates_remark(dim: int) -> str:
+    return f", the first {MOST_COORDINATES} of {dim} coordinates" * (dim > MOST_COORDINATES)
