@@ -49,6 +49,7 @@ __version__: str
 from .fitting.data.exits import ExitTimes as ExitTimes
 from .fitting.data.series import TimeSeries as TimeSeries
 from .fitting.data.snapshots import Snapshots as Snapshots
+from .fitting.expectation import Expectation as Expectation, expectation as expectation
 from .fitting.fit import fit as fit
 from .fitting.likelihood import LogLikelihood as LogLikelihood, log_likelihood as log_likelihood
 from .fitting.result import Fit as Fit

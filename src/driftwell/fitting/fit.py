@@ -46,7 +46,11 @@ def fit(
     Warns:
         AccuracyWarning: if the status is not "converged", or an observation is nearly impossible.
     """
-    begun, sets, layout = time.perf_counter(), data_sets(data), ParameterLayout.of("start", start)
+    begun, sets, layout = (
+        time.perf_counter(),
+        data_sets(model, data),
+        ParameterLayout.of("start", start),
+    )
     tol, deadline = checks.positive("tol", tol), begun + checks.seconds("max_time", max_time)
     first = layout.flatten("start", start)
     first, limits = within_settings(layout, first, read_bounds(layout, first, bounds), sets)

@@ -1,10 +1,10 @@
 """The log likelihood as a function that JAX can differentiate."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core import checks
@@ -13,9 +13,12 @@ from driftwell.core.errors import warn_of_shortfall
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.fitting.data.base import Data
 from driftwell.fitting.differentiable import Differentiable
-from driftwell.fitting.model.parameters import ParameterLayout, named_arguments
+from driftwell.fitting.method import Survey
+from driftwell.fitting.model.backends import backend_of
+from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.traced_model import Model
 from driftwell.fitting.objective import Objectives, data_sets
+from driftwell.fitting.parameter_function import ParameterFunction
 from driftwell.fitting.search.accuracy import Accuracy, accuracy_of
 from driftwell.fitting.search.climb import Climb
 
@@ -23,64 +26,51 @@ from driftwell.fitting.search.climb import Climb
 UNCHECKED_LEVEL = 1
 
 
-class LogLikelihood:
-    """Call it with the parameters: by name, in a dict, or in the order of the model's arguments.
-
-    It computes in float64, and gives its result in the precision of the parameters.
-    """
+class LogLikelihood(ParameterFunction):
+    """The log likelihood of some data sets, as a function of a model's parameters."""
 
     objectives: Objectives
 
     def __init__(self, model: Model, data: Sequence[Data], seed: Seed = 0) -> None:
+        super().__init__(model, {name for each in data for name in each.conditions})
         self._model, self._data, self._seed = model, data, seed
-        self._function: Differentiable | None = None
 
     @classmethod
     def at_level(cls, objectives: Objectives, level: int, near: Floats) -> Self:
         """Returns the function whose grids and guides suit the parameters `near`."""
         made = cls(objectives.model, objectives.data)
-        made._settle(objectives, level, near)
+        made._settle(objectives.layout, made._total(objectives, level, near))
         return made
 
-    def _settle(self, objectives: Objectives, level: int, near: Floats | None) -> None:
+    def _build(self, layout: ParameterLayout, probe: Floats) -> Differentiable:
+        objectives = Objectives(self._model, self._data, layout, probe, generator(self._seed))
+        return self._total(objectives, UNCHECKED_LEVEL, None)
+
+    def _total(self, objectives: Objectives, level: int, near: Floats | None) -> Differentiable:
         self.objectives, self._level, self._near = objectives, level, near
         objective = objectives[level][0]
 
-        def total(vector: Array) -> Array:
+        @cache
+        def fixed() -> list[Survey] | None:
             with jax.core.eval_context():
-                fixed = None if near is None else objective.survey(near)
-            survey = fixed or objective.survey(jax.lax.stop_gradient(vector))
+                return None if near is None else objective.survey(near)
+
+        def total(vector: Array) -> Any:
+            survey = fixed() or objective.survey(backend_of(vector).constant(vector))
             parts = objective.terms_by_part(vector, survey)
-            return sum((terms.log_likelihood.sum() for terms in parts), jnp.zeros(()))
+            return sum(terms.log_likelihood.sum() for terms in parts)
 
-        self._function = Differentiable(total)
-
-    def _vector(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
-        conditions = {name for data in self._data for name in data.conditions}
-        values = named_arguments(self._model, args, kwargs, conditions)
-        if self._function is None:
-            layout = ParameterLayout.of("the parameters", values)
-            with precise(), jax.core.eval_context():
-                given = self._model, self._data, layout, np.ones(layout.size), generator(self._seed)
-                self._settle(Objectives(*given), UNCHECKED_LEVEL, None)
-        return self.objectives.layout.joined(values)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Array:
-        vector = self._vector(args, kwargs)
-        assert self._function is not None
-        return self._function(vector)
+        return Differentiable(total, takes_numpy=True)
 
     def error(self, /, *args: Any, **kwargs: Any) -> Accuracy:
         """Compares with a finer method at these parameters, which must be plain numbers.
 
-        It returns how many standard errors the difference would move an estimate from there, and
-        the error of the log likelihood itself.
+        It returns by how many standard errors the difference would move an estimate from there,
+        and the error of the log likelihood itself.
         """
-        with precise():
-            vector = np.asarray(self._vector(args, kwargs))
-        return _measured(
-            self.objectives, self._level, vector, vector if self._near is None else self._near
-        )
+        vector = self._known_vector(args, kwargs)
+        anchor = vector if self._near is None else self._near
+        return _measured(self.objectives, self._level, vector, anchor)
 
 
 def log_likelihood(
@@ -103,7 +93,7 @@ def log_likelihood(
     Warns:
         AccuracyWarning: if no method meets `tol` at `near`.
     """
-    sets, tol, rng = data_sets(data), checks.positive("tol", tol), generator(seed)
+    sets, tol, rng = data_sets(model, data), checks.positive("tol", tol), generator(seed)
     if near is None:
         return LogLikelihood(model, sets, seed)
     layout, errors = ParameterLayout.of("near", near), []

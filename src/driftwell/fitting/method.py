@@ -1,7 +1,7 @@
 """The interface of a way to compute a likelihood's terms, at one resolution."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from driftwell.core.arrays import Array
 from driftwell.core.pytrees import Compilable
@@ -9,6 +9,13 @@ from driftwell.fitting.data.base import Rows, Terms
 from driftwell.fitting.model.sde import ParametricSDE
 
 Settings = dict[str, Array]
+
+
+class Survey(NamedTuple):
+    """What the pilot found at some parameters, and `Terms.trust` there if it is to be kept."""
+
+    found: Any = None
+    trust: Any = None
 
 
 class Pilot(Compilable, ABC):
@@ -28,8 +35,8 @@ class Method(Compilable, ABC):
     takes_one_time: ClassVar[bool] = False
 
     @abstractmethod
-    def terms(self, sde: ParametricSDE, rows: Rows, survey: Any, settings: Settings) -> Terms:
-        """`survey` is what the pilot found, at these parameters or at nearby ones."""
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
+        """`survey` is from these parameters, or from nearby ones."""
 
     @abstractmethod
     def __str__(self) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, concatenate, to_host
 from driftwell.fitting.data.base import Data, Terms
-from driftwell.fitting.method import Method
+from driftwell.fitting.method import Method, Survey
 from driftwell.fitting.model.parameters import ParameterLayout
-from driftwell.fitting.model.traced_model import Model, taken_by
+from driftwell.fitting.model.traced_model import Model, require_used
 from driftwell.fitting.parts import Part, parts_of
 
 
@@ -25,17 +25,27 @@ class Objective:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Objective) and self._pairs == other._pairs
 
-    def survey(self, vector: Array) -> list[Any]:
-        """Runs the pilots. With what they found held fixed, the terms are smooth."""
+    def survey(self, vector: Array) -> list[Survey]:
+        """Runs the pilots."""
         return [part.survey(method, vector) for part, method in self._pairs]
 
-    def terms_by_part(self, vector: Array, survey: list[Any]) -> list[Terms]:
+    def terms_by_part(self, vector: Array, survey: list[Survey]) -> list[Terms]:
         named = self._layout.unflatten(vector)
         pairs = zip(self._pairs, survey, strict=True)
         return [part.terms(method, vector, found, named) for (part, method), found in pairs]
 
-    def terms(self, vector: Floats, survey: list[Any]) -> Terms:
-        return concatenate(to_host(self.terms_by_part(vector, survey)))
+    def terms(self, vector: Floats, survey: list[Survey]) -> Terms:
+        return _joined(self.terms_by_part(vector, survey))
+
+    def anchored(self, vector: Floats) -> tuple[Terms, list[Survey]]:
+        """Returns the terms, and a survey under which they are smooth nearby."""
+        parts = self.terms_by_part(vector, survey := self.survey(vector))
+        pairs = zip(survey, parts, strict=True)
+        return _joined(parts), [own._replace(trust=terms.trust) for own, terms in pairs]
+
+
+def _joined(parts: list[Terms]) -> Terms:
+    return concatenate(to_host([terms._replace(trust=None) for terms in parts]))
 
 
 class Objectives:
@@ -47,12 +57,7 @@ class Objectives:
         settings = {v for each in data for v in each.settings.values() if isinstance(v, str)}
         if missing := settings - set(layout.names):
             raise ValueError(f"the data name the parameter {missing.pop()!r}, which has no value")
-        if (
-            unused := set(layout.names)
-            - settings
-            - set(taken_by(model, dict.fromkeys(layout.names)))
-        ):
-            raise ValueError(f"the model takes no argument {min(unused)!r}")
+        require_used(set(layout.names) - settings, model)
         self.model, self.data, self.layout = model, data, layout
         self._parts = [part for each in data for part in parts_of(model, layout, probe, each, rng)]
 
@@ -81,7 +86,10 @@ class Objectives:
             )
 
 
-def data_sets(data: Any) -> list[Data]:
+def data_sets(model: Any, data: Any) -> list[Data]:
+    """Checks the kinds of a model and its data."""
+    if not callable(model):
+        raise ValueError(f"model must be a function that builds an equation, found {model!r:.80}")
     sets = list(data) if isinstance(data, list | tuple) else [data]
     if not sets or not all(isinstance(each, Data) for each in sets):
         raise ValueError(

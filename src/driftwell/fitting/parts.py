@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Rng, take, to_host
 from driftwell.fitting.data.base import Conditions, Data, Rows, Terms
-from driftwell.fitting.method import Method, Pilot, Settings
+from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
@@ -56,10 +56,12 @@ class Part:
         groups = _labels([equations, *[rows.time] * by_time], len(equations))
         return _chunks(rows, equations, groups, _chunk_size(groups) if by_time else self._size)
 
-    def survey(self, method: Method, vector: Array) -> Any:
-        return method.pilot and self._run(_surveys, method, vector, method.pilot)
+    def survey(self, method: Method, vector: Array) -> Survey:
+        return Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
 
-    def terms(self, method: Method, vector: Array, survey: Any, named: Mapping[str, Any]) -> Terms:
+    def terms(
+        self, method: Method, vector: Array, survey: Survey, named: Mapping[str, Any]
+    ) -> Terms:
         settings = {
             key: named[value] if isinstance(value, str) else np.float64(value)
             for key, value in self.data.settings.items()
@@ -130,11 +132,11 @@ def _surveys(sdes: ParametricSDE, chunks: Chunks, pilot: Pilot) -> Any:
 
 @jax.jit
 def _terms(
-    sdes: ParametricSDE, chunks: Chunks, method: Method, surveys: Any, settings: Settings
+    sdes: ParametricSDE, chunks: Chunks, method: Method, surveys: Survey, settings: Settings
 ) -> Terms:
     def of_chunk(chunk: tuple[Array, Rows, Any]) -> Terms:
         return method.terms(take(sdes, chunk[0]), chunk[1], chunk[2], settings)
 
     found, xp = sdes.backend.map(of_chunk, (chunks.equation, chunks.rows, surveys)), sdes.backend.xp
-    logs, doubt = (values.ravel()[chunks.places] for values in found)
-    return Terms(xp.where(xp.isfinite(logs), logs, -np.inf), doubt)
+    logs, doubt = (values.ravel()[chunks.places] for values in found[:2])
+    return Terms(xp.where(xp.isfinite(logs), logs, -np.inf), doubt, found.trust)

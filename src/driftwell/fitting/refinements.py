@@ -22,6 +22,8 @@ from driftwell.fitting.paths.noise import Noise
 
 # The nodes along an axis at each level, by dimension.
 GRID_SIZES = {1: (32, 48, 72, 108, 160, 240, 360), 2: (24, 32, 44, 60, 80), 3: (18, 24, 32, 42)}
+# Where one dimension is stepped through time, more of the work goes into the steps.
+STEPPED_SIZES = 32, 42, 54, 70, 90, 116
 # A series takes dense matrices, which in two dimensions grow too large beyond these.
 SERIES_SIZES = {1: GRID_SIZES[1], 2: (24, 32, 40)}
 NODES_PER_WIDTH = 2.0
@@ -115,26 +117,31 @@ def _for_exits(sde: ParametricSDE, data: ExitTimes, noise: Noise) -> list[Method
     times, delay = data.rows.time, data.settings["delay"]
     if isinstance(delay, str):
         # However long the delay, the first exits follow it by a fair part of their own spread.
-        first = min(times.min(), np.quantile(times, 0.2) - times.min() or times.min())
+        first = min(times.min(), np.quantile(times, 0.2) - times.min() or times.min()) / 4
     else:
         first = np.min(times - delay, where=times > delay, initial=times.max())
     first, last = first / 3, times.max()
     spacing = min(STOP_SPACING, np.log(times).std() / 3 or STOP_SPACING)
     count = min(MOST_FIRST_STOPS, (np.log(last / first) + LATE_WEIGHT) / spacing)
     pilot = layout_pilot(sde, np.quantile(times, [0.02, 0.2, 0.5, 0.9, 1]), noise)
-    lead = first / 2.0 ** np.arange(LEAD, 0, -1)[: LEAD * sde.depends_on_time]
-    return [
-        ExitsOnGrid(
-            np.r_[lead, _stops(first, last, count * 1.5**level)], len(lead), last, own, pilot
-        )
-        for level, own in enumerate(resolutions(sde))
-    ]
+    methods: list[Method] = []
+    for level, resolution in enumerate(resolutions(sde)):
+        stops = _stops(first / WIDENING**level, last, count * _time_growth(sde) ** level)
+        lead = stops[0] / 2.0 ** np.arange(LEAD, 0, -1)[: LEAD * sde.depends_on_time]
+        methods.append(ExitsOnGrid(np.r_[lead, stops], len(lead), last, resolution, pilot))
+    return methods
+
+
+def _time_growth(sde: ParametricSDE) -> float:
+    return 2.0 if sde.depends_on_time else 1.5
 
 
 def resolutions(sde: ParametricSDE) -> list[Resolution]:
     if sde.interacts and sde.dim > 2:
         raise ValueError(f"an interaction can be fitted in at most two dimensions, found {sde.dim}")
     sizes = GRID_SIZES[sde.dim][: 3 if sde.interacts and sde.dim > 1 else None]
+    if sde.dim == 1 and (sde.depends_on_time or sde.interacts):
+        sizes = STEPPED_SIZES
     return [Resolution(size, WIDENING**level) for level, size in enumerate(sizes)]
 
 
@@ -149,7 +156,7 @@ def stops_through(sde: ParametricSDE, times: Floats, level: int) -> Floats:
     if not (sde.depends_on_time or sde.interacts) or not times.any():
         return times
     first = times[times > 0].min() / 2**LEAD
-    count = (np.log(times.max() / first) + LATE_WEIGHT) / STOP_SPACING * 1.5**level
+    count = (np.log(times.max() / first) + LATE_WEIGHT) / STOP_SPACING * _time_growth(sde) ** level
     return np.unique(np.r_[times, _stops(first, times.max(), count)])
 
 

@@ -36,10 +36,14 @@ class Rows(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Each row's log likelihood, and how far that rests on a stand-in, from 0 to 1."""
+    """Each row's log likelihood, and how far that rests on a stand-in, from 0 to 1.
+
+    `trust` is where a grid chose its stand-in, so that nearby parameters can choose the same.
+    """
 
     log_likelihood: Array
     doubt: Array
+    trust: Any = None
 
 
 class Data(ABC):

@@ -1,31 +1,50 @@
 """Joins a grid's densities to a stand-in, in tails where the grid's own are mere noise."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from driftwell.core.arrays import Array, namespace
 from driftwell.fitting.data.base import Terms
 from driftwell.fitting.model.backends import backend_of
 
-# Against a crude stand-in, a density counts from so many times its error, and in full from so many.
+# A density counts from so many times its error, and in full from so many.
 ABOVE_NOISE = 2.0, 10.0
+# The same for the peak of its law. One that is too narrow for the grid is a blur with false tails.
+SHARP = 30.0, 300.0
 
 
-def trust(values: Array, errors: Array, ratios: tuple[float, float]) -> Array:
-    """Rises smoothly from 0 to 1 as values / errors passes between the two `ratios`."""
-    backend, xp = backend_of(values), namespace(values)
-    ratio = xp.nan_to_num(backend.constant(values / errors), nan=0.0)
-    share = xp.log(xp.clip(ratio, *ratios) / ratios[0]) / np.log(ratios[1] / ratios[0])
-    return xp.where(ratio >= ratios[1], 1, share**2 * (3 - 2 * share))
+class Trust(NamedTuple):
+    """The share of each density that is the grid's own, and the most that a stand-in may give.
+
+    Both are rough functions of the parameters, so derivatives and differences hold them fixed.
+    """
+
+    shares: Array
+    log_ceiling: Array
 
 
-def blended(values: Array, shares: Array, log_stand_in: Array) -> Array:
+def trust_in(values: Array, errors: Array, blur: Array | float = 0.0) -> Trust:
+    """`blur` is the error of each density's whole law, as a share of its peak.
+
+    A density that is lost in the noise of a sharp law is small, and a stand-in must be so too.
+    """
+    xp = namespace(errors)
+    sharpness = _ramp(1 / xp.maximum(blur, 1e-100), *SHARP)
+    shares = sharpness * _ramp(values / errors, *ABOVE_NOISE)
+    return backend_of(errors).constant(Trust(shares, xp.log(ABOVE_NOISE[1] * errors / sharpness)))
+
+
+def _ramp(ratios: Array, low: float, high: float) -> Array:
+    """Rises smoothly from 0 to 1 as the ratios pass from `low` to `high`."""
+    xp = namespace(ratios)
+    share = xp.log(xp.clip(xp.nan_to_num(ratios), low, high) / low) / np.log(high / low)
+    return xp.where(ratios >= high, 1, share**2 * (3 - 2 * share))
+
+
+def blended(values: Array, trust: Trust, log_stand_in: Array) -> Terms:
     xp = namespace(values)
+    shares = xp.where(values > 0, trust.shares, 0)
     own = xp.log(xp.where(shares > 0, values, 1))
-    return shares * own + (1 - shares) * xp.where(shares < 1, log_stand_in, 0)
-
-
-def with_crude_tail(values: Array, errors: Array, log_stand_in: Array) -> Terms:
-    """A density that is lost in the noise is small, so the stand-in may not rise above that."""
-    backend, shares = backend_of(values), trust(values, errors, ABOVE_NOISE)
-    ceiling = backend.xp.log(ABOVE_NOISE[1] * backend.constant(errors))
-    return Terms(blended(values, shares, backend.xp.minimum(log_stand_in, ceiling)), 1 - shares)
+    other = xp.where(shares < 1, xp.minimum(log_stand_in, trust.log_ceiling), 0)
+    return Terms(shares * own + (1 - shares) * other, 1 - shares, trust)

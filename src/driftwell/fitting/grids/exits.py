@@ -6,12 +6,11 @@ from driftwell.core.arrays import Array, Floats, namespace
 from driftwell.equations.diffusion import diagonals
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
 from driftwell.fitting.data.exits import CENSORED
-from driftwell.fitting.grids.blending import with_crude_tail
+from driftwell.fitting.grids.blending import blended, trust_in
 from driftwell.fitting.grids.generator import Generator
 from driftwell.fitting.grids.grid import Grid, Resolution
-from driftwell.fitting.grids.layout import Layout
 from driftwell.fitting.grids.stepping import INSIDE, evolved
-from driftwell.fitting.method import Method, Pilot, Settings
+from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 
 # Log rates are interpolated through so many stops.
@@ -41,16 +40,16 @@ class ExitsOnGrid(Method):
     def __str__(self) -> str:
         return str(self._resolution)
 
-    def terms(
-        self, sde: ParametricSDE, rows: Rows, survey: Layout | None, settings: Settings
-    ) -> Terms:
-        grid, stops = Grid(sde, survey, self._resolution), self._stops[self._lead :]
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
+        grid, stops = Grid(sde, survey.found, self._resolution), self._stops[self._lead :]
         values, errors = _outcomes(grid, stops, evolved(grid, self._stops)[self._lead :])
         passage, xp = _FreePassage(sde), sde.backend.xp
-        table = with_crude_tail(values, errors, passage.log_outcomes(stops))
+        table = blended(
+            values, survey.trust or trust_in(values, errors), passage.log_outcomes(stops)
+        )
         t, is_censored = rows.time - settings["delay"], rows.wall == CENSORED
         later = xp.log(xp.where(t > stops[0], t, stops[0]))
-        logs, doubt = _interpolated(xp.log(stops), table, later, rows.wall)
+        logs, doubt, _ = _interpolated(xp.log(stops), table, later, rows.wall)
         is_early = (t > 0) & (t < stops[0]) & ~is_censored
 
         def fall() -> Array:
@@ -60,7 +59,9 @@ class ExitsOnGrid(Method):
 
         logs += sde.backend.cond(is_early.any(), fall, lambda: xp.zeros(len(t)))
         logs = xp.where(((t > 0) | is_censored) & passage.starts_inside, logs, NOTHING)
-        return self._with_lapses(sde, rows, Terms(logs, doubt + is_early), settings["lapse"])
+        return self._with_lapses(
+            sde, rows, Terms(logs, doubt + is_early, table.trust), settings["lapse"]
+        )
 
     def _with_lapses(self, sde: ParametricSDE, rows: Rows, own: Terms, lapse: Array) -> Terms:
         xp, ways = sde.backend.xp, sde.backend.xp.where(rows.wall < 0, 1, sde.walls.absorbs.sum())
@@ -70,7 +71,7 @@ class ExitsOnGrid(Method):
         share = (1 - lapse) * xp.exp(own.log_likelihood - top)
         total = share + random * xp.exp(xp.minimum(-top, LARGEST_EXPONENT))
         logs = xp.where((top > NOTHING) & (lapse >= 0) & (lapse < 1), top + xp.log(total), -np.inf)
-        return Terms(logs, xp.minimum(own.doubt, 1) * share / total)
+        return Terms(logs, xp.minimum(own.doubt, 1) * share / total, own.trust)
 
 
 def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
@@ -87,7 +88,8 @@ def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
         return xp.concatenate([exits, lost[..., None], grid.total(laws)[..., None]], -1)
 
     values, errors = outcomes(masses), xp.linalg.norm(outcomes(grid.last_modes_of(masses)), axis=0)
-    return values, errors + ROUNDING * xp.abs(values).max(0) + 1e-300
+    # The flux of the weak form is more exact than the slope of these modes suggests.
+    return values, errors / max(grid.shape) + ROUNDING * xp.abs(values).max(0) + 1e-300
 
 
 class _FreePassage:
@@ -126,5 +128,5 @@ def _interpolated(knots: Array, table: Terms, at: Array, columns: Array) -> Term
     for shift in range(1, STENCIL):
         other = xp.roll(around, shift, 0)
         weights = weights * (at - other) / (around - other)
-    logs, doubt = (values[near, columns] for values in table)
+    logs, doubt = (values[near, columns] for values in table[:2])
     return Terms((weights * logs).sum(0), (xp.abs(weights) * doubt).sum(0))

@@ -19,6 +19,7 @@ class Generator:
         self._grid, sde, xp = grid, grid.sde, grid.sde.backend.xp
         found = sde.coefficients(xp.reshape(t, np.shape(t) + (1,) * sde.dim), grid.points)
         drift, diffusion, self.killing = (xp.where(xp.isfinite(v), v, 0) for v in found)
+        drift = xp.clip(drift, -grid.top_speed, grid.top_speed)
         self._drift = [xp.array(drift[..., i]) for i in range(sde.dim)]
         is_full = diffusion.ndim > drift.ndim
         self._noise = [

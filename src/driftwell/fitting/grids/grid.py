@@ -13,6 +13,7 @@ from driftwell.fitting.grids.layout import LINEAR_SCALE, Layout
 from driftwell.fitting.model.sde import ParametricSDE
 
 # Where time is stepped explicitly, the map that evens the nodes out errs by about exp(-this).
+
 MAP_EXPONENT = 7.0
 # A wall's power is measured this share of the axis away from it. A higher one needs no care.
 NEAR_WALL, HIGHEST_POWER = 1e-7, 3.0
@@ -40,6 +41,10 @@ class Grid:
 
     def __init__(self, sde: ParametricSDE, layout: Layout | None, resolution: Resolution) -> None:
         self.sde, walls, xp, size = sde, sde.walls, sde.backend.xp, resolution.size
+        self.top_speed: Array | float = np.inf
+        if layout is not None and layout.speed is not None and sde.dim > 1:
+            # A steep drift in the box's empty corners would only shorten the explicit steps.
+            self.top_speed = resolution.widening * layout.speed
         if layout is None:
             ends = walls.bounds
             centre, scale = ends.mean(0), LINEAR_SCALE * (ends[1] - ends[0])
@@ -86,7 +91,7 @@ class Grid:
         If `which` is None, each point has its own law.
         """
         backend = self.sde.backend
-        series, modes = self.series(masses, t, list(x.T))
+        series, modes = self._series(masses, t, list(x.T))
         is_early = outer([np.arange(k) < k - _last_count(k) for k in series.shape[1:]])
         noise = series**2 * np.where(is_early, ROUNDING**2, 1)
 
@@ -101,6 +106,10 @@ class Grid:
             order = np.resize(np.arange(len(x)), (blocks, -(-len(x) // blocks)))
             values, squares = (found.ravel()[: len(x)] for found in backend.map(at, order))
         return values, backend.xp.sqrt(backend.constant(squares))
+
+    def peaks(self, masses: Array) -> Array:
+        """Returns the greatest density of each law at the nodes."""
+        return (abs(masses) / self.weights).reshape(len(masses), -1).max(1)
 
     def log_gaussians(self, masses: Array, which: Any, x: Array) -> Array:
         """Stands in for `densities` with the laws' moments, which even a coarse grid gets right."""
@@ -122,7 +131,20 @@ class Grid:
         ]
         return self.sde.backend.constant(self.sde.backend.xp.stack(parts))
 
-    def series(self, masses: Array, t: Scalar, points: list[Array]) -> tuple[Array, list[Array]]:
+    def midpoint_masses(self, masses: Array, t: Scalar, count: int) -> tuple[Array, Array]:
+        """Returns one law on a finer grid of `count` points an axis, as points (n, d) and masses."""
+        xp, (points, weights) = (
+            self.sde.backend.xp,
+            zip(*(axis.midpoint_rule(count) for axis in self.axes), strict=True),
+        )
+        values, modes = self._series(masses, t, list(points))
+        for i, (mode, sizes) in enumerate(zip(modes, weights, strict=True)):
+            values = self.along(i, mode * sizes[:, None], values)
+        return xp.stack(xp.meshgrid(*points, indexing="ij"), -1).reshape(
+            -1, self.sde.dim
+        ), values.ravel()
+
+    def _series(self, masses: Array, t: Scalar, points: list[Array]) -> tuple[Array, list[Array]]:
         """Returns the laws' series, and each axis' modes at its own `points`."""
         modes = []
         for i, (axis, x) in enumerate(zip(self.axes, points, strict=True)):

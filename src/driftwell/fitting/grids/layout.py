@@ -20,6 +20,7 @@ SERIES_POINTS = 32
 # The box reaches past a series by so many steps. It reaches past the pilot's paths by this factor
 # times the distance by which they have passed the outermost quantiles.
 SERIES_MARGIN, PILOT_MARGIN = 3.0, 1.0
+SPEED_MARGIN = 1.25
 # These are tried as a map's centre and scale, in units of the points' range from its lower end.
 OUTSIDE = np.geomspace(1e-7, 1, 15)
 LINEAR_SCALE = 100.0
@@ -36,7 +37,8 @@ class Layout(NamedTuple):
     """For each axis, the map x = centre + scale sinh(y), with y between `ends`.
 
     The map is linear, logarithmic or anything between. `margins` are to be added to the ends, and
-    `widths` tells how many of the law's narrowest widths the axis then holds.
+    `widths` tells how many of the law's narrowest widths the axis then holds. The drift
+    stays below `speed` wherever there is mass.
     """
 
     centre: Array
@@ -44,6 +46,7 @@ class Layout(NamedTuple):
     ends: Array
     margins: Array
     widths: Array
+    speed: Array | None = None
 
 
 class _Demand(NamedTuple):
@@ -76,19 +79,20 @@ class LayoutPilot(Pilot):
         self._noise, self._times = noise, times
 
     def __call__(self, sde: ParametricSDE, rows: Rows) -> Layout:
-        paths, xp = (
-            simulated(sde, self._noise, self._times, PILOT_PATHS, PILOT_STEPS),
-            sde.backend.xp,
-        )
+        paths = simulated(sde, self._noise, self._times, PILOT_PATHS, PILOT_STEPS)
+        xp, box, drifts = sde.backend.xp, paths.ranges[:, : sde.dim], paths.ranges[:, sde.dim :]
         x = xp.sort(paths.x, axis=1)[:, (special.ndtr(SCORES) * PILOT_PATHS).astype(int)]
         shapes = _noise_shape(sde, self._times[:, None], x)
         widths = (x[:, SCORES == 1] - x[:, SCORES == -1]) / 2 * shapes / shapes[:, SCORES == 0]
         x, widths = x.reshape(-1, sde.dim), widths.reshape(-1, sde.dim)
-        room = PILOT_MARGIN * xp.abs(paths.box - _hull(x))
-        held = [paths.box, xp.where(sde.walls.absorbs, sde.walls.bounds, paths.box)]
+        room = PILOT_MARGIN * xp.abs(box - _hull(x))
+        held = [box, xp.where(sde.walls.absorbs, sde.walls.bounds, box)]
         if rows.x is not None:
             held.append(sde.at_rest(rows.time, rows.x)[0])
-        return _layout(_Demand(x, widths, _hull(xp.concatenate(held)), room, sde.walls.limits))
+            drifts = xp.concatenate([drifts, sde.coefficients(rows.time, held[-1]).drift])
+        ends = _hull(xp.concatenate(held))
+        speed = SPEED_MARGIN * xp.abs(drifts).max(0) + (ends[1] - ends[0]) / self._times[-1]
+        return _layout(_Demand(x, widths, ends, room, sde.walls.limits))._replace(speed=speed)
 
 
 def _noise_shape(sde: ParametricSDE, t: Scalar, x: Array) -> Array:

@@ -4,11 +4,10 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.fitting.data.base import Rows, Terms
-from driftwell.fitting.grids.blending import with_crude_tail
+from driftwell.fitting.grids.blending import blended, trust_in
 from driftwell.fitting.grids.grid import Grid, Resolution
-from driftwell.fitting.grids.layout import Layout
 from driftwell.fitting.grids.stepping import evolved
-from driftwell.fitting.method import Method, Pilot, Settings
+from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 
 
@@ -23,15 +22,14 @@ class SnapshotsOnGrid(Method):
     def __str__(self) -> str:
         return str(self._resolution)
 
-    def terms(
-        self, sde: ParametricSDE, rows: Rows, survey: Layout | None, settings: Settings
-    ) -> Terms:
-        grid, xp = Grid(sde, survey, self._resolution), sde.backend.xp
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
+        grid, xp = Grid(sde, survey.found, self._resolution), sde.backend.xp
         masses = evolved(grid, self._stops)
         if sde.loses_mass:
             masses = masses / grid.total(masses, keepdims=True)
         which = xp.searchsorted(self._stops, rows.time)
         x, log_stretch = sde.at_rest(rows.time, rows.x)
         values, errors = grid.densities(masses, which, self._stops[-1], x)
-        logs, doubt = with_crude_tail(values, errors, grid.log_gaussians(masses, which, x))
-        return Terms(xp.where(sde.walls.contains(x), logs - log_stretch, -np.inf), doubt)
+        trust = survey.trust or trust_in(values, errors, errors / grid.peaks(masses)[which])
+        logs, doubt, _ = blended(values, trust, grid.log_gaussians(masses, which, x))
+        return Terms(xp.where(sde.walls.contains(x), logs - log_stretch, -np.inf), doubt, trust)

@@ -23,6 +23,7 @@ RADAU_MATRIX = (RADAU_TIMES[:, None] ** np.arange(1, 4) / np.arange(1, 4)) @ np.
 COURANT, POWER_ITERATIONS, MOST_EXPLICIT_STEPS = 2.1, 24, 200_000
 # A step may begin or end on a jump, and must see the side that it is on.
 INSIDE = 1e-9
+RADAU_STAGES = (1 - INSIDE) * RADAU_TIMES[:, None]
 NUDGE = 1e-4
 
 
@@ -93,7 +94,7 @@ def evolved(grid: Grid, stops: Array) -> Array:
 def _implicit(generator: Callable[[Array], Generator], masses: Array, t: Array, dt: Array) -> Array:
     """Takes one step of Radau's method, whose order is five."""
     xp, size = namespace(masses), len(masses)
-    matrices = generator(t + dt * (1 - INSIDE) * RADAU_TIMES[:, None]).matrix()
+    matrices = generator(t + dt * RADAU_STAGES).matrix()
     coupled = RADAU_MATRIX[:, None, :, None] * matrices.transpose(2, 0, 1)
     system = np.eye(3 * size) - dt * coupled.reshape(3 * size, 3 * size)
     return xp.linalg.solve(system, xp.tile(masses, 3))[-size:]

@@ -1,8 +1,7 @@
 """Lays named parameters, each a number or an array, out in one vector."""
 
-import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -61,18 +60,3 @@ class ParameterLayout:
     def by_name(self, vector: Floats) -> dict[str, Any]:
         """Returns a float for each number, and an array for each array."""
         return {k: v.copy() if v.ndim else float(v) for k, v in self.unflatten(vector).items()}
-
-
-def named_arguments(
-    model: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    skipped: Collection[str] = (),
-) -> dict[str, Any]:
-    """Reads parameters that come by name, in one dict, or in the order of the model's arguments."""
-    if len(args) == 1 and isinstance(args[0], Mapping):
-        return {**args[0], **kwargs}
-    names = [name for name in inspect.signature(model).parameters if name not in skipped]
-    if len(args) > len(names):
-        raise ValueError(f"the model takes the parameters {names}, found {len(args)} values")
-    return dict(zip(names, args, strict=False)) | kwargs

@@ -1,7 +1,7 @@
 """Traces a user's model once, into a compiled function from parameters to its equations."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -62,3 +62,10 @@ def taken_by(model: Model, arguments: dict[str, Any]) -> dict[str, Any]:
     known = inspect.signature(model).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in known.values())
     return {name: value for name, value in arguments.items() if takes_all or name in known}
+
+
+def require_used(names: Iterable[str], *functions: Callable[..., Any]) -> None:
+    """Refuses a parameter that none of the functions takes."""
+    given = dict.fromkeys(names)
+    if unused := set(given).difference(*(taken_by(function, given) for function in functions)):
+        raise ValueError(f"the model takes no argument {min(unused)!r}")

@@ -70,4 +70,4 @@ def in_row_blocks(function: Callable[[Rows], Terms], rows: Rows, most: int) -> T
     blocks = -(-count // most)
     order = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
     found = backend_of(rows.index).map(function, take(rows, order))
-    return Terms(*(values.ravel()[:count] for values in found))
+    return Terms(found.log_likelihood.ravel()[:count], found.doubt.ravel()[:count])

@@ -20,7 +20,7 @@ from driftwell.core.arrays import Array, take
 from driftwell.equations import diffusion as algebra
 from driftwell.equations.paths.simulation import reflected
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
-from driftwell.fitting.method import Method, Settings
+from driftwell.fitting.method import Method, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.small_matrices import applied, cholesky
 from driftwell.fitting.paths.averaging import WeightSums, in_row_blocks, paired_kicks
@@ -45,8 +45,8 @@ class BackwardPaths(Method):
     def __str__(self) -> str:
         return f"{2 * PAIRS * self._rounds} backward paths of {self._steps} steps"
 
-    def terms(self, sde: ParametricSDE, rows: Rows, survey: Score, settings: Settings) -> Terms:
-        return in_row_blocks(partial(self._block, sde, survey), rows, ROWS)
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
+        return in_row_blocks(partial(self._block, sde, survey.found), rows, ROWS)
 
     def _block(self, sde: ParametricSDE, scores: Score, rows: Rows) -> Terms:
         last, shape = take(scores, -1), (len(rows.x), PAIRS, sde.dim)

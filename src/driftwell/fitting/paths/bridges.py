@@ -7,13 +7,12 @@ are equal and exact.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from driftwell.core.arrays import Array, take
+from driftwell.core.arrays import Array, namespace, take
 from driftwell.fitting.data.base import Rows, Terms
-from driftwell.fitting.method import Method, Settings
+from driftwell.fitting.method import Method, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.paths.averaging import WeightSums, extrapolated, in_row_blocks, paired_kicks
 from driftwell.fitting.paths.bridge_steps import inner_step, last_step, steered
@@ -34,7 +33,7 @@ class GaussianLaw(Method):
     def __str__(self) -> str:
         return "the exact Gaussian law"
 
-    def terms(self, sde: ParametricSDE, rows: Rows, survey: Any, settings: Settings) -> Terms:
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
         def of_block(rows: Rows) -> Terms:
             ends = _ends(sde, rows)[0]
             return Terms(guide_along(sde, ends, _line(ends, 1, 1), 1).log_density, 0 * rows.time)
@@ -54,7 +53,7 @@ class Bridges(Method):
     def __str__(self) -> str:
         return f"{2 * self._pairs * self._rounds} guided bridges of {self._steps} steps"
 
-    def terms(self, sde: ParametricSDE, rows: Rows, survey: Any, settings: Settings) -> Terms:
+    def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
         fitting = NUMBERS_AT_A_TIME // (self._steps * sde.dim**2) + 1
         return in_row_blocks(
             partial(self._block, sde), rows, min(MOST_POINTS // self._pairs, fitting)
@@ -125,8 +124,8 @@ class Bridges(Method):
 
 
 def _line(ends: Ends, steps: int, copies: int) -> Array:
-    shares = np.linspace(0, 1, steps + 1)[:, None, None, None] * np.ones((copies, 1))
-    return ends.mean[:, None] + shares * (ends.target - ends.mean)[:, None]
+    xp = namespace(ends.target)
+    return xp.repeat(xp.linspace(ends.mean, ends.target, steps + 1)[:, :, None], copies, 2)
 
 
 def _ends(sde: ParametricSDE, rows: Rows) -> tuple[Ends, Array]:

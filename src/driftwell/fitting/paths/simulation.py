@@ -13,11 +13,15 @@ PARTNERS = 32
 
 
 class Simulated(NamedTuple):
-    """Paths x (stops, n, d) with relative weights (n,), and the box (2, d) that they all kept to."""
+    """Paths x (stops, n, d) with relative weights (n,).
+
+    `ranges` (2, 2 d) holds the least and the greatest value that they met, of each coordinate and
+    then of each entry of the drift.
+    """
 
     x: Array
     weights: Array
-    box: Array
+    ranges: Array
 
 
 def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps: int) -> Simulated:
@@ -33,19 +37,21 @@ def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps:
     def spread(t: Array, x: Array) -> Array:
         return sde.coefficients(t, x[:1] if sde.has_additive_noise else x).diffusion
 
+    def ranges_of(state: SimulationState) -> Array:
+        values = xp.hstack([state.x, drift(state.t, state.x)])
+        return xp.stack([values.min(0), values.max(0)])
+
     def to_stop(carry: tuple[SimulationState, Array], end: Array) -> tuple[tuple, Array]:
         def advance(carry: tuple[SimulationState, Array]) -> tuple[SimulationState, Array]:
-            state, box = carry
-            kicks = noise.normals(state.x.shape, state.taken)
+            (state, old), kicks = carry, noise.normals(first.shape, carry[0].taken)
             state = state.advanced(drift, spread, sde.walls, end, longest, kicks)
-            return state, xp.stack(
-                [xp.fmin(box[0], state.x.min(0)), xp.fmax(box[1], state.x.max(0))]
-            )
+            new = ranges_of(state)
+            return state, xp.stack([xp.fmin(old[0], new[0]), xp.fmax(old[1], new[1])])
 
         carry = backend.while_loop(lambda c: c[0].is_going(end, most_steps, 0), advance, carry)
         return carry, carry[0].x
 
     longest, first, most_steps = stops[-1] / steps, sde.walls.reflect(first), MOST_FACTOR * steps
     state = SimulationState(xp.zeros(()), first, longest / 100, xp.zeros((), int))
-    (_, box), x = backend.scan(to_stop, (state, xp.stack([first.min(0), first.max(0)])), stops)
-    return Simulated(x, weights, box)
+    (_, ranges), x = backend.scan(to_stop, (state, ranges_of(state)), stops)
+    return Simulated(x, weights, ranges)

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Floats
-from driftwell.fitting.search.curvature import Information
+from driftwell.fitting.search.climb import Climb
+from driftwell.fitting.search.curvature import STEP, Information
 from driftwell.fitting.search.scores import Linearisation
+
+AGREEMENT = 0.1
 
 
 class Accuracy(NamedTuple):
@@ -34,6 +37,22 @@ def accuracy_of(coarse: Linearisation, fine: Linearisation, information: Informa
         float((_size(shifts) + _size(doubt * own)).max()),
         float(_size(changes) + doubt.sum()),
     )
+
+
+def curvature_mismatch(coarse: Climb, fine: Climb) -> float:
+    """Returns by what share the finer method's standard errors differ, along each principal move.
+
+    It takes no evaluation where the scores' outer product already bears the curvature out.
+    """
+    here, mismatch = fine.here, 0.0
+    for move in coarse.information.moves.T:
+        vector = here.vector + STEP * move
+        is_inside = ((fine.bounds[0] <= vector) & (vector <= fine.bounds[1])).all()
+        if is_inside and abs(np.linalg.norm(here.scores @ move) - 1) > AGREEMENT:
+            ahead = [each.here.value + STEP * each.here.gradient @ move for each in (coarse, fine)]
+            falls = np.subtract(ahead, [coarse.value(vector), fine.value(vector)])
+            mismatch = np.fmax(mismatch, abs(falls[1] - falls[0]) / STEP**2)
+    return mismatch
 
 
 def _size(errors: Floats) -> Floats:

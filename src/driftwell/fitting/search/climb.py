@@ -9,15 +9,18 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.fitting.data.base import Terms
 from driftwell.fitting.objective import Objective
-from driftwell.fitting.search.curvature import Information, observed, outer_product
+from driftwell.fitting.search.curvature import Information, gauss_newton, observed, outer_product
 from driftwell.fitting.search.scores import Linearisation, linearised
 
-MOST_STEPS, MOST_TRIALS = 150, 12
+# Near a smooth top, few steps are needed. More would only follow a coarse method's ripples.
+MOST_STEPS, MOST_SMALL_STEPS, MOST_TRIALS = 150, 12, 12
 # A step that gains less, in nats, was within about a standard error of the top.
 SMALL_GAIN = 0.5
 # These are in standard errors: the step at which the climb ends, how far the curvature and the
 # pilots' findings stay in use, and how near an impossible observation blocks a parameter.
 AT_REST, FRESH_CURVATURE, FRESH_SURVEY, BLOCKED = 0.01, 0.3, 3.0, 1e-3
+# A step of more standard errors is taken as one on a sum of squares.
+FAR = 8.0
 # The distance to a bound changes by at most exp of this in one step.
 LARGEST_LOG_STEP = 2.0
 
@@ -36,9 +39,11 @@ class Climb:
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.objective, self.bounds, self._threads, self._tick = objective, bounds, threads, tick
-        self._evaluated = lru_cache(64)(self._evaluate)
-        self._survey = lru_cache(8)(lambda key: objective.survey(np.frombuffer(key)))
-        self.is_at_rest = False
+        self._evaluated = lru_cache(len(bounds[0]) + MOST_TRIALS)(self._evaluate)
+        self._anchored = lru_cache(MOST_TRIALS + 2)(
+            lambda key: objective.anchored(np.frombuffer(key))
+        )
+        self.has_begun = self.is_at_rest = False
 
     def within(self, bounds: Floats) -> Climb:
         return Climb(self.objective, bounds, self._threads, self._tick)
@@ -50,10 +55,12 @@ class Climb:
         self.is_blocked = np.zeros(len(vector), bool)
         self.here = self.linearised(vector, steps)
         self.information = outer_product(self.here, self._free(self.here))
+        self.has_begun = True
 
     def _evaluate(self, vector: bytes, anchor: bytes) -> Terms:
         self._tick()
-        return self.objective.terms(np.frombuffer(vector), self._survey(anchor))
+        terms, survey = self._anchored(anchor)
+        return terms if vector == anchor else self.objective.terms(np.frombuffer(vector), survey)
 
     def terms(self, vector: Floats, anchor: Floats | None = None) -> Terms:
         """The pilots run at `anchor`, or else where they last ran."""
@@ -69,7 +76,7 @@ class Climb:
 
     def run(self, most_steps: int = MOST_STEPS) -> None:
         """Ends at rest, or where no step gains anything."""
-        is_near, curvature = False, None
+        is_near, curvature, wavering = False, None, 0
         for _ in range(most_steps):
             here, is_free = self.here, self._free(self.here)
             self.information = outer_product(here, is_free)
@@ -81,12 +88,18 @@ class Climb:
                 if self._length(curvature) < AT_REST:
                     self.is_at_rest = curvature.is_maximum
                     return
+            if wavering > MOST_SMALL_STEPS:
+                return
             was_blocked = self.is_blocked
-            vector, anchor = self._line_search(self.information)
+            is_far = self._length(self.information) > FAR
+            vector, anchor = self._line_search(
+                gauss_newton(here, is_free) if is_far else self.information
+            )
             if vector is here.vector and is_near and (was_blocked == self.is_blocked).all():
                 self.is_at_rest = self._length(self.information) < FRESH_CURVATURE / 3
                 return
             is_near = self.value(vector, anchor) - here.value < SMALL_GAIN
+            wavering += is_near
             self._anchor = anchor
             self.here = self.linearised(vector, here.steps)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from driftwell.core.arrays import Floats
 from driftwell.fitting.search.scores import Linearisation
 
 # Differences are taken over this many standard errors, or less if a bound is near.
-STEP = 0.05
+STEP = 0.1
 # A direction curves by at least this share of what its scores suggest.
 FLATTEST = 1e-3
+# Under a model that fits, most terms lie within this of the greatest.
+USUAL_FALL = 4.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class Information:
 def outer_product(here: Linearisation, is_free: np.ndarray) -> Information:
     """Berndt, Hall, Hall and Hausman's estimate needs no further evaluation."""
     return Information(here.vector, is_free, *here.directions(is_free))
+
+
+def gauss_newton(here: Linearisation, is_free: np.ndarray) -> Information:
+    """Serves far from the top, where a term -r^2 / 2 curves by its squared score over r^2."""
+    logs = here.terms.log_likelihood
+    residuals = np.sqrt(np.maximum(2 * (logs.max() - logs - USUAL_FALL), 1))
+    return outer_product(replace(here, scores=here.scores / residuals[:, None]), is_free)
 
 
 def observed(

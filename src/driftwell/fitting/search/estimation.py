@@ -9,8 +9,8 @@ import numpy as np
 
 from driftwell.core.arrays import Floats
 from driftwell.core.progress import Report
-from driftwell.fitting.objective import Objectives
-from driftwell.fitting.search.accuracy import Accuracy, accuracy_of
+from driftwell.fitting.objective import Objective, Objectives
+from driftwell.fitting.search.accuracy import Accuracy, accuracy_of, curvature_mismatch
 from driftwell.fitting.search.climb import FRESH_CURVATURE, Climb
 from driftwell.fitting.search.scores import Linearisation
 
@@ -53,14 +53,14 @@ class Estimation:
         self._objectives, self._bounds, self._threads = objectives, bounds, threads
         self._deadline, self._report = deadline, report
         self._summits: list[Summit] = []
-        self._climb: Climb | None = None
+        self._climbs: list[Climb] = []
         self.evaluations = 0
 
     @property
     def best(self) -> Summit | None:
-        if self._summits or not (self._climb and hasattr(self._climb, "information")):
-            return min(self._summits, key=lambda summit: summit.accuracy.estimates, default=None)
-        return Summit(0, self._climb, self._climb.here, UNMEASURED)
+        begun = (climb for climb in self._climbs[:1] if climb.has_begun)
+        summits = self._summits or [Summit(0, climb, climb.here, UNMEASURED) for climb in begun]
+        return min(summits, key=lambda summit: summit.accuracy.estimates, default=None)
 
     def _tick(self) -> None:
         self.evaluations += 1
@@ -68,36 +68,37 @@ class Estimation:
             raise OutOfTime
 
     def run(self, start: Floats, tol: float) -> None:
-        vector, steps, finer = start, None, None
+        first = self._climb_on(self._objectives[0][0])
+        self._objectives.require_possible(first.terms(start, start), "at the starting values")
+        vector, steps = start, None
         for level in range(len(self._objectives)):
-            coarse, fine = self._objectives[level]
-            error = self.best and self.best.accuracy.estimates
-            self._report(f"fitting by {coarse}", level / len(self._objectives), error, None)
-            is_reused = finer is not None and finer.objective == coarse
-            climb = (
-                finer
-                if finer and is_reused
-                else Climb(coarse, self._bounds, self._threads, self._tick)
+            coarse, fine = map(self._climb_on, self._objectives[level])
+            error = self.best.accuracy.estimates if self.best and self._summits else None
+            self._report(
+                f"fitting by {coarse.objective}", level / len(self._objectives), error, None
             )
-            finer = (
-                climb if fine == coarse else Climb(fine, self._bounds, self._threads, self._tick)
-            )
-            if not level:
-                self._objectives.require_possible(
-                    climb.terms(start, start), "at the starting values"
-                )
-            if not np.isfinite(climb.value(vector, vector)):
+            if not np.isfinite(coarse.value(vector, vector)):
                 continue
-            self._climb = climb
-            climb.begin(vector, steps)
-            climb.run()
-            vector, steps = climb.here.vector, climb.here.steps
-            if finer is not climb and not np.isfinite(finer.value(vector, vector)):
+            coarse.begin(vector, steps)
+            coarse.run()
+            vector, steps = coarse.here.vector, coarse.here.steps
+            if not np.isfinite(fine.value(vector, vector)):
                 continue
-            if finer is not climb:
-                finer.begin(vector, steps)
-            accuracy = accuracy_of(climb.here, finer.here, climb.information)
-            self._summits.append(Summit(level, climb, finer.here, accuracy))
-            if accuracy.estimates <= tol and climb.is_at_rest:
+            if fine is not coarse:
+                fine.begin(vector, steps)
+            accuracy = accuracy_of(coarse.here, fine.here, coarse.information)
+            if accuracy.estimates <= tol and fine is not coarse:
+                worst = max(accuracy.estimates, curvature_mismatch(coarse, fine))
+                accuracy = accuracy._replace(estimates=worst)
+            self._summits.append(Summit(level, coarse, fine.here, accuracy))
+            # A climb along a ridge that never ends would do the same at every level.
+            if accuracy.estimates <= tol and (coarse.is_at_rest or accuracy.estimates < tol / 100):
                 self._summits = self._summits[-1:]
                 return
+
+    def _climb_on(self, objective: Objective) -> Climb:
+        """One level's finer method is the next one's own, and keeps what it has evaluated."""
+        known = next((climb for climb in self._climbs if climb.objective == objective), None)
+        if known is None:
+            self._climbs.append(known := Climb(objective, self._bounds, self._threads, self._tick))
+        return known
