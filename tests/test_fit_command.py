@@ -38,6 +38,13 @@ domain = {high = "a", walls = "absorbing"}
 parameters = {v = 1, c = 1, a = 1.5, wait = 0.25}
 fit = {free = ["v", "a"], delay = "wait", bounds = {a = [0, inf]}}
 """
+FURTHER_TABLES = [
+    'initial.parts = [{mean = "a", sd = 1, weight = "a"}, {mean = 1, cov = "b", weight = "1 - a"}]',
+    'initial = {mean = "a", sd = "b"}\nbreakpoints = ["a"]\nkilling = "b"',
+    'initial.points = ["a", 0]\ndomain = {low = "-a", high = "b + a*t", walls = "absorbing"}',
+    'initial.x = {kind = "lognormal", mu = "b", sigma = "a"}',
+    'initial = {log_density = "-b*x^2", around = "a"}',
+]
 
 
 @pytest.fixture
@@ -112,6 +119,7 @@ def test_a_series_gives_the_exact_estimates_and_a_report(run):
     assert Path("out/fit.html").read_text() == "mine"
 
 
+@SLOW
 def test_exit_times_with_a_condition_and_a_free_wall(run):
     c = np.repeat([1, 2], 150)
     t = stats.invgauss(1 / (2 * 1.2 * c), scale=4).rvs(random_state=0)
@@ -134,12 +142,8 @@ def test_the_example_finds_its_true_values(run):
 @pytest.mark.parametrize(
     "text",
     [
-        'initial = {mean = "a", sd = "b"}\nbreakpoints = ["a"]\nkilling = "b"',
-        'initial.parts = [{mean = "a", sd = 1, weight = "a"}, {mean=1, cov="b", weight="1-a"}]',
         'initial = {low = "-a", high = "b"}\ndomain = {low = "-b", high = "3*b"}',
-        'initial.points = ["a", 0]\ndomain = {low = "-a", high = "b + a*t", walls = "absorbing"}',
-        pytest.param('initial.x = {kind = "lognormal", mu = "b", sigma = "a"}', marks=SLOW),
-        pytest.param('initial = {log_density = "-b*x^2", around = "a"}', marks=SLOW),
+        *(pytest.param(text, marks=SLOW) for text in FURTHER_TABLES),
     ],
 )
 def test_any_number_may_follow_a_free_parameter(text, tmp_path):
@@ -257,6 +261,12 @@ def test_faults_are_named_and_nothing_is_written(run, table, options, message):
 def test_faults_of_the_fit_table(run, fit, message):
     with pytest.raises(ValueError, match=message):
         run(f"{SPRING}[fit]\n{fit}", "rt,c\n1,0\n2,0.5")
+
+
+def test_an_equation_that_is_no_sde_is_refused(run):
+    problem = 'equation = "porous_medium"\nm = "k"\nvariables = ["x"]\nparameters.k = 2\n'
+    with pytest.raises(ValueError, match="a fit needs an SDE"):
+        run(problem + "initial = {mean = 0, sd = 1}", "t,x\n0,1\n1,2", "--free", "k")
 
 
 def test_an_input_is_never_replaced(run):

@@ -69,6 +69,7 @@ def test_snapshots_are_of_the_paths_that_are_left():
     assert density == pytest.approx(np.pi / 2 * np.sin(np.pi * x), abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_band_and_the_ranks_of_a_series():
     rng, decay, x = np.random.default_rng(0), np.exp(-1), [0.0]
     spread = np.sqrt((1 - decay**2) / 4)
@@ -103,6 +104,16 @@ def test_walls_that_move_and_circles():
     angles = np.random.default_rng(0).normal(2, 0.5, 600).cumsum() % (2 * np.pi)
     _, ranks = drawn(turning, [dw.TimeSeries(np.arange(600) / 4, angles)], speed=8.0)
     assert stats.chisquare(ranks.patches[-1].get_data().values).pvalue > 0.01
+
+
+@pytest.mark.slow
+def test_an_interaction_keeps_the_mean():
+    def model(pull):
+        return diffusion(lambda t, x: 0 * x, 1.0, interaction=lambda t, x, y: pull * (y - x))
+
+    (axes,) = drawn(model, [dw.Snapshots([4.0], [np.linspace(0, 2, 200)])], pull=2.0)
+    x, density = axes.lines[0].get_data()
+    assert density == pytest.approx(stats.norm(1, 0.5).pdf(x), abs=0.1)
 
 
 @pytest.mark.slow

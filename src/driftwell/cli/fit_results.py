@@ -13,6 +13,7 @@ from driftwell.cli.problems.file_model import FileModel
 from driftwell.cli.problems.problem_file import Job
 from driftwell.cli.results import write_page
 from driftwell.core.errors import SolveError
+from driftwell.equations.drift_diffusion import require_sde
 from driftwell.fitting.fit import fit
 from driftwell.fitting.result import Fit
 
@@ -36,12 +37,13 @@ def fit_into(
     """Returns what to print."""
     outputs, model = OutputFiles(folder, RECORD, force), job.model
     outputs.check(FIT_FILES)
+    require_sde(job.equation, "a fit")
     free = _free_parameters(model, options.free)
     bounds = _bounds(model, free, options.bounds)
     data, notes = read_observations(table, model, free, reading)
     start = {name: model.scope.parameters[name] for name in free}
-    limits = {"tol": options.tol, "max_time": options.max_time}
-    result = fit(model, start, data, bounds, options.seed, options.progress, **limits)
+    *_, tol, max_time, seed, progress = options
+    result = fit(model, start, data, bounds, seed, progress, tol=tol, max_time=max_time)
     if result.status == "interrupted":
         raise KeyboardInterrupt
     writers = partial(_write_estimates, result), partial(write_page, _page(result, job, notes))

@@ -132,8 +132,9 @@ Section = ExitSection | SnapshotSection | SeriesSection
 def sections_figure(sections: Sequence[Section], footnote: str, shown: bool) -> Figure:
     heights = [HEADING_HEIGHT + ROW_HEIGHT * section.rows for section in sections]
     # Users' names may hold a dollar sign, which must not start a formula.
-    style = {"text.parse_math": False, "axes.titlesize": "medium", "legend.fontsize": "small"}
-    with rc_context(style):
+    with rc_context(
+        {"text.parse_math": False, "axes.titlesize": "medium", "legend.fontsize": "small"}
+    ):
         figure = new_figure((WIDTH, sum(heights)), shown)
         parts = figure.subfigures(len(sections), squeeze=False, height_ratios=heights)[:, 0]
         for section, part in zip(sections, parts, strict=True):

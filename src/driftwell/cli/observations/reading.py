@@ -1,7 +1,6 @@
 """Turns a table file into the data of a fit, and says how it was read."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,8 +94,8 @@ def _data(
         )
     conditions = {n: cells.numbers(n) for n in model.scope.parameters if n in cells.columns}
     left_out = options.dialect.kinds_among(cells.columns.headers)
-    infer = partial(inferred_kind, cells, variables, times, left_out)
-    kind = options.kind.lower() if options.kind else "exits" if options.walls else infer()
+    stated = options.kind or ("exits" if options.walls else None)
+    kind = stated.lower() if stated else inferred_kind(cells, variables, times, left_out)
     measurement: dict[str, Any] = model.measurement(free, conditions)
     if kind == "exits":
         return read_exits(cells, variables, times, conditions, options.walls, measurement)
@@ -118,6 +117,6 @@ def _notes(cells: Cells, conditions: Conditions) -> list[str]:
     if ignored := [own for own in cells.columns.headers if own not in cells.used.values()]:
         notes.append(f"ignored columns: {listed(ignored)}")
     for header in cells.columns.unknown():
-        if name := cells.columns.resembled_by(header):
-            notes.append(f"if {header!r} holds {name}, pass {option_for(name)}")
+        if meant := cells.columns.resembled_by(header):
+            notes.append(f"if {header!r} holds {meant}, pass {option_for(meant)}")
     return notes

@@ -23,7 +23,7 @@ AGREEMENT, SECONDS = 0.01, 2.0
 
 def exit_section(model: FittedModel, data: ExitTimes) -> ExitSection:
     panels, remark = panels_of(model.conditions(data), len(data), MOST_PANELS)
-    times, endings, walls = data.rows.time, data.rows.wall, _walls(model, data)
+    times, endings, walls = np.asarray(data.rows.time), data.rows.wall, _walls(model, data)
     end = np.quantile(times, SHOWN_SHARE)
     grid, deadline = np.linspace(0, end, TIMES + 1)[1:], time.perf_counter() + SECONDS
     stand_ins = np.concatenate([panel.stand_ins for panel in panels])
@@ -34,7 +34,7 @@ def exit_section(model: FittedModel, data: ExitTimes) -> ExitSection:
     titles, comparisons = [], []
     for panel in panels:
         own, edges = panel.rows, bin_edges(0, end, len(panel.rows))
-        mixed = sum(share * next(densities) for share in panel.shares)
+        mixed = np.sum([share * next(densities) for share in panel.shares], 0)
         masses = exit_masses(times[own], endings[own] == CENSORED) / (edges[1] - edges[0])
         bars = (
             np.histogram(times[own], edges, weights=masses * (endings[own] == w)) for w in walls

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.equations.diffusion import diagonals
 from driftwell.equations.paths.simulation import SimulationState
 from driftwell.fitting.model.sde import ParametricSDE
@@ -38,16 +38,19 @@ def forecast(
     mirrors = Walls(sde.walls.bounds, np.where(sde.walls.absorbs, "open", sde.walls.kinds))
     longest = length / steps / (FORCED_FACTOR if sde.depends_on_time else 1)
 
-    def drift(t: Array, x: Array) -> Array:
+    def drift(turn: Array, t: Array, x: Array) -> Array:
         t, x = first + t, sde.walls.reflect(x)
-        own, partners = sde.coefficients(t, x).drift, x[:: max(1, paths // PARTNERS)]
+        # Other paths are the partners in each step, or their chance offset would add up.
+        partners = jnp.roll(x, turn, 0)[:: max(1, paths // PARTNERS)]
+        own = sde.coefficients(t, x).drift
         return own + sde.pair_forces(t, x, partners).mean(2).T if sde.interacts else own
 
     def spread(t: Array, x: Array) -> Array:
         return sde.coefficients(first + t, x[:1] if sde.has_additive_noise else x).diffusion
 
     def advance(old: SimulationState) -> SimulationState:
-        new = old.advanced(drift, spread, mirrors, length, longest, old.normals(seed))
+        own_drift = partial(drift, jnp.asarray(old.taken))
+        new = old.advanced(own_drift, spread, mirrors, length, longest, old.normals(seed))
         if not sde.loses_mass:
             return new
         chances = _survival(sde, first + old.t, new.t - old.t, old.x, new.x)
@@ -59,7 +62,7 @@ def forecast(
     return jnp.where(state.t < length, np.nan, shift + scale * state.x)
 
 
-def _survival(sde: ParametricSDE, t: Array, dt: Array, before: Array, after: Array) -> Array:
+def _survival(sde: ParametricSDE, t: Array, dt: Scalar, before: Array, after: Array) -> Array:
     """Returns each path's chance to outlast a step, as a Brownian bridge between its two ends."""
     _, diffusion, killing = sde.coefficients(t + dt / 2, before)
     chances, noise = jnp.exp(-killing * dt), diagonals(diffusion)

@@ -28,10 +28,10 @@ def series_section(model: FittedModel, data: TimeSeries) -> SeriesSection:
     is_complete = np.isfinite(own).all((1, 2))
     paths = len(np.unique(data.path_of_row[drawn]))
     heading = f"Series of {len(data):,} steps{coordinates_remark(dim)}"
-    if min(len(drawn), is_complete.sum()) < len(data):
+    if min(len(drawn), int(is_complete.sum())) < len(data):
         heading += f": {len(drawn):,} are drawn, and {is_complete.sum():,} are ranked"
     # Paths that share their times would be drawn over each other.
-    times = data.rows.time[drawn] if paths == 1 else np.arange(1.0, len(drawn) + 1)
+    times = np.asarray(data.rows.time[drawn]) if paths == 1 else np.arange(1.0, len(drawn) + 1)
     label = "t" if paths == 1 else f"step, through {paths} paths in turn"
     names = coordinate_names(data, dim)
     return SeriesSection(heading, names, label, times, data.rows.x[drawn], band, ranks[is_complete])

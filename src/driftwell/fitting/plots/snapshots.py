@@ -18,7 +18,8 @@ INTERACTION_COST = 5
 
 
 def snapshot_section(model: FittedModel, data: Data) -> SnapshotSection:
-    times, x = data.rows.time, data.rows.x.copy()
+    times, x = np.asarray(data.rows.time), data.rows.x
+    # The time sorts the rows as a condition does, and must not replace one of its name.
     conditions = {name + " " * (name == "t"): v for name, v in model.conditions(data).items()}
     panels, remark = panels_of({"t": times} | conditions, len(data), MOST_PANELS)
     stand_ins, dim = np.concatenate([panel.stand_ins for panel in panels]), x.shape[1]
