@@ -41,7 +41,7 @@ def read_bounds(layout: ParameterLayout, start: Floats, bounds: Any) -> Floats:
 def within_settings(
     layout: ParameterLayout, start: Floats, bounds: Floats, sets: Sequence[Data]
 ) -> tuple[Floats, Floats]:
-    """Narrows the bounds to what the data allow of their own parameters, and the start with them."""
+    """Narrows the bounds and the start to what the data allow of their own parameters."""
     places, bounds, start = layout.unflatten(np.arange(layout.size)), bounds.copy(), start.copy()
     for data in sets:
         for name, most in data.largest_settings().items():

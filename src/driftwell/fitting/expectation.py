@@ -1,4 +1,4 @@
-"""An expectation under a model's law, as a function of its parameters that JAX can differentiate."""
+"""An expectation under a model's law, as a differentiable function of its parameters."""
 
 from collections.abc import Callable
 from functools import partial
@@ -65,7 +65,7 @@ class Expectation(ParameterFunction):
         """The points stay in place unless a wall moves, so derivatives pass through the density."""
         (level, count), t = GRID_LEVELS[sde.dim], self._times
         pilot, choices = layout_pilot(example, t, noise), resolutions(example)
-        layout = pilot and pilot(jax.lax.stop_gradient(sde), Rows(t, t))
+        layout = pilot(jax.lax.stop_gradient(sde), Rows(t, t)) if pilot else None
         grid = Grid(sde, layout, choices[min(level, len(choices) - 2) + finer])
         masses = evolved(grid, jnp.asarray(stops_through(example, t, level + finer)))[-1]
         z, weights = grid.midpoint_masses(masses, t[0], count + finer * (count // 3))
@@ -85,7 +85,7 @@ class Expectation(ParameterFunction):
         return sde.walls.wrap(rows.x), jax.nn.softmax(changes + jnp.log(paths.weights))
 
     def error(self, /, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        """Returns how far a finer method differs, in the value and in each parameter's derivative."""
+        """Returns how far a finer method differs, in the value and in each derivative by name."""
         vector = self._known_vector(args, kwargs)
         with precise():
             pairs = zip(self._function.up_to(1)(vector), self._finer.up_to(1)(vector), strict=True)

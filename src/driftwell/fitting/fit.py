@@ -29,7 +29,7 @@ def fit(
     seed: Seed = 0,
     progress: bool = True,
     *,
-    tol: float = 0.1,
+    tol: float | None = None,
     max_time: float | None = None,
 ) -> Fit:
     """Returns the maximum-likelihood estimates of a model's parameters, with standard errors.
@@ -40,7 +40,8 @@ def fit(
         start: a first value for each parameter, by name. A value is a number or an array.
         data: a `TimeSeries`, `Snapshots` or `ExitTimes`, or a list of independent ones.
         bounds: a pair (low, high) for any parameter, by name. Either may be None or infinite.
-        tol: how far the numerical error may move an estimate, in standard errors.
+        tol: how far the numerical error may move an estimate, in standard errors. None is 0.1,
+            or 0.2 above three dimensions.
         max_time: seconds after which the best estimates so far are returned.
 
     Warns:
@@ -51,7 +52,8 @@ def fit(
         data_sets(model, data),
         ParameterLayout.of("start", start),
     )
-    tol, deadline = checks.positive("tol", tol), begun + checks.seconds("max_time", max_time)
+    tol = None if tol is None else checks.positive("tol", tol)
+    deadline = begun + checks.seconds("max_time", max_time)
     first = layout.flatten("start", start)
     first, limits = within_settings(layout, first, read_bounds(layout, first, bounds), sets)
     ended_by: Status = "stalled"
@@ -62,6 +64,7 @@ def fit(
         progress_bar(progress) as report,
     ):
         objectives = Objectives(model, sets, layout, first, generator(seed))
+        tol = objectives.tolerance(tol)
         require_sound_model(model, layout, first, sets)
         estimation, is_flat = Estimation(objectives, limits, deadline, threads, report), None
         try:

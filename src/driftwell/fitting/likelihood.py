@@ -79,7 +79,7 @@ def log_likelihood(
     near: Mapping[str, Any] | None = None,
     seed: Seed = 0,
     *,
-    tol: float = 0.1,
+    tol: float | None = None,
 ) -> LogLikelihood:
     """Returns the log likelihood of the data, as a function of the model's parameters.
 
@@ -93,13 +93,15 @@ def log_likelihood(
     Warns:
         AccuracyWarning: if no method meets `tol` at `near`.
     """
-    sets, tol, rng = data_sets(model, data), checks.positive("tol", tol), generator(seed)
+    sets, rng = data_sets(model, data), generator(seed)
+    tol = None if tol is None else checks.positive("tol", tol)
     if near is None:
         return LogLikelihood(model, sets, seed)
     layout, errors = ParameterLayout.of("near", near), []
     vector = layout.flatten("near", near)
     with precise():
         objectives = Objectives(model, sets, layout, vector, rng)
+    tol = objectives.tolerance(tol)
     for level in range(len(objectives)):
         errors.append(_measured(objectives, level, vector, vector).estimates)
         if errors[-1] <= tol:

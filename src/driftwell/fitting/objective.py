@@ -69,6 +69,12 @@ class Objectives:
         coarse, fine = ([(part, pair[side]) for part, pair in pairs] for side in range(2))
         return Objective(self.layout, coarse), Objective(self.layout, fine)
 
+    def tolerance(self, given: float | None) -> float:
+        """Above three dimensions only paths serve, whose error halves at four times the work."""
+        if given is None:
+            return 0.1 if max(part.dim for part in self._parts) <= 3 else 0.2
+        return given
+
     def describe(self, term: int) -> str:
         """Names the observation behind one of the terms."""
         ends = np.cumsum([len(part.own) for part in self._parts])
@@ -80,7 +86,7 @@ class Objectives:
         if len(rows := np.flatnonzero(np.isinf(terms.log_likelihood))):
             others = f", and so are {len(rows) - 1:,} more" * (len(rows) > 1)
             raise ValueError(
-                f"{where}, {self.describe(rows[0])} is impossible{others}. Check that the data "
+                f"{where}, {self.describe(int(rows[0]))} is impossible{others}. Check that the data "
                 "and the start lie within the walls, that noise reaches every coordinate, and "
                 "that the coefficients are finite"
             )

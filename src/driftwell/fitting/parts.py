@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Rng, take, to_host
-from driftwell.fitting.data.base import Conditions, Data, Rows, Terms
+from driftwell.fitting.data.base import Conditions, Data, Rows, Terms, labels_of, words_among
 from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
@@ -47,13 +47,14 @@ class Part:
         noise: Noise,
     ) -> None:
         self.data, self.own, self._model = data, own, model
+        self.dim = model.example.dim
         self.pairs = refinements(model.example, data, noise)
         self._equation_of_row, self._size = equation_of_row, size
         self._chunks = cache(self._chunked)
 
     def _chunked(self, by_time: bool) -> Chunks:
         rows, equations = take(self.data.rows, self.own), self._equation_of_row
-        groups = _labels([equations, *[rows.time] * by_time], len(equations))
+        groups = labels_of([equations, *[rows.time] * by_time], len(equations))
         return _chunks(rows, equations, groups, _chunk_size(groups) if by_time else self._size)
 
     def survey(self, method: Method, vector: Array) -> Survey:
@@ -83,31 +84,22 @@ def parts_of(
     conditions = taken_by(model, data.conditions)
     if shared := set(data.conditions) & set(layout.names):
         raise ValueError(f"{shared.pop()!r} must be a parameter or a condition, and is both")
-    words = {name: values for name, values in conditions.items() if values.dtype.kind in "bU"}
+    words = words_among(conditions)
     numbers = {name: values for name, values in conditions.items() if name not in words}
-    by_words = _labels(list(words.values()), len(data))
+    by_words = labels_of(words.values(), len(data))
     count = checks.count(
         "the combinations of text conditions", by_words.max() + 1, most=MOST_WORD_COMBINATIONS
     )
     # One size lets all parts share their compiled code.
-    size, parts = _chunk_size(_labels(list(conditions.values()), len(data))), []
+    size, parts = _chunk_size(labels_of(conditions.values(), len(data))), []
     for own in (np.flatnonzero(by_words == label) for label in range(count)):
-        equation_of_row = _labels([values[own] for values in numbers.values()], len(own))
+        equation_of_row = labels_of([values[own] for values in numbers.values()], len(own))
         firsts = own[np.unique(equation_of_row, return_index=True)[1]]
         given: Conditions = take(numbers, firsts)
         own_words = {name: values[own[0]].item() for name, values in words.items()}
         traced = TracedModel(model, layout, probe, given, own_words)
         parts.append(Part(traced, data, own, equation_of_row, size, Noise(rng, traced.example.dim)))
     return parts
-
-
-def _labels(columns: list[NDArray[Any]], count: int) -> NDArray[np.intp]:
-    """Numbers the distinct rows of some columns from 0."""
-    labels = np.zeros(count, np.intp)
-    for column in columns:
-        codes = np.unique(column, return_inverse=True)[1]
-        labels = np.unique(labels * count + codes, return_inverse=True)[1]
-    return labels
 
 
 def _chunk_size(groups: NDArray[np.intp]) -> int:

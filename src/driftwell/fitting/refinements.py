@@ -10,7 +10,7 @@ from driftwell.fitting.data.base import Data, Rows
 from driftwell.fitting.data.exits import ANY_WAY, ExitTimes, wall_name
 from driftwell.fitting.data.series import TimeSeries
 from driftwell.fitting.grids.exits import ExitsOnGrid
-from driftwell.fitting.grids.grid import Resolution
+from driftwell.fitting.grids.grid import Grid, Resolution
 from driftwell.fitting.grids.layout import LayoutPilot, series_layout
 from driftwell.fitting.grids.series import SeriesOnGrid
 from driftwell.fitting.grids.snapshots import SnapshotsOnGrid
@@ -65,14 +65,17 @@ def _for_series(sde: ParametricSDE, rows: Rows, noise: Noise) -> list[list[Metho
     with np.errstate(all="ignore"):
         layout, sizes = series_layout(sde, rows), np.array(SERIES_SIZES[sde.dim])
     needed = NODES_PER_WIDTH * layout.widths.max()
-    # Near a wall bridges converge slowly, so there the grid serves even if it misses many steps.
-    sizes = sizes[sizes >= (min(needed, sizes[-2]) if sde.walls.has_walls else needed)].tolist()
+    # Near a wall bridges converge slowly, so a line serves there even if it misses many steps.
+    is_walled = Grid(sde, layout, Resolution(sizes[0], 1)).at_wall.any()
+    sizes = sizes[
+        sizes >= (min(needed, sizes[-2]) if is_walled and sde.dim == 1 else needed)
+    ].tolist()
     helpers = [*bridges, *[bridges[-1]] * len(sizes)]
     grids: list[Method] = [
         SeriesOnGrid(layout, Resolution(size, WIDENING**level), helpers[level])
         for level, size in enumerate(sizes)
     ]
-    return [grids, bridges] if sde.dim == 1 else [bridges, grids]
+    return [grids, bridges] if sde.dim == 1 or is_walled else [bridges, grids]
 
 
 def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[Method]]:
@@ -85,7 +88,9 @@ def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[
         sequences.append(_snapshot_grids(sde, np.unique(times), noise))
     if is_plain and sde.start.has_density and not (sde.walls.wraps.any() or sde.motion):
         sizes = _path_sizes(sde, len(times), 16, 1.5)
-        sequences.append([BackwardPaths(noise, level, *size) for level, size in enumerate(sizes)])
+        paths: list[Method] = [BackwardPaths(noise, k, *size) for k, size in enumerate(sizes)]
+        # In three dimensions they are already quicker than a grid.
+        sequences.insert(0 if sde.dim > 2 else 1, paths)
     if takes_bridges:
         sequences.append(bridges)
     if not sequences:

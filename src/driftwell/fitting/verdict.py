@@ -47,8 +47,8 @@ def judged(
             yield "The search was cut short."
         elif not is_accurate:
             yield (
-                f"The likelihood could not be computed well enough: its error may move an "
-                f"estimate by {summit.accuracy.estimates:.2g} standard errors, against tol = {tol:g}."
+                "The likelihood could not be computed well enough: its error may move an estimate "
+                f"by {summit.accuracy.estimates:.2g} standard errors, against tol = {tol:g}."
             )
         elif status == "stalled":
             yield "The search did not end at a maximum: try another start."

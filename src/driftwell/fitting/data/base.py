@@ -1,14 +1,14 @@
 """What all kinds of data share: rows that each give one term of the likelihood, and conditions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Floats
+from driftwell.core.arrays import Floats
 
 MOST_ROWS = 1_000_000
 # This stands for the log of zero, where infinity would leave a derivative undefined.
@@ -20,15 +20,15 @@ class Rows(NamedTuple):
     """Observations, one a row. A field that a kind of data does not use is None.
 
     Attributes:
-        index: each row's place among the terms of its data set.
+        number: each row's place among the terms of its data set.
         time: when it was observed.
         x: the point that was observed, with shape (n, d).
         previous_time, previous_x: the observation before it, in a series.
         wall: the wall through which a path left.
     """
 
-    index: Array
-    time: Array
+    number: Any
+    time: Any
     x: Any = None
     previous_time: Any = None
     previous_x: Any = None
@@ -41,8 +41,8 @@ class Terms(NamedTuple):
     `trust` is where a grid chose its stand-in, so that nearby parameters can choose the same.
     """
 
-    log_likelihood: Array
-    doubt: Array
+    log_likelihood: Any
+    doubt: Any
     trust: Any = None
 
 
@@ -114,6 +114,20 @@ def _condition(name: str, given: Any, count: int, each: str) -> NDArray[Any]:
             f"found shape {values.shape}"
         )
     return np.broadcast_to(values, count).copy()
+
+
+def words_among(conditions: Conditions) -> Conditions:
+    """Returns the conditions that are no numbers. Each combination of them costs a trace."""
+    return {name: values for name, values in conditions.items() if values.dtype.kind in "bU"}
+
+
+def labels_of(columns: Iterable[NDArray[Any]], count: int) -> NDArray[np.intp]:
+    """Numbers the distinct rows of some columns from 0."""
+    labels = np.zeros(count, np.intp)
+    for column in columns:
+        codes = np.unique(column, return_inverse=True)[1]
+        labels = np.unique(labels * count + codes, return_inverse=True)[1]
+    return labels
 
 
 def spelt(x: Floats) -> str:

@@ -48,7 +48,7 @@ class ExitTimes(Data):
         if given.shape not in ((), t.shape):
             raise ValueError(f"walls must have shape ({len(t)},), found {given.shape}")
         if walls is not None:
-            given = _wall_codes(np.where(is_censored, None, np.broadcast_to(given, t.shape)))
+            given = _wall_codes(np.where(is_censored, np.full(t.shape, None), given))
         self.rows = Rows(np.arange(len(t)), t, wall=np.where(is_censored, CENSORED, given))
         self.conditions = read_conditions(conditions, len(t), "trials")
         self.settings = {"delay": _setting("delay", delay), "lapse": _setting("lapse", lapse, 1)}
@@ -75,7 +75,7 @@ def _wall_codes(entries: NDArray[Any]) -> NDArray[np.int64]:
     """Reads each distinct entry once. None is a censored trial."""
     codes: dict[Any, int] = {None: CENSORED}
     for entry in set(entries) - {None}:
-        code = WORDS.get(entry.strip().lower()) if isinstance(entry, str) else entry
+        code: Any = WORDS.get(entry.strip().lower()) if isinstance(entry, str) else entry
         if code not in range(CENSORED, 2 * checks.MAX_DIMENSION):
             raise ValueError(
                 "walls must hold 2 * coordinate + (0 for low, 1 for high), 'low', 'high', or -1 "

@@ -34,7 +34,7 @@ class Axis(ABC):
 
     @abstractmethod
     def last_modes(self, count: int) -> Array:
-        """Returns, for each of the last modes, the matrix that keeps only its part of the masses."""
+        """Returns for each of the last modes the matrix that keeps its part of the masses."""
 
     @abstractmethod
     def midpoint_rule(self, count: int) -> tuple[Array, Array]:

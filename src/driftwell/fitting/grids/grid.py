@@ -65,7 +65,7 @@ class Grid:
         self.middle = self.points[tuple(size // 2 for size in self.shape)]
 
     def total(self, masses: Array, keepdims: bool = False) -> Array:
-        return masses.sum(tuple(range(-self.sde.dim, 0)), keepdims=keepdims)
+        return namespace(masses).sum(masses, tuple(range(-self.sde.dim, 0)), keepdims=keepdims)
 
     def along(self, axis: int, matrix: Array, values: Array) -> Array:
         """Applies a matrix to one of the last d axes of an array."""
@@ -109,7 +109,7 @@ class Grid:
 
     def peaks(self, masses: Array) -> Array:
         """Returns the greatest density of each law at the nodes."""
-        return (abs(masses) / self.weights).reshape(len(masses), -1).max(1)
+        return (namespace(masses).abs(masses) / self.weights).reshape(len(masses), -1).max(1)
 
     def log_gaussians(self, masses: Array, which: Any, x: Array) -> Array:
         """Stands in for `densities` with the laws' moments, which even a coarse grid gets right."""
@@ -132,7 +132,7 @@ class Grid:
         return self.sde.backend.constant(self.sde.backend.xp.stack(parts))
 
     def midpoint_masses(self, masses: Array, t: Scalar, count: int) -> tuple[Array, Array]:
-        """Returns one law on a finer grid of `count` points an axis, as points (n, d) and masses."""
+        """Returns one law on a grid of `count` points an axis, as points (n, d) and masses."""
         xp, (points, weights) = (
             self.sde.backend.xp,
             zip(*(axis.midpoint_rule(count) for axis in self.axes), strict=True),

@@ -18,8 +18,8 @@ PILOT_PATHS, PILOT_STEPS = 512, 64
 SCORES = np.array([-2.3, -1.5, -1, 0, 1, 1.5, 2.3])
 SERIES_POINTS = 32
 # The box reaches past a series by so many steps. It reaches past the pilot's paths by this factor
-# times the distance by which they have passed the outermost quantiles.
-SERIES_MARGIN, PILOT_MARGIN = 3.0, 1.0
+# times the distance by which they have passed the last quantiles but one.
+SERIES_MARGIN, PILOT_MARGIN = 3.0, 0.7
 SPEED_MARGIN = 1.25
 # These are tried as a map's centre and scale, in units of the points' range from its lower end.
 OUTSIDE = np.geomspace(1e-7, 1, 15)
@@ -60,7 +60,7 @@ class _Demand(NamedTuple):
 
 
 def series_layout(sde: ParametricSDE, rows: Rows) -> Layout:
-    """The noise of `sde` tells how a step's size varies from place to place, and the data its size."""
+    """The noise tells how a step's size varies from place to place, and the data its size."""
     seen, gaps = np.r_[rows.previous_x, rows.x], rows.time - rows.previous_time
     x = np.quantile(seen, np.linspace(0, 1, SERIES_POINTS), axis=0)
     shapes = _noise_shape(sde, 0.0, np.r_[x, (rows.previous_x + rows.x) / 2])
@@ -84,8 +84,8 @@ class LayoutPilot(Pilot):
         x = xp.sort(paths.x, axis=1)[:, (special.ndtr(SCORES) * PILOT_PATHS).astype(int)]
         shapes = _noise_shape(sde, self._times[:, None], x)
         widths = (x[:, SCORES == 1] - x[:, SCORES == -1]) / 2 * shapes / shapes[:, SCORES == 0]
+        room = PILOT_MARGIN * xp.abs(box - _hull(x[:, 1:-1].reshape(-1, sde.dim)))
         x, widths = x.reshape(-1, sde.dim), widths.reshape(-1, sde.dim)
-        room = PILOT_MARGIN * xp.abs(box - _hull(x))
         held = [box, xp.where(sde.walls.absorbs, sde.walls.bounds, box)]
         if rows.x is not None:
             held.append(sde.at_rest(rows.time, rows.x)[0])

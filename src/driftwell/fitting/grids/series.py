@@ -25,7 +25,11 @@ class SeriesOnGrid(Method):
         return str(self._resolution)
 
     def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
-        grid, count, xp = Grid(sde, self._layout, self._resolution), len(rows.index), sde.backend.xp
+        grid, count, xp = (
+            Grid(sde, self._layout, self._resolution),
+            len(rows.number),
+            sde.backend.xp,
+        )
         generator, first = Generator(grid, 0.0), np.ones((count, 1))
         for axis, x in zip(grid.axes, rows.previous_x.T, strict=True):
             first = (first[:, :, None] * axis.shares(x)[:, None]).reshape(count, -1)

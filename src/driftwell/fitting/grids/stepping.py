@@ -24,6 +24,7 @@ COURANT, POWER_ITERATIONS, MOST_EXPLICIT_STEPS = 2.1, 24, 200_000
 # A step may begin or end on a jump, and must see the side that it is on.
 INSIDE = 1e-9
 RADAU_STAGES = (1 - INSIDE) * RADAU_TIMES[:, None]
+NODES_PER_PULSE_STEP = 6
 NUDGE = 1e-4
 
 
@@ -73,21 +74,27 @@ def evolved(grid: Grid, stops: Array) -> Array:
     def generator(t: Array) -> Generator:
         return Generator(grid, t) if sde.depends_on_time else initial
 
-    def step(masses: Array, t: Array, end: Array) -> Array:
+    def step(masses: Array, t: Array, end: Array, count: Array) -> Array:
         if is_dense:
-            return _implicit(generator, masses, t, end - t)
+            dt = (end - t) / count
+            return backend.fori_loop(
+                0, count, lambda k, m: _implicit(generator, m, t + k * dt, dt), masses
+            )
         rate = fixed_rate
         if rate is None:
             inside = t + (end - t) * np.array([INSIDE, 1 - INSIDE])
             rate = backend.map(lambda s: _fastest_rate(generator(s), masses), inside).max()
         return _explicit(generator, rate, masses, t, end - t)
 
-    def advance(masses: Array, span: tuple[Array, Array]) -> tuple[Array, Array]:
+    def advance(masses: Array, span: tuple[Array, ...]) -> tuple[Array, Array]:
         masses = backend.cond(span[0] < stops[-1], lambda: step(masses, *span), lambda: masses)
         return masses, masses
 
     order = xp.argsort(times, stable=True)
-    spans = xp.append(0.0, times[order[:-1]]), times[order]
+    # Finer stops may never cut a short pulse, so it gets more steps as the grid gets more nodes.
+    is_pulse = (order >= len(stops)) & xp.append(True, order[:-1] >= len(stops))
+    counts = xp.where(is_pulse, max(grid.shape) // NODES_PER_PULSE_STEP, 1)
+    spans = xp.append(0.0, times[order[:-1]]), times[order], counts
     return backend.scan(advance, first, spans)[1][xp.argsort(order)[: len(stops)]]
 
 

@@ -1,7 +1,7 @@
 """Lets one piece of code run in NumPy, or be traced by JAX.
 
 Compiling a grid's solver takes seconds, and NumPy runs it as fast. So a search, which needs only
-values, runs it on the host. JAX traces the same code for derivatives, and on an accelerator.
+values, runs it on the host. JAX traces the same code for derivatives.
 """
 
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def _scan(body: Callable[..., Any], state: Any, rows: Any) -> tuple[Any, Any]:
     leaves, structure = jax.tree.flatten(rows)
     results = []
     for row in zip(*leaves, strict=True):
-        state, result = body(state, structure.unflatten(row))
+        state, result = body(state, jax.tree.unflatten(structure, row))
         results.append(result)
     return state, np.array(results) if isinstance(result, np.ndarray) else stack(results)
 

@@ -36,7 +36,7 @@ class ParametricSDE(Compilable):
     """What a likelihood needs of an equation that was built inside `parametric`.
 
     Walls that move are held at rest by the change of variable in `motion`, and all else is then
-    stated in the new variable. The methods take one point, of shape (d,), unless they say otherwise.
+    stated in the new variable. A method takes one point, of shape (d,), unless it says otherwise.
     """
 
     numbers = ("_equation", "start", "walls", "motion", "breakpoints")

@@ -46,10 +46,10 @@ def applied(matrix: Array, vector: Array) -> Array:
 
 
 def cholesky(matrix: Array) -> Cholesky:
-    """Factorises positive semi-definite matrices, with a derivative even where they are singular."""
+    """Factorises positive semi-definite matrices, with a derivative even where singular."""
     xp, places = namespace(matrix), np.arange(matrix.shape[-1])
 
-    def eliminate(j: Array, state: tuple[Array, Cholesky]) -> tuple[Array, Cholesky]:
+    def eliminate(j: Array | int, state: tuple[Array, Cholesky]) -> tuple[Array, Cholesky]:
         rest, (factor, inverse, log_determinant, is_regular) = state
         is_pivot = rest[..., j, j] > SINGULAR * matrix[..., j, j]
         root = xp.sqrt(xp.where(is_pivot, rest[..., j, j], 1.0))[..., None]

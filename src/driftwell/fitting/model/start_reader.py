@@ -1,5 +1,6 @@
 """Converts whatever a traced model gives as its start."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ POINTS = 2**14
 DRAWS = 2**12
 # A formula's mass ends where its log has fallen by this, and a law's this share past its draws.
 FALL, MARGIN = 25.0, 0.5
+DISTANCES = 2.0 ** np.arange(-100, 100, 0.25)
 
 
 def read_start(given: Any) -> Start:
@@ -91,23 +93,29 @@ def _uniform(low: Any, high: Any) -> Start:
 
 
 def _density(log_density: Callable[..., Any], around: Any) -> Start:
-    """Finds where the formula has faded along each axis, at distances of every size."""
-    is_point = isinstance(around, list | tuple | float | int | np.ndarray | np.number | jax.Array)
-    centre = _numbers(around)[None] if is_point else None
-    if centre is None:
+    if isinstance(around, list | tuple | float | int | np.ndarray | np.number | jax.Array):
+        centres = _numbers(around)[None]
+    else:
         law = read_start(around)
-        centre = law.particles(jnp.asarray(_normals(16, law.dim)))[0]
-    dim, distances = centre.shape[1], 2.0 ** np.arange(-100, 100, 0.25)
-    formula = Traced("log_density", log_density, x=(dim,)).expect(())
-    steps = np.r_[-distances, distances][:, None, None] * np.eye(dim)
-    x = jax.lax.stop_gradient(centre[:, None, None] + steps).reshape(-1, dim)
+        centres = law.particles(jnp.asarray(_normals(16, law.dim)))[0]
+    formula = Traced("log_density", log_density, x=centres.shape[1:]).expect(())
+    return Formula(formula, *_extent(formula, centres), False)
+
+
+def _extent(formula: Traced, centres: Array) -> tuple[Array, Array]:
+    """Returns rough draws, and a box. It looks along each axis at distances of every size."""
+    dim, centres = centres.shape[1], jax.lax.stop_gradient(centres)[:, None, None]
+    steps = np.r_[-DISTANCES, DISTANCES][:, None, None] * np.eye(dim)
+    x, beyond = (
+        (centres + factor * steps).reshape(-1, dim) for factor in (1, DISTANCES[1] / DISTANCES[0])
+    )
     logs = jnp.nan_to_num(jax.vmap(formula)(x), nan=-np.inf)[:, None]
     core, ends = (
-        jnp.stack([x.min(0, where=near, initial=np.inf), x.max(0, where=near, initial=-np.inf)])
-        for near in (logs > logs.max() - FALL / 5, logs > logs.max() - FALL)
+        jnp.stack([at.min(0, where=near, initial=np.inf), at.max(0, where=near, initial=-np.inf)])
+        for at, near in ((x, logs > logs.max() - FALL / 5), (beyond, logs > logs.max() - FALL))
     )
     draws = core.mean(0) + (core[1] - core[0]) / 6 * _normals(DRAWS, dim)
-    return Formula(formula, draws, ends, False)
+    return jnp.clip(draws, *core), ends
 
 
 def _normals(count: int, dim: int) -> Array:
@@ -117,15 +125,21 @@ def _normals(count: int, dim: int) -> Array:
 def _numpyro(law: Any, numpyro: Any) -> Start:
     if isinstance(law, numpyro.Delta):
         return _empirical(_numbers(law.v)[None])
-    draws = law.sample(jax.random.key(0), (DRAWS,)).reshape(DRAWS, -1).astype(float)
-    draws, support = jax.lax.stop_gradient(draws), law.support
+    formula = Traced("initial", lambda x: log_prob(law, x).sum(), x=(math.prod(law.shape()),))
+    if not law.shape() and type(law).__module__ == "numpyro.distributions.continuous":
+        # A sampler that rejects, as the gamma law's does, takes seconds to compile.
+        draws, ends = _extent(formula, jnp.nan_to_num(_numbers(law.mean), posinf=1)[None])
+    else:
+        draws = law.sample(jax.random.key(0), (DRAWS,)).reshape(DRAWS, -1).astype(float)
+        draws = jax.lax.stop_gradient(draws)
+        ends = jnp.stack([draws.min(0), draws.max(0)]) + np.array([[-MARGIN], [MARGIN]]) * jnp.ptp(
+            draws, 0
+        )
+    support = law.support
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
-    margin = MARGIN * jnp.ptp(draws, 0)
-    low = jnp.maximum(draws.min(0) - margin, getattr(support, "lower_bound", -np.inf))
-    high = jnp.minimum(draws.max(0) + margin, getattr(support, "upper_bound", np.inf))
-    formula = Traced("initial", lambda x: log_prob(law, x).sum(), x=draws.shape[1:])
-    return Formula(formula, draws, jnp.stack([low, high]), True)
+    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    return Formula(formula, draws, jnp.clip(ends, low, high), True)
 
 
 def _product(*laws: Any) -> Start:

@@ -39,7 +39,7 @@ class Start(Compilable, ABC):
 
     @property
     def has_density(self) -> bool:
-        """Whether `log_density` is that of the law. It is asked only where the numbers are known."""
+        """Whether `log_density` is that of the law. Only known numbers can tell."""
         return False
 
     def as_gaussian(self) -> tuple[Array, Array] | None:
@@ -69,7 +69,7 @@ class Points(Start):
 
 
 class Gaussians(Start):
-    """A mixture with weights (k,), means (k, d) and covariances (k, d, d), which may be singular."""
+    """A mixture with weights (k,), means (k, d) and semi-definite covariances (k, d, d)."""
 
     numbers, structure = ("weights", "means", "covs", "_factors"), ("dim",)
 

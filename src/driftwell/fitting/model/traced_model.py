@@ -35,7 +35,7 @@ class TracedModel:
         conditions: Conditions,
         words: Mapping[str, Any],
     ) -> None:
-        def build(vector: Array, numbers: dict[str, Array]) -> ParametricSDE:
+        def build(vector: Array, numbers: Conditions) -> ParametricSDE:
             arguments = taken_by(model, layout.unflatten(vector) | numbers | dict(words))
             with parametric(read_start), afresh():
                 return ParametricSDE(model(**arguments))

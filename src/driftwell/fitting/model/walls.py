@@ -89,10 +89,13 @@ def read_walls(given: Any, dim: int) -> tuple[Walls, WallMotion | None]:
         raise ValueError(f"domain must be a dw.Box or a dw.Periodic, found {given!r:.80}")
     with parametric(None):
         domain = checked.in_dimension(dim)
-    # What is not traced has been read by the real domain.
     bounds = [
-        jnp.broadcast_to(jnp.asarray(side, float), (dim,)) if is_traced(side) else known
-        for side, known in zip(sides, (domain.low, domain.high), strict=True)
+        known
+        if motion or not is_traced(sides)
+        else jnp.broadcast_to(jnp.asarray(side, float), (dim,))
+        for side, known, motion in zip(
+            sides, (domain.low, domain.high), checked.motions, strict=True
+        )
     ]
     if not any(checked.motions):
         return Walls(jnp.stack(bounds), domain.boundaries), None
@@ -106,8 +109,11 @@ def _checked(
     kind: Callable[..., Domain], /, low: Any, high: Any, *args: Any, **kwargs: Any
 ) -> tuple[list[Any], Domain]:
     def placeholder(side: Any, far: float) -> Any:
-        return jax.tree.map(lambda v: np.full(v.shape, far) if is_traced(v) else v, side)
+        """Both sides are replaced, since a traced array may hide an infinite entry."""
+        return jax.tree.map(lambda v: v if callable(v) else np.full(np.shape(v), far), side)
 
-    ends = placeholder(low, -FAR), placeholder(high, FAR)
+    ends = (
+        (placeholder(low, -FAR), placeholder(high, FAR)) if is_traced([low, high]) else (low, high)
+    )
     with parametric(None):
         return [low, high], kind(*ends, *args, **kwargs)

@@ -26,7 +26,7 @@ class WeightSums(NamedTuple):
         return cls(zeros + NOTHING, zeros, zeros)
 
     def with_pairs(self, logs: Array) -> WeightSums:
-        """Takes log weights (rows, 2 k), in which paths i and k + i are opposite and count as one."""
+        """Takes log weights (rows, 2 k), in which the opposite paths i and k + i count as one."""
         backend, xp = backend_of(logs), namespace(logs)
         logs = xp.where(xp.isfinite(logs), logs, NOTHING)
         scale = backend.constant(xp.maximum(self.scale, logs.max(1)))
@@ -66,8 +66,8 @@ def extrapolated(coarse: Array, fine: Array) -> Array:
 
 def in_row_blocks(function: Callable[[Rows], Terms], rows: Rows, most: int) -> Terms:
     """Bounds the memory that one call takes."""
-    count = len(rows.index)
+    count = len(rows.number)
     blocks = -(-count // most)
     order = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
-    found = backend_of(rows.index).map(function, take(rows, order))
+    found = backend_of(rows.number).map(function, take(rows, order))
     return Terms(found.log_likelihood.ravel()[:count], found.doubt.ravel()[:count])

@@ -54,7 +54,7 @@ class BackwardPaths(Method):
         x, reach = (jnp.repeat(each, 2 * PAIRS, 0) for each in (rows.x, distance.max(1) + STRAYED))
 
         def one_round(round_: Array, sums: WeightSums) -> WeightSums:
-            kicks = partial(paired_kicks, self._noise, (rows.index[0], round_), shape, False)
+            kicks = partial(paired_kicks, self._noise, (rows.number[0], round_), shape, False)
             logs = _log_weights(sde, scores, x, reach, self._steps, kicks)
             return sums.with_pairs(logs.reshape(-1, 2 * PAIRS))
 
@@ -81,7 +81,7 @@ def _log_weights(
     scores: Score,
     x: Array,
     reach: Array,
-    steps: Array,
+    steps: Array | np.integer,
     kicks: Callable[..., Array],
 ) -> Array:
     """Paths run along the last axis, where the CPU's vector units want them."""

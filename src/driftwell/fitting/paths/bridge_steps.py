@@ -41,12 +41,12 @@ def last_step(
     sde: ParametricSDE, t: Array, dt: Array, guide: GuideStep, x: Array, target: Array
 ) -> Array:
     xp, here = sde.backend.xp, sde.coefficients(t[:, None], x)
-    # A wall that reflects adds the paths that would have ended at the target's mirror image.
+    # A wall adds the paths that would have ended at the target's mirror image.
     images = [target[:, None] + 0 * x]
-    for side, axis in np.argwhere(sde.walls.is_wall & ~sde.walls.absorbs):
+    for side, axis in np.argwhere(sde.walls.is_wall):
         push = 2 * (sde.walls.bounds[side, axis] - images[0]) * np.eye(sde.dim)[axis]
         images.append(images[0] + _along_conormals(here, push))
-    shifts, log_scale = xp.stack(images) - x - _each(guide.response, here.drift), 0
+    shifts, log_scale = xp.stack(images) - x - _each(guide.response, here.drift), xp.zeros(())
     if not sde.has_additive_noise and _is_diagonal(here):
         shifts, log_scale = shifts / _root(here.diffusion), xp.log(_root(here.diffusion)).sum(-1)
     elif not sde.has_additive_noise:
@@ -88,10 +88,10 @@ def _along_conormals(here: Coefficients, push: Array) -> Array:
 def _log_survival(
     sde: ParametricSDE, dt: Array, here: Coefficients, before: Array, after: Array
 ) -> Array:
-    """Returns the log chance that a Brownian bridge meets no wall that absorbs, and is not killed."""
+    """Every wall mirrors the paths. This is the log chance that one was not absorbed or killed."""
     xp, total = sde.backend.xp, -dt[:, None] * here.killing
     for side, axis in np.argwhere(sde.walls.absorbs):
         wall, spread = sde.walls.bounds[side, axis], dt[:, None] * _diagonal(here)[..., axis]
         depth = (before[..., axis] - wall) * (after[..., axis] - wall) / (spread + 1e-100)
-        total = total + xp.log(-xp.expm1(-xp.clip(depth, 1e-100, 100)))
+        total = total + xp.log(xp.tanh(xp.abs(depth) / 2) + 1e-100)
     return total

@@ -63,7 +63,7 @@ class Bridges(Method):
         backend, xp, (ends, log_stretch) = sde.backend, sde.backend.xp, _ends(sde, rows)
 
         def run(number: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            """The first run only finds paths to linearise along, and the second is the coarse one."""
+            """The first run only finds paths to linearise along. The second is the coarse one."""
             reference, logs, _ = state
             steps, rounds = self._steps >> (number < 2), xp.where(number == 0, 1, self._rounds)
             guide = guide_along(sde, ends, reference, steps)
@@ -71,7 +71,7 @@ class Bridges(Method):
             def one_round(
                 round_: Array, found: tuple[WeightSums, Array]
             ) -> tuple[WeightSums, Array]:
-                key = rows.index[0], xp.minimum(number, 1), round_
+                key = rows.number[0], xp.minimum(number, 1), round_
                 weights, paths = self._paths(sde, ends, guide, steps, key, found[1])
                 return found[0].with_pairs(weights), paths
 

@@ -28,7 +28,7 @@ class Noise(Compilable):
     def reseeded(self, seed: int) -> Self:
         return self.tree_unflatten((), [self._pool, np.int64(seed)])
 
-    def normals(self, shape: tuple[int, ...], *key: Array | int) -> Array:
+    def normals(self, shape: tuple[int, ...], *key: Array | np.integer | int) -> Array:
         xp = namespace(self._pool)
         word, size = xp.zeros((), np.uint64), math.prod(shape)
         for part in (self._seed, *key):

@@ -1,5 +1,6 @@
 """Fits a law's score through time to simulated paths, by score matching."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -78,17 +79,27 @@ class ScorePilot(Pilot):
 
 
 def _matched(sde: ParametricSDE, shares: Array, t: Array, x: Array) -> Score:
-    """Solves E[f s] = -E[grad f] for all features f. `clock` holds the rate of mixing, E[s D s]."""
+    """Solves E[w f s] = -E[grad(w f)] for all features f. `clock` holds the rate E[s D s]."""
     mean, (drift, diffusion, jacobian) = shares @ x, sde.linearised(t, x)
     blank = Score(t, t, mean, jnp.sqrt(shares @ (x - mean) ** 2), t)
     values, slopes = jax.jvp(
         lambda x: jax.vmap(blank.features)(x, drift), (x,), (jnp.ones_like(x),)
     )
     # Each feature after the drift's depends on one coordinate alone.
-    gradients = (shares @ slopes)[:, None] * np.resize(np.eye(sde.dim), (values.shape[1], sde.dim))
-    gradients = gradients.at[: sde.dim].set(jnp.tensordot(shares, jacobian, 1))
-    sizes = jnp.sqrt(shares @ values**2) + 1e-100
-    gram = (values / sizes).T * shares @ (values / sizes) + RIDGE * jnp.eye(len(sizes))
+    fade, fade_slopes = jax.vmap(jax.value_and_grad(partial(_fade, sde, blank.sd)))(x)
+    faded, pattern = shares * fade, np.resize(np.eye(sde.dim), (values.shape[1], sde.dim))
+    gradients = (
+        ((faded @ slopes)[:, None] * pattern).at[: sde.dim].set(jnp.tensordot(faded, jacobian, 1))
+    )
+    gradients += values.T * shares @ fade_slopes
+    sizes = jnp.sqrt(faded @ values**2) + 1e-100
+    gram = (values / sizes).T * faded @ (values / sizes) + RIDGE * jnp.eye(len(sizes))
     weights = -jnp.linalg.solve(gram, gradients / sizes[:, None]).T / sizes
     s = values @ weights.T
     return blank._replace(clock=shares @ (s * multiply(diffusion, s)).mean(1), weights=weights)
+
+
+def _fade(sde: ParametricSDE, sd: Array, x: Array) -> Array:
+    """The weight w vanishes on every wall, so that integration by parts leaves nothing there."""
+    distances = jnp.abs(x - jnp.where(sde.walls.is_wall, sde.walls.bounds, 0)) / sd
+    return jnp.where(sde.walls.is_wall, jnp.tanh(distances), 1).prod()

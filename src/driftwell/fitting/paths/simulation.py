@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, Scalar
 from driftwell.equations.paths.simulation import SimulationState
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.paths.noise import Noise
@@ -29,7 +29,7 @@ def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps:
     backend, xp = sde.backend, sde.backend.xp
     first, weights = sde.start.particles(noise.normals((paths, sde.dim), -1))
 
-    def drift(t: Array, x: Array) -> Array:
+    def drift(t: Scalar, x: Array) -> Array:
         x = sde.walls.reflect(x)
         own = sde.coefficients(t, x).drift
         return own + sde.pair_forces(t, x, x[:PARTNERS]).mean(2).T if sde.interacts else own

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from driftwell.core.arrays import take, to_host
-from driftwell.fitting.data.base import Conditions, Data
+from driftwell.fitting.data.base import Conditions, Data, labels_of, words_among
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
-from driftwell.fitting.plots.panels import Indices, labels_of
+from driftwell.fitting.plots.panels import Indices
 
 MOST_COORDINATES = 6
 
@@ -32,12 +32,11 @@ class FittedModel:
         return taken_by(self.function, data.conditions)
 
     def words(self, data: Data) -> Conditions:
-        """Returns the conditions that are no numbers. Each combination of them costs a trace."""
-        return {k: v for k, v in self.conditions(data).items() if v.dtype.kind in "bU"}
+        return words_among(self.conditions(data))
 
     def split_by_words(self, data: Data, rows: Indices) -> list[Indices]:
         """Returns the places in `rows` of each combination of text conditions."""
-        labels = labels_of(take(self.words(data), rows), len(rows))
+        labels = labels_of(take(self.words(data), rows).values(), len(rows))
         return [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
 
     def equations(self, data: Data, rows: Indices) -> Iterator[tuple[int, ParametricSDE]]:
@@ -46,7 +45,7 @@ class FittedModel:
         numbers = {name: values for name, values in conditions.items() if name not in words}
         for places in self.split_by_words(data, rows):
             own = take(numbers, places)
-            _, firsts, which = np.unique(labels_of(own, len(places)), True, True)
+            _, firsts, which = np.unique(labels_of(own.values(), len(places)), True, True)
             own_words = {name: values[places[0]].item() for name, values in words.items()}
             traced = TracedModel(
                 self.function, self.layout, self.vector, take(own, firsts), own_words

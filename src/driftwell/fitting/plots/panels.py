@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwell.core.arrays import Floats, take
-from driftwell.fitting.data.base import Conditions
+from driftwell.fitting.data.base import Conditions, labels_of
 
 Indices = NDArray[np.intp]
 # A histogram of fewer rows says little, so smaller groups are pooled.
@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 def panels_of(conditions: Conditions, count: int, most: int) -> tuple[list[Panel], str]:
     """Returns at most `most` panels for `count` rows, and a remark if any rows are left out."""
-    labels, remark = labels_of(conditions, count), ""
+    labels, remark = labels_of(conditions.values(), count), ""
     sizes = np.bincount(labels)
     large = np.flatnonzero(sizes >= FEWEST_ROWS)
     if len(sizes) <= most:
@@ -64,13 +64,6 @@ def _span(name: str, values: NDArray[Any]) -> str:
         if len(levels) == 1
         else f"{name}: {len(levels)} pooled"
     )
-
-
-def labels_of(conditions: Conditions, count: int) -> Indices:
-    """Numbers the distinct rows from 0, in the order of the first condition."""
-    codes = [np.unique(values, return_inverse=True)[1] for values in conditions.values()]
-    table = np.column_stack([np.zeros(count, np.intp), *codes])
-    return np.unique(table, axis=0, return_inverse=True)[1]
 
 
 def evenly(items: Indices, most: int) -> Indices:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.fitting.data.base import labels_of
 from driftwell.fitting.data.series import TimeSeries
 from driftwell.fitting.plots.fitted_model import FittedModel, coordinate_names, coordinates_remark
 from driftwell.fitting.plots.forecasts import forecast, wrapped_near
-from driftwell.fitting.plots.panels import Indices, evenly, labels_of
+from driftwell.fitting.plots.panels import Indices, evenly
 from driftwell.report.fit_plots import SeriesSection
 
 # The first steps are drawn, and steps from all over the data are ranked.
@@ -39,7 +40,7 @@ def series_section(model: FittedModel, data: TimeSeries) -> SeriesSection:
 
 def _usable_rows(model: FittedModel, data: TimeSeries) -> Indices:
     """Keeps to the first few combinations of text conditions, since each needs its own trace."""
-    labels = labels_of(model.words(data), len(data))
+    labels = labels_of(model.words(data).values(), len(data))
     firsts = np.sort(np.unique(labels, return_index=True)[1])[:MOST_WORD_COMBINATIONS]
     return np.flatnonzero(np.isin(labels, labels[firsts]))
 

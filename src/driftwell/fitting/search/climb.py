@@ -117,7 +117,9 @@ class Climb:
 
     def _still_holds(self, curvature: Information, is_free: np.ndarray) -> bool:
         is_same = (curvature.is_free == is_free).all()
-        return is_same and self._distance(curvature.vector, self.here.vector) < FRESH_CURVATURE
+        # With few observations, the curvature changes within a standard error.
+        reach = min(FRESH_CURVATURE, np.sqrt(len(self.here.scores)) / 200)
+        return is_same and self._distance(curvature.vector, self.here.vector) < reach
 
     def _line_search(self, information: Information) -> tuple[Floats, Floats]:
         """Returns a better point or the present one, and where the pilots are to run for it."""
@@ -158,7 +160,7 @@ class Climb:
         return found[1:]
 
     def _blocked(self, vector: Floats, anchor: Floats) -> np.ndarray:
-        """Tells which parameters cannot raise the likelihood without making something impossible."""
+        """Tells which parameters would make an observation impossible by any further gain."""
         sizes = np.linalg.norm(self.here.scores, axis=0)
         nudges = np.diag(BLOCKED * np.sign(self.here.gradient) / np.where(sizes, sizes, 1))
         places = np.clip(vector + nudges, *self.bounds)

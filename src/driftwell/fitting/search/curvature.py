@@ -11,6 +11,8 @@ from driftwell.fitting.search.scores import Linearisation
 
 # Differences are taken over this many standard errors, or less if a bound is near.
 STEP = 0.1
+# With more parameters, mixed differences are one-sided, which halves their number.
+MOST_CENTRAL = 10
 # A direction curves by at least this share of what its scores suggest.
 FLATTEST = 1e-3
 # Under a model that fits, most terms lie within this of the greatest.
@@ -69,19 +71,23 @@ def observed(
     room = np.minimum(here.vector - bounds[0], bounds[1] - here.vector)[:, None]
     with np.errstate(all="ignore"):
         sizes = np.minimum(STEP, np.nanmin(room / np.abs(rough.moves), 0) / 2)
-    upper = np.triu_indices(count, 1)
+    upper, is_central = np.triu_indices(count, 1), count <= MOST_CENTRAL
     for _ in range(3):
         steps = (rough.moves * sizes).T
-        places = here.vector + np.r_[steps, -steps, steps[upper[0]] + steps[upper[1]]]
+        pairs = steps[upper[0]] + steps[upper[1]]
+        places = here.vector + np.r_[steps, -steps, pairs, -pairs[: is_central * len(pairs)]]
         gains = np.array(list(threads.map(value_at, places))) - here.value
         if np.isfinite(gains).all():
             break
         sizes = sizes / 10
     else:
         return rough
-    ahead, behind, both = np.split(gains, [count, 2 * count])
+    ahead, behind, both, opposite = np.split(gains, [count, 2 * count, 2 * count + len(pairs)])
+    mixed = ahead[upper[0]] + ahead[upper[1]] - both
+    if is_central:
+        mixed = (mixed + behind[upper[0]] + behind[upper[1]] - opposite) / 2
     matrix = np.diag(-ahead - behind)
-    matrix[upper] = matrix[upper[::-1]] = ahead[upper[0]] + ahead[upper[1]] - both
+    matrix[upper] = matrix[upper[::-1]] = mixed
     curvatures, axes = np.linalg.eigh(matrix / np.outer(sizes, sizes))
     moves = rough.moves @ axes / np.sqrt(np.maximum(np.abs(curvatures), FLATTEST))
     return Information(here.vector, is_free, moves, rough.is_lost, curvatures.min() > -FLATTEST)

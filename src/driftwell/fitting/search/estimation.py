@@ -1,4 +1,4 @@
-"""Maximises the likelihood at ever finer levels, until a finer one no longer moves the estimates."""
+"""Maximises the likelihood at ever finer levels, until a finer one leaves the estimates alone."""
 
 import math
 import time
@@ -14,6 +14,8 @@ from driftwell.fitting.search.accuracy import Accuracy, accuracy_of, curvature_m
 from driftwell.fitting.search.climb import FRESH_CURVATURE, Climb
 from driftwell.fitting.search.scores import Linearisation
 
+# Once some level is within a standard error, one that is this much worse ends the refinement.
+HOPELESS = 10.0
 UNMEASURED = Accuracy(math.inf, math.inf)
 
 
@@ -91,6 +93,10 @@ class Estimation:
                 worst = max(accuracy.estimates, curvature_mismatch(coarse, fine))
                 accuracy = accuracy._replace(estimates=worst)
             self._summits.append(Summit(level, coarse, fine.here, accuracy))
+            if HOPELESS * min(summit.accuracy.estimates for summit in self._summits) < min(
+                accuracy.estimates, HOPELESS
+            ):
+                return
             # A climb along a ridge that never ends would do the same at every level.
             if accuracy.estimates <= tol and (coarse.is_at_rest or accuracy.estimates < tol / 100):
                 self._summits = self._summits[-1:]

@@ -15,7 +15,7 @@ def flat_parameters(climb: Climb) -> np.ndarray:
     """A parameter also counts as flat if its bounds are narrower than its error."""
     information, vector = climb.information, climb.here.vector
     is_flat = np.zeros(len(vector), bool)
-    for j in np.flatnonzero(information.is_free & ~information.is_lost):
+    for j in np.flatnonzero(information.is_free & ~information.is_lost).tolist():
         step, (low, high) = information.covariance[j] / information.errors[j], climb.bounds[:, j]
         falls = [_fall(climb, j, own) for own in (step, -step) if low < vector[j] + own[j] < high]
         is_flat[j] = min(falls, default=0) < LEAST_FALL

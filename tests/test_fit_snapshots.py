@@ -1,0 +1,152 @@
+"""Snapshots against laws in closed form."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from likelihoods import POSITIVE, assert_is_maximum
+from scipy import integrate, stats
+
+import driftwell as dw
+
+
+def value(model, data, **parameters):
+    return float(dw.log_likelihood(model, data)(**parameters))
+
+
+def bent(y):
+    return 2 * np.sinh(y / 2)
+
+
+def bent_model(start):
+    """The law of bent(Y) for an Ornstein-Uhlenbeck process Y: neither drift nor noise is linear."""
+
+    def model(rate, diffusion):
+        def drift(t, x):
+            return diffusion * x / 4 - rate * jnp.sqrt(4 + x**2) * jnp.arcsinh(x / 2)
+
+        return dw.FokkerPlanck(drift, lambda t, x: diffusion * (1 + x**2 / 4), start, 1.0)
+
+    return model
+
+
+def bent_law(t, rate, diffusion, first_variance=0.0):
+    kept = np.exp(-rate * t)
+    return stats.norm(kept, np.sqrt(first_variance * kept**2 + diffusion / rate * (1 - kept**2)))
+
+
+def bent_samples(dim, n, first_variance=0.0):
+    """Returns the data, and their exact log likelihood."""
+    t = np.repeat([0.3, 1.0], n)[:, None]
+    y = bent_law(t, 1.0, 0.6, first_variance).rvs((2 * n, dim), 0)
+
+    def exact(*parameters):
+        return bent_law(t, *parameters, first_variance).logpdf(y) - np.log(np.cosh(y / 2))
+
+    return dw.Snapshots(t[:, 0], bent(y)), exact
+
+
+@pytest.mark.parametrize("dim", [1, 2, pytest.param(4, marks=pytest.mark.slow)])
+def test_a_nonlinear_law_from_a_point(dim):
+    model, (data, exact) = bent_model(dw.PointMass(np.full(dim, bent(1)))), bent_samples(dim, 80)
+    start = {"rate": 0.5, "diffusion": 1.0}
+    assert_is_maximum(
+        dw.fit(model, start, data, dict.fromkeys(start, POSITIVE), progress=False), exact, 0.1
+    )
+
+
+@pytest.mark.slow
+def test_backward_paths_fit_a_law_with_a_density_in_five_dimensions():
+    class Start(dist.Distribution):
+        support = dist.constraints.real_vector
+
+        def sample(self, key, sample_shape=()):
+            return 2 * jnp.sinh(dist.Normal(1, 0.5).sample(key, (*sample_shape, 5)) / 2)
+
+        def log_prob(self, x):
+            return (
+                dist.Normal(1, 0.5).log_prob(2 * jnp.arcsinh(x / 2)) - jnp.log1p(x**2 / 4) / 2
+            ).sum(-1)
+
+    (data, exact), start = bent_samples(5, 100, 0.25), {"rate": 0.5, "diffusion": 1.0}
+    model = bent_model(Start(event_shape=(5,)))
+    fit = dw.fit(model, start, data, dict.fromkeys(start, POSITIVE), progress=False)
+    assert_is_maximum(fit, exact, 0.1)
+    assert "backward" in fit.method
+
+
+@pytest.mark.slow
+def test_backward_paths_keep_a_steady_law_between_walls_in_four_dimensions():
+    def model(pull):
+        start = dist.TruncatedNormal(jnp.zeros(4), pull**-0.5, low=-0.5)
+        return dw.FokkerPlanck(lambda t, x: -pull * x, 1.0, start, 1.0, domain=dw.Box(-0.5, np.inf))
+
+    law = stats.truncnorm(-0.5 * 2**0.5, np.inf, scale=2**-0.5)
+    x = law.rvs((60, 4), 0)
+    function = dw.log_likelihood(model, dw.Snapshots([0.2], [x]))
+    assert abs(function(2.0) - law.logpdf(x).sum()) < 3 * function.error(2.0).log_likelihood < 2.5
+
+
+STARTS = {
+    "mixture": (
+        lambda a: dw.GaussianMixture([a / 4, 1 - a / 4], [[-1.0], [a]], 0.04),
+        lambda z: (3 * stats.norm(-1, 0.2).pdf(z) + 5 * stats.norm(1.5, 0.2).pdf(z)) / 8,
+    ),
+    "uniform": (lambda a: dw.Uniform(0, a), stats.uniform(0, 1.5).pdf),
+    "formula": (lambda a: dw.Density(lambda x: -((x / a) ** 4), 0.0), stats.gennorm(4, 0, 1.5).pdf),
+    "numpyro": (lambda a: dist.Beta(a, 2.0), stats.beta(1.5, 2).pdf),
+    "scipy": (lambda a: stats.beta(1.5, 2), stats.beta(1.5, 2).pdf),
+}
+
+
+@pytest.mark.parametrize("kind", STARTS)
+def test_any_start_may_hold_a_parameter(kind):
+    (start, density), x = STARTS[kind], np.linspace(-1, 2, 13)
+    spread = integrate.quad_vec(
+        lambda z: density(z) * stats.norm(z, 0.5).pdf(x), -4, 4, points=[0, 1, 1.5]
+    )
+    found = value(
+        lambda a: dw.FokkerPlanck(lambda t, x: 0 * x, 0.125, start(a), 1.0),
+        dw.Snapshots(1.0, x),
+        a=1.5,
+    )
+    assert found == pytest.approx(np.log(spread[0]).sum(), abs=0.01)
+
+
+def test_a_product_of_a_point_and_an_angle_under_an_energy():
+    def model(place, heat):
+        energy = dw.Potential(lambda x: x[0] ** 2 / 2) + dw.Entropy(heat)
+        start = dw.Product(dw.PointMass(place), dw.Uniform(0, 3))
+        return dw.GradientFlow(
+            energy, start, 1.0, dw.Periodic(jnp.array([-np.inf, 0]), [np.inf, 3])
+        )
+
+    law = stats.norm(2 / np.e, np.sqrt(0.4 * -np.expm1(-2)))
+    x = np.c_[law.rvs(30, 0), np.linspace(0, 3, 30)]
+    exact = (law.logpdf(x[:, 0]) - np.log(3)).sum()
+    assert value(model, dw.Snapshots([1.0], [x]), place=2, heat=0.4) == pytest.approx(
+        exact, abs=0.02
+    )
+
+
+def test_samples_are_of_the_paths_that_are_left():
+    def model(start):
+        walls = dw.Box(0, np.inf, "absorbing")
+        return dw.FokkerPlanck(lambda t, x: 0 * x, 0.5, dw.PointMass(start), 1.0, domain=walls)
+
+    x, normal = np.linspace(0.05, 3, 20), stats.norm()
+    exact = np.log((normal.pdf(x - 0.5) - normal.pdf(x + 0.5)) / (2 * normal.cdf(0.5) - 1)).sum()
+    assert value(model, dw.Snapshots([1.0], [x]), start=0.5) == pytest.approx(exact, abs=0.01)
+
+
+def test_an_interaction_narrows_the_law_and_leaves_its_mean():
+    def model(pull):
+        return dw.FokkerPlanck(
+            lambda t, x: -x, 0.5, dw.Gaussian(2, 1), 1.0, lambda t, x, y: pull * (y - x)
+        )
+
+    law = stats.norm(2 * np.exp(-0.5), np.sqrt(np.exp(-2) + -np.expm1(-2) / 4))
+    x = law.rvs(40, 0)
+    assert value(model, dw.Snapshots([0.5], [x]), pull=1) == pytest.approx(
+        law.logpdf(x).sum(), abs=0.01
+    )
