@@ -14,6 +14,7 @@ GROUPS = (
     "equations",
     "dynamics",
     "exits",
+    "fits",
     "published",
     "sampling",
     "posteriors",

@@ -1,6 +1,7 @@
 """The manual's code runs. Blocks marked `py` need a cluster or a peer, and are left out."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
+def case(page):
+    """The pages on fitting compile derivatives, and run a sampler on them."""
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * ("fitting" in page.stem))
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page, "python")])
 def test_the_code_runs(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")
     exec("\n".join(blocks(page, "python")), {})

@@ -67,9 +67,8 @@ class BackwardPaths(Method):
 
 
 class _Local(NamedTuple):
-    """At one point: s, v, the backward drift, D, and the rate at which the weight decays."""
+    """At one point: v, the backward drift, D, and the rate at which the weight decays."""
 
-    score: Array
     velocity: Array
     drift: Array
     diffusion: Array
@@ -114,7 +113,7 @@ def _local(sde: ParametricSDE, score: Score, y: Array) -> _Local:
     if not sde.has_additive_noise:
         v -= divergence(matrix)(y)
         spreading -= divergence(matrix)(y) @ s + divergence(divergence(matrix))(y)
-    return _Local(s, v, b - 2 * v, diffusion, spreading + (s * v).sum())
+    return _Local(v, b - 2 * v, diffusion, spreading + (s * v).sum())
 
 
 def _step(
@@ -130,10 +129,10 @@ def _step(
     if sde.walls.has_walls:
         after, push = (row[0] for row in reflected(sde.walls, here.diffusion[None], after[None]))
     there, halfway = _local(sde, then, after), jax.tree.map(lambda a, b: (a + b) / 2, now, then)
-    # Along a straight line, Simpson's rule leaves an exact score's weight unchanged.
-    first, middle, last = (
-        (each.score * (y - after)).sum() - dt * each.decay
-        for each in (here, _local(sde, halfway, (y + after) / 2), there)
+    # A step is of the order of the root of dt, so s takes Simpson's rule in space, at one time.
+    s = sum(
+        share * halfway(x, sde.drift(halfway.time, x))
+        for share, x in ((1 / 6, y), (2 / 3, (y + after) / 2), (1 / 6, after))
     )
-    gain = (first + 4 * middle + last) / 6 - (there.velocity * push).sum()
+    gain = (s * (y - after) - there.velocity * push).sum() - dt * (here.decay + there.decay) / 2
     return after, jnp.where(is_near, gain, -np.inf), there

@@ -28,13 +28,13 @@ def accuracy_of(coarse: Linearisation, fine: Linearisation, information: Informa
     """It is the coarse method's error, and so more than the fine one's.
 
     The terms' errors may cancel by chance, so it is no less than they would be if independent.
-    A term that rests on a stand-in counts in full.
+    A term that rests on a stand-in lies in a tail, and counts as the most influential one.
     """
     own = influences(fine, information)
     shifts, doubt = own - influences(coarse, information), fine.terms.doubt[:, None]
     changes = fine.terms.log_likelihood - coarse.terms.log_likelihood
     return Accuracy(
-        float((_size(shifts) + _size(doubt * own)).max()),
+        float((_size(shifts) + np.linalg.norm(doubt) * np.abs(own).max(0)).max()),
         float(_size(changes) + doubt.sum()),
     )
 

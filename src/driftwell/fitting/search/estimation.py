@@ -3,7 +3,7 @@
 import math
 import time
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from driftwell.core.arrays import Floats
 from driftwell.core.progress import Report
 from driftwell.fitting.objective import Objective, Objectives
 from driftwell.fitting.search.accuracy import Accuracy, accuracy_of, curvature_mismatch
-from driftwell.fitting.search.climb import FRESH_CURVATURE, Climb
+from driftwell.fitting.search.climb import Climb
 from driftwell.fitting.search.scores import Linearisation
 
-# Once some level is within a standard error, one that is this much worse ends the refinement.
+# Once some level is within a standard error, a method that is this much further off is no use.
 HOPELESS = 10.0
+# Newton's step is exact enough over this many standard errors.
+SHORT_STEP = 0.5
 UNMEASURED = Accuracy(math.inf, math.inf)
 
 
@@ -32,11 +34,15 @@ class Summit:
     finer: Linearisation
     accuracy: Accuracy
 
+    def with_error_of_at_least(self, error: float) -> Summit:
+        worst = max(self.accuracy.estimates, error)
+        return replace(self, accuracy=self.accuracy._replace(estimates=worst))
+
     def estimates(self) -> tuple[Floats, float]:
         """Takes the finer method's last small step on trust, and returns the value there too."""
         step = self.climb.information.covariance @ self.finer.gradient
         gain = self.finer.gradient @ step / 2
-        if 2 * gain > (3 * FRESH_CURVATURE) ** 2 or self.climb.is_blocked.any():
+        if 2 * gain > (2 * SHORT_STEP) ** 2 or self.climb.is_blocked.any():
             return self.finer.vector, self.finer.value
         return self.climb.moved(self.finer.vector, step), self.finer.value + gain
 
@@ -72,34 +78,39 @@ class Estimation:
     def run(self, start: Floats, tol: float) -> None:
         first = self._climb_on(self._objectives[0][0])
         self._objectives.require_possible(first.terms(start, start), "at the starting values")
-        vector, steps = start, None
+        vector, steps, top = start, None, None
         for level in range(len(self._objectives)):
             coarse, fine = map(self._climb_on, self._objectives[level])
-            error = self.best.accuracy.estimates if self.best and self._summits else None
+            least = min((summit.accuracy.estimates for summit in self._summits), default=None)
             self._report(
-                f"fitting by {coarse.objective}", level / len(self._objectives), error, None
+                f"fitting by {coarse.objective}", level / len(self._objectives), least, None
             )
-            if not np.isfinite(coarse.value(vector, vector)):
+            if not coarse.begins(vector, steps):
                 continue
-            coarse.begin(vector, steps)
-            coarse.run()
-            vector, steps = coarse.here.vector, coarse.here.steps
-            if not np.isfinite(fine.value(vector, vector)):
-                continue
-            if fine is not coarse:
-                fine.begin(vector, steps)
-            accuracy = accuracy_of(coarse.here, fine.here, coarse.information)
-            if accuracy.estimates <= tol and fine is not coarse:
-                worst = max(accuracy.estimates, curvature_mismatch(coarse, fine))
-                accuracy = accuracy._replace(estimates=worst)
-            self._summits.append(Summit(level, coarse, fine.here, accuracy))
-            if HOPELESS * min(summit.accuracy.estimates for summit in self._summits) < min(
-                accuracy.estimates, HOPELESS
-            ):
+            distance = np.linalg.norm(coarse.here.gradient @ top.information.moves) if top else 0
+            if least is not None and least < 1 and distance > HOPELESS * max(least, tol):
                 return
+            # A top that a coarser method found serves on, while this one's is a short step away.
+            if (
+                not (top and top.is_at_rest and top.information.is_free.all())
+                or distance > SHORT_STEP
+            ):
+                coarse.run()
+                top, vector, steps = coarse, coarse.here.vector, coarse.here.steps
+            if fine is not coarse and not fine.begins(vector, steps):
+                continue
+            summit = Summit(
+                level, top, fine.here, accuracy_of(coarse.here, fine.here, top.information)
+            )
+            if summit.accuracy.estimates <= tol and fine is not top:
+                if (mismatch := curvature_mismatch(top, fine)) > tol:
+                    top = None
+                summit = summit.with_error_of_at_least(mismatch)
+            self._summits.append(summit)
+            error = summit.accuracy.estimates
             # A climb along a ridge that never ends would do the same at every level.
-            if accuracy.estimates <= tol and (coarse.is_at_rest or accuracy.estimates < tol / 100):
-                self._summits = self._summits[-1:]
+            if error <= tol and (summit.climb.is_at_rest or error < tol / 100):
+                self._summits = [summit]
                 return
 
     def _climb_on(self, objective: Objective) -> Climb:
