@@ -120,7 +120,9 @@ def _best_map(demand: _Demand) -> Layout:
     centres = xp.append(centres, 0.0)[:, None]
     scales = xp.append(scales, 1e-3 * xp.abs(ends).min() + 1e-30 * span)[:, None]
     y, y_ends, y_walls = (xp.arcsinh((each - centres) / scales) for each in (x, ends, walls))
-    margins = np.array([-1, 1]) * xp.maximum(room, 1e-12 * span) / xp.hypot(ends - centres, scales)
+    room = np.array([-1, 1]) * xp.maximum(room, 1e-12 * span)
+    # Under a map that narrows towards an end, room is measured where it was seen, further in.
+    margins = room / xp.hypot(xp.maximum(abs(ends - centres), abs(ends - room - centres)), scales)
     low, high = xp.clip(y_ends + margins, y_walls[:, :1], y_walls[:, 1:]).T[:, :, None]
     crowding = 2 * xp.sqrt(xp.abs((y - low) * (high - y))) / (high - low)
     spacings = xp.diff(y_ends + margins) * crowding * xp.hypot(x - centres, scales)
