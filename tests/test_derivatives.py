@@ -132,6 +132,7 @@ def payoffs(x):
     return jnp.array([jnp.maximum(x[0] - 110, 0), x[0] > 110])
 
 
+@slow
 def test_the_greeks_of_a_call_and_of_a_digital_option():
     prices = dw.expectation(stock, payoffs, 1.0)
     values, found = jax.vmap(lambda v: jax.jvp(prices, (100.0, 0.25), tuple(v)))(jnp.eye(2))

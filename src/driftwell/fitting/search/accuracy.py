@@ -27,7 +27,6 @@ def influences(here: Linearisation, information: Information) -> Floats:
 def accuracy_of(coarse: Linearisation, fine: Linearisation, information: Information) -> Accuracy:
     """It is the coarse method's error, and so more than the fine one's.
 
-    The terms' errors may cancel by chance, so it is no less than they would be if independent.
     A term that rests on a stand-in lies in a tail, and counts as the most influential one.
     """
     own = influences(fine, information)
@@ -56,4 +55,6 @@ def curvature_mismatch(coarse: Climb, fine: Climb) -> float:
 
 
 def _size(errors: Floats) -> Floats:
-    return np.maximum(np.abs(errors.sum(0)), np.linalg.norm(errors, axis=0))
+    """Independent errors add up to about their norm by chance, so only more than that is a bias."""
+    chance = np.linalg.norm(errors, axis=0)
+    return np.maximum(chance, np.abs(errors.sum(0)) - chance)

@@ -103,7 +103,7 @@ class Estimation:
                 level, top, fine.here, accuracy_of(coarse.here, fine.here, top.information)
             )
             if summit.accuracy.estimates <= tol and fine is not top:
-                if (mismatch := curvature_mismatch(top, fine)) > tol:
+                if (mismatch := curvature_mismatch(top, fine if coarse is top else coarse)) > tol:
                     top = None
                 summit = summit.with_error_of_at_least(mismatch)
             self._summits.append(summit)
