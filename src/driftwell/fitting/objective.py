@@ -86,9 +86,9 @@ class Objectives:
         if len(rows := np.flatnonzero(np.isinf(terms.log_likelihood))):
             others = f", and so are {len(rows) - 1:,} more" * (len(rows) > 1)
             raise ValueError(
-                f"{where}, {self.describe(int(rows[0]))} is impossible{others}. Check that the data "
-                "and the start lie within the walls, that noise reaches every coordinate, and "
-                "that the coefficients are finite"
+                f"{where}, {self.describe(int(rows[0]))} is impossible{others}. Check that the "
+                "data and the start lie within the walls, that noise reaches every coordinate, "
+                "and that the coefficients are finite"
             )
 
 
