@@ -50,12 +50,16 @@ class Layout(NamedTuple):
 
 
 class _Demand(NamedTuple):
-    """The widths to resolve at points x, the range to hold, the room around it, and the walls."""
+    """The widths to resolve at points x, the range to hold, the room around it, and the walls.
+
+    The room was measured between the ends and the points `inner`.
+    """
 
     x: Array
     widths: Array
     ends: Array
     room: Array
+    inner: Array
     walls: Array
 
 
@@ -67,7 +71,8 @@ def series_layout(sde: ParametricSDE, rows: Rows) -> Layout:
     steps = shapes[:SERIES_POINTS] * ((rows.x - rows.previous_x) / shapes[SERIES_POINTS:]).std(0)
     steps = np.where(steps > 0, steps, np.ptp(x, 0))
     short = steps * np.sqrt(np.quantile(gaps, 0.25) / gaps.mean())
-    return _layout(_Demand(x, short, x[[0, -1]], SERIES_MARGIN * steps[[0, -1]], sde.walls.limits))
+    ends, room = x[[0, -1]], SERIES_MARGIN * steps[[0, -1]]
+    return _layout(_Demand(x, short, ends, room, ends, sde.walls.limits))
 
 
 class LayoutPilot(Pilot):
@@ -92,7 +97,9 @@ class LayoutPilot(Pilot):
             drifts = xp.concatenate([drifts, sde.coefficients(rows.time, held[-1]).drift])
         ends = _hull(xp.concatenate(held))
         speed = SPEED_MARGIN * xp.abs(drifts).max(0) + (ends[1] - ends[0]) / self._times[-1]
-        return _layout(_Demand(x, widths, ends, room, sde.walls.limits))._replace(speed=speed)
+        inner = ends + np.array([[1], [-1]]) * room
+        demand = _Demand(x, widths, ends, room, inner, sde.walls.limits)
+        return _layout(demand)._replace(speed=speed)
 
 
 def _noise_shape(sde: ParametricSDE, t: Scalar, x: Array) -> Array:
@@ -113,16 +120,15 @@ def _layout(demand: _Demand) -> Layout:
 
 def _best_map(demand: _Demand) -> Layout:
     """Picks the map under which Lobatto's nodes lie closest, beside the widths."""
-    (x, widths, ends, room, walls), xp = demand, namespace(demand.x)
+    (x, widths, ends, room, inner, walls), xp = demand, namespace(demand.x)
     span = xp.maximum(ends[1] - ends[0], 1e-9 * xp.abs(ends).max() + 1e-100)
     centres, scales = ends[0] + span * MAPS[:, :1], span * MAPS[:, 1:]
     # The last is the logarithm, for a noise that is proportional to x.
     centres = xp.append(centres, 0.0)[:, None]
     scales = xp.append(scales, 1e-3 * xp.abs(ends).min() + 1e-30 * span)[:, None]
     y, y_ends, y_walls = (xp.arcsinh((each - centres) / scales) for each in (x, ends, walls))
-    room = np.array([-1, 1]) * xp.maximum(room, 1e-12 * span)
-    # Under a map that narrows towards an end, room is measured where it was seen, further in.
-    margins = room / xp.hypot(xp.maximum(abs(ends - centres), abs(ends - room - centres)), scales)
+    reach = xp.maximum(abs(ends - centres), abs(inner - centres))
+    margins = np.array([-1, 1]) * xp.maximum(room, 1e-12 * span) / xp.hypot(reach, scales)
     low, high = xp.clip(y_ends + margins, y_walls[:, :1], y_walls[:, 1:]).T[:, :, None]
     crowding = 2 * xp.sqrt(xp.abs((y - low) * (high - y))) / (high - low)
     spacings = xp.diff(y_ends + margins) * crowding * xp.hypot(x - centres, scales)
