@@ -150,3 +150,22 @@ def test_an_interaction_narrows_the_law_and_leaves_its_mean():
     assert value(model, dw.Snapshots([0.5], [x]), pull=1) == pytest.approx(
         law.logpdf(x).sum(), abs=0.01
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_far_start_is_not_drawn_to_where_a_coarse_grid_is_unstable(seed):
+    def law(rate, vol, first):
+        return stats.lognorm(vol * np.sqrt(t), scale=first * np.exp((rate - vol**2 / 2) * t))
+
+    def model(rate, vol, first):
+        drift, noise = (lambda t, x: rate * x), (lambda t, x: vol * x)
+        return dw.FokkerPlanck.from_sde(
+            drift, noise, dw.PointMass(first), 1.0, domain=dw.Box(0, np.inf)
+        )
+
+    t = np.repeat([0.1, 1.0, 5.0], 300)
+    x = law(0.3, 0.5, 2e-6).rvs(random_state=np.random.default_rng(seed))
+    start, bounds = {"rate": 0.0, "vol": 0.2, "first": 1e-6}, {"vol": POSITIVE, "first": POSITIVE}
+    fit = dw.fit(model, start, dw.Snapshots(t, x), bounds, progress=False)
+    assert_is_maximum(fit, lambda *p: law(*p).logpdf(x), 0.1)

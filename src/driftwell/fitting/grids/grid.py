@@ -119,8 +119,7 @@ class Grid:
         means = masses @ points / totals
         variances = xp.abs(masses @ points**2 / totals - means**2) + ROUNDING * points.var(0)
         squares = ~self.sde.walls.wraps * (x - self.middle - means[which]) ** 2 / variances[which]
-        logs = -(squares + xp.log(2 * np.pi * variances[which])).sum(1) / 2
-        return logs + xp.log(totals[which, 0])
+        return -(squares + xp.log(2 * np.pi * variances[which])).sum(1) / 2
 
     def last_modes_of(self, masses: Array) -> Array:
         """Returns the parts of laws in the last modes of each axis, along a new first axis."""

@@ -19,7 +19,7 @@ SMALL_GAIN = 0.5
 # These are in standard errors: the step at which the climb ends, how far the curvature and the
 # pilots' findings stay in use, and how near an impossible observation blocks a parameter.
 AT_REST, FRESH_CURVATURE, FRESH_SURVEY, BLOCKED = 0.01, 0.3, 3.0, 1e-3
-# A step of more standard errors is taken as one on a sum of squares.
+# A step of more standard errors, or with larger residuals, is taken as one on a sum of squares.
 FAR = 8.0
 # The distance to a bound changes by at most exp of this in one step.
 LARGEST_LOG_STEP = 2.0
@@ -99,7 +99,9 @@ class Climb:
             if wavering > MOST_SMALL_STEPS:
                 return
             was_blocked = self.is_blocked
-            is_far = self._length(self.information) > FAR
+            is_far = self._length(self.information) > FAR or (
+                not is_near and here.mean_fall > FAR**2
+            )
             vector, anchor = self._line_search(
                 gauss_newton(here, is_free) if is_far else self.information
             )

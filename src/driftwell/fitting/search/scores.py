@@ -32,6 +32,11 @@ class Linearisation:
     def value(self) -> float:
         return float(self.terms.log_likelihood.sum())
 
+    @property
+    def mean_fall(self) -> float:
+        """How far the terms lie below the greatest, on average."""
+        return float(self.terms.log_likelihood.max() - self.terms.log_likelihood.mean())
+
     @cached_property
     def gradient(self) -> Floats:
         return self.scores.sum(0)
