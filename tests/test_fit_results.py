@@ -151,6 +151,7 @@ def decision_study(rng):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*nearly impossible")
 @pytest.mark.parametrize("study", [square_root_study, decision_study])
 def test_95_percent_intervals_cover_the_truth(study):
     rng, covered = np.random.default_rng(0), []
