@@ -104,6 +104,7 @@ def test_walls_and_circles_add_their_images(dim, domain, sign):
     assert float(function(1.0)) == pytest.approx(exact, abs=0.01 if dim == 1 else 1.0)
 
 
+@pytest.mark.slow
 def test_bridges_fit_correlated_growth_with_a_forcing_in_four_dimensions():
     mixing, t = np.linalg.cholesky(0.5 + 0.5 * np.eye(4)), np.arange(41) / 4
 

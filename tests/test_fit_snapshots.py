@@ -46,7 +46,7 @@ def bent_samples(dim, n, first_variance=0.0):
     return dw.Snapshots(t[:, 0], bent(y)), exact
 
 
-@pytest.mark.parametrize("dim", [1, 2, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dim", [1, *(pytest.param(d, marks=pytest.mark.slow) for d in (2, 4))])
 def test_a_nonlinear_law_from_a_point(dim):
     model, (data, exact) = bent_model(dw.PointMass(np.full(dim, bent(1)))), bent_samples(dim, 80)
     start = {"rate": 0.5, "diffusion": 1.0}

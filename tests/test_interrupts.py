@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("without_grid")
 
 EXAMPLE = Path(__file__).parents[1] / "examples/double_well.toml"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)
-JOB = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([1.0]), 3)
+JOB = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([1.0]), 3, True, None)
 
 
 @pytest.fixture(autouse=True)

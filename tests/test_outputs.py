@@ -23,7 +23,7 @@ from driftwell.gallery.demo_result import DemoResult as Showing
 
 STORED = Path(__file__).parent / "stored"
 PROBLEM = dw.FokkerPlanck(lambda t, x: -x, 1.0, dw.Gaussian(2.0, 1.0), 1.0)
-JOB = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([1.0]), 3)
+JOB = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([1.0]), 3, True, None)
 
 
 def contents(folder):

@@ -93,7 +93,7 @@ def test_an_interruption_outside_training_keeps_a_result_too(monkeypatch):
 
 
 def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
-    job = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([0.5]), 3)
+    job = Job("", "", ["x"], PROBLEM, {"method": dw.NeuralODE()}, np.array([0.5]), 3, True, None)
     solve_into(tmp_path, job)
     earlier, record = (tmp_path / "solution.safetensors").read_bytes(), Budget.record
 
