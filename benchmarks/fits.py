@@ -33,7 +33,7 @@ def jobs(options):
         yield "a sparse square-root process", method, series_bias, method
 
 
-def decision(gain, bound, coherence, leak=0.0, collapse=None):
+def decision(gain, bound, coherence, leak=None, collapse=None):
     import jax.numpy as jnp
 
     import driftwell as dw
@@ -42,9 +42,11 @@ def decision(gain, bound, coherence, leak=0.0, collapse=None):
     if collapse is not None:
         sides = [lambda t, side=side: side * jnp.exp(-collapse * t) for side in sides]
     walls = dw.Box(*sides, "absorbing")
-    return dw.FokkerPlanck(
-        lambda t, x: gain * coherence - leak * x, 0.5, dw.PointMass(0.0), LATEST, domain=walls
-    )
+
+    def drift(t, x):
+        return gain * coherence if leak is None else gain * coherence - leak * x
+
+    return dw.FokkerPlanck(drift, 0.5, dw.PointMass(0.0), LATEST, domain=walls)
 
 
 def densities(coherence, times, delay, **parameters):

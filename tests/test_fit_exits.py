@@ -119,3 +119,45 @@ def test_each_trial_may_have_its_own_condition():
     data = dw.ExitTimes(t, side, conditions={"drift": drift, "unused": np.arange(12)})
     exact = np.log(decision_rate(t, side, drift, 1.0)).sum()
     assert value(decision, data, wall=1.0) == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_mean_field_pulls_on_the_exits_of_an_equation_that_changes():
+    def model(pull):
+        def drift(t, x):
+            return 0.5 + t + 0 * x
+
+        def interaction(t, x, y):
+            return pull + 0 * y
+
+        walls = dw.Box(-1, 1, "absorbing")
+        return dw.FokkerPlanck(drift, 0.5, dw.Gaussian(0, 0.02), 2.0, interaction, walls)
+
+    def plain(pull):
+        walls = dw.Box(-1, 1, "absorbing")
+        return dw.FokkerPlanck(
+            lambda t, x: 0.5 + t + pull, 0.5, dw.Gaussian(0, 0.02), 2.0, None, walls
+        )
+
+    data = dw.ExitTimes(np.linspace(0.2, 1.5, 20), np.arange(20) % 2)
+    assert value(model, data, pull=0.7) == pytest.approx(value(plain, data, pull=0.7), abs=2e-3)
+
+
+def test_more_jumps_than_can_be_found_must_be_stated():
+    def model(gain, breakpoints=None):
+        def drift(t, x):
+            return gain * (jnp.floor(100 * t) % 2)
+
+        walls = dw.Box(-1, 1, "absorbing")
+        return dw.FokkerPlanck(
+            drift, 0.5, dw.PointMass(0.0), 3.0, None, walls, breakpoints=breakpoints
+        )
+
+    t = np.linspace(0.5, 2.5, 10)
+    with pytest.raises(ValueError, match="List the times at which the equation jumps"):
+        value(model, dw.ExitTimes(t), gain=1.0)
+    stated = value(
+        lambda gain: model(gain, np.arange(1, 300) / 100), dw.ExitTimes(t, censored=True), gain=1.0
+    )
+    # On average the paths lag behind a steady drift by a quarter of a step.
+    steady = value(decision, dw.ExitTimes(t, censored=True), drift=0.5, wall=1.0, start=-0.0025)
+    assert stated == pytest.approx(steady, abs=0.003)

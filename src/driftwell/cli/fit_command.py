@@ -52,8 +52,9 @@ def fit(
     gap: Gaps = None,
     level: Levels = None,
     tol: Annotated[
-        float, typer.Option(help="The numerical error to reach, in standard errors.")
-    ] = 0.1,
+        float | None,
+        typer.Option(help="The numerical error in standard errors: 0.1, or 0.2 above 3-D."),
+    ] = None,
     max_time: Annotated[float | None, typer.Option(help="Seconds that the fit may take.")] = None,
     seed: SeedOption = None,
     force: Force = False,

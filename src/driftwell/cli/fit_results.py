@@ -25,7 +25,7 @@ class FitOptions(NamedTuple):
 
     free: Sequence[str]
     bounds: Sequence[str]
-    tol: float
+    tol: float | None
     max_time: float | None
     seed: int
     progress: bool

@@ -74,17 +74,12 @@ class Domain(Deferrable):
 
     def reflect(self, x: Array, xp: ModuleType = np) -> Any:
         """Mirrors points in the walls that they have passed. `xp` is NumPy or `jax.numpy`."""
-        if not np.isfinite(self.walls).any():
-            return x
-        low, high = self.walls
-        return xp.clip(x + 2 * xp.maximum(low - x, 0) - 2 * xp.maximum(x - high, 0), low, high)
+        return mirrored(x, self.walls, xp) if np.isfinite(self.walls).any() else x
 
     def fold(self, x: Array, xp: ModuleType = np) -> Any:
         """Brings points inside, by reflecting them at walls and wrapping them around circles."""
         x = self.reflect(x, xp)
-        if not self.is_periodic:
-            return x
-        return xp.where(self.wraps, self._origin + (x - self._origin) % self.period, x)
+        return wrapped(x, self.wraps, self._origin, self.period, xp) if self.is_periodic else x
 
     def images(self, x: Floats) -> tuple[Floats, Floats]:
         """Returns signs and offsets, each (k, d), such that sign * fold(x) + offset covers x."""
@@ -125,6 +120,18 @@ class Domain(Deferrable):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(low={self.low}, high={self.high})"
+
+
+def mirrored(x: Array, walls: Array, xp: ModuleType) -> Any:
+    """Mirrors points in the walls (2, d). A point on a wall keeps its whole derivative."""
+    low, high = walls
+    x = x + 2 * xp.where(x < low, low - x, 0) - 2 * xp.where(x > high, x - high, 0)
+    return xp.where(x < low, low, xp.where(x > high, high, x))
+
+
+def wrapped(x: Array, wraps: Array, origin: Array, period: Array, xp: ModuleType) -> Any:
+    """Moves the coordinates that wrap into the one period that begins at `origin`."""
+    return xp.where(wraps, origin + (x - origin) % period, x)
 
 
 def whole_space(dim: int) -> Domain:

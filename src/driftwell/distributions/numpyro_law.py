@@ -31,11 +31,11 @@ def from_numpyro(initial: Any) -> Distribution:
         raise ValueError(f"initial must have a density of mass one, found {type(base).__name__}")
     if isinstance(base, numpyro.Delta):
         return PointMass(np.broadcast_to(base.v, initial.shape()))
-    law = NumPyroLaw(initial, *_bounds(base, numpyro))
+    law = NumPyroLaw(initial, *support_bounds(base, numpyro))
     return Uniform(law.low, law.high) if type(base) is numpyro.Uniform else law
 
 
-def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
+def support_bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
     """Returns the support's bounds. A transformed law states only its last transform's range."""
     support = law.support
     while hasattr(support, "base_constraint"):
@@ -46,11 +46,11 @@ def _bounds(law: Any, numpyro: Any) -> tuple[Any, Any]:
     if type(law) is numpyro.TransformedDistribution and not any(
         transform.domain.event_dim for transform in law.transforms
     ):
-        ends = _bounds(law.base_dist, numpyro)
+        ends = support_bounds(law.base_dist, numpyro)
         with precise():
             for transform in law.transforms:
                 ends = tuple(transform(jnp.asarray(end, float)) for end in ends)
-        low, high = np.fmax(low, np.minimum(*ends)), np.fmin(high, np.maximum(*ends))
+            low, high = jnp.fmax(low, jnp.minimum(*ends)), jnp.fmin(high, jnp.maximum(*ends))
     return low, high
 
 

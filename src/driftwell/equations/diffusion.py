@@ -82,8 +82,8 @@ def is_definite(values: Floats, where: str = "") -> bool:
     return least > slack
 
 
-def diagonals(values: Array) -> Array:
-    return values if values.ndim == 2 else values.diagonal(axis1=1, axis2=2)
+def diagonals(values: Array, leading_axes: int = 1) -> Array:
+    return values if values.ndim == leading_axes + 1 else values.diagonal(axis1=-2, axis2=-1)
 
 
 def as_matrices(values: Array) -> Array:

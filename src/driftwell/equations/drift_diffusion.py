@@ -72,6 +72,10 @@ class DriftDiffusion(Equation):
         return self._interaction is not None
 
     @property
+    def drift_depends_on_state(self) -> bool:
+        return self._drift.reads("x")
+
+    @property
     def is_affine(self) -> bool:
         """Whether, for any values of its numbers, the SDE is one that keeps a Gaussian so."""
         has_more = self.has_pair_force or self.killing or self.diffusion.depends_on_state

@@ -73,12 +73,16 @@ def unseen_pulse(equation: Equation, opaque: tuple[str, ...], gave_up: bool) -> 
     """Says why some change may have gone unseen, if so. Breakpoints are trusted."""
     if equation.states_breakpoints or not (opaque or gave_up):
         return ()
+    return (f"A short pulse may have gone unseen, since {why_unsearchable(opaque)}.",)
+
+
+def why_unsearchable(opaque: tuple[str, ...]) -> str:
     cause = "switches or turns too often to be searched"
     if opaque:
         cause = f"passes t to `{opaque[0]}`, which cannot be searched"
     return (
-        f"A short pulse may have gone unseen, since the equation {cause}. List the times at "
-        "which the equation jumps in breakpoints=, or pass [] if there are none.",
+        f"the equation {cause}. List the times at which the equation jumps in breakpoints=, "
+        "or pass [] if there are none"
     )
 
 

@@ -33,6 +33,8 @@ class Method(Compilable, ABC):
     runs_on_host: ClassVar[bool] = False
     #: Whether the rows of one call must share their time too.
     takes_one_time: ClassVar[bool] = False
+    #: Whether one call takes many SDEs, stacked along a first axis as their rows are.
+    takes_all_chunks: ClassVar[bool] = False
 
     @abstractmethod
     def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:

@@ -8,18 +8,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, Rng, take, to_host
-from driftwell.fitting.data.base import Conditions, Data, Rows, Terms, labels_of, words_among
+from driftwell.fitting.data.base import Data, Rows, Terms, labels_of
 from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
-from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
+from driftwell.fitting.model.traced_model import Group, Model, taken_by, traced_groups
 from driftwell.fitting.paths.noise import Noise
 from driftwell.fitting.refinements import refinements
 
-# The model is traced once for each.
-MOST_WORD_COMBINATIONS = 200
 # A chunk is at most so many times as long as the mean group, which bounds the padding.
 MOST_PADDING = 3
 # A loop in Python over more equations would cost more than compiling it.
@@ -37,19 +34,10 @@ class Chunks(NamedTuple):
 class Part:
     """The rows of a data set that share their text conditions, with the methods that suit them."""
 
-    def __init__(
-        self,
-        model: TracedModel,
-        data: Data,
-        own: NDArray[np.intp],
-        equation_of_row: NDArray[np.intp],
-        size: int,
-        noise: Noise,
-    ) -> None:
-        self.data, self.own, self._model = data, own, model
-        self.dim = model.example.dim
-        self.pairs = refinements(model.example, data, noise)
-        self._equation_of_row, self._size = equation_of_row, size
+    def __init__(self, group: Group, data: Data, size: int, noise: Noise) -> None:
+        self._model, self.own, self._equation_of_row = group
+        self.data, self.dim, self._size = data, group.model.example.dim, size
+        self.pairs = refinements(group.model.example, data, noise)
         self._chunks = cache(self._chunked)
 
     def _chunked(self, by_time: bool) -> Chunks:
@@ -71,7 +59,7 @@ class Part:
 
     def _run(self, compiled: Any, method: Method, vector: Array, *arguments: Any) -> Any:
         sdes, chunks = self._model(vector), self._chunks(method.takes_one_time)
-        is_small = len(chunks.equation) <= MOST_CHUNKS_ON_HOST
+        is_small = method.takes_all_chunks or len(chunks.equation) <= MOST_CHUNKS_ON_HOST
         if not (method.runs_on_host and is_small and isinstance(vector, np.ndarray)):
             return compiled(sdes, chunks, *arguments)
         with np.errstate(all="ignore"):
@@ -84,22 +72,11 @@ def parts_of(
     conditions = taken_by(model, data.conditions)
     if shared := set(data.conditions) & set(layout.names):
         raise ValueError(f"{shared.pop()!r} must be a parameter or a condition, and is both")
-    words = words_among(conditions)
-    numbers = {name: values for name, values in conditions.items() if name not in words}
-    by_words = labels_of(words.values(), len(data))
-    count = checks.count(
-        "the combinations of text conditions", by_words.max() + 1, most=MOST_WORD_COMBINATIONS
-    )
+    groups = list(traced_groups(model, layout, probe, conditions, len(data)))
     # One size lets all parts share their compiled code.
-    size, parts = _chunk_size(labels_of(conditions.values(), len(data))), []
-    for own in (np.flatnonzero(by_words == label) for label in range(count)):
-        equation_of_row = labels_of([values[own] for values in numbers.values()], len(own))
-        firsts = own[np.unique(equation_of_row, return_index=True)[1]]
-        given: Conditions = take(numbers, firsts)
-        own_words = {name: values[own[0]].item() for name, values in words.items()}
-        traced = TracedModel(model, layout, probe, given, own_words)
-        parts.append(Part(traced, data, own, equation_of_row, size, Noise(rng, traced.example.dim)))
-    return parts
+    size = _chunk_size(labels_of(conditions.values(), len(data)))
+    noise = Noise(rng, max(group.model.example.dim for group in groups))
+    return [Part(group, data, size, noise) for group in groups]
 
 
 def _chunk_size(groups: NDArray[np.intp]) -> int:
@@ -129,6 +106,7 @@ def _terms(
     def of_chunk(chunk: tuple[Array, Rows, Any]) -> Terms:
         return method.terms(take(sdes, chunk[0]), chunk[1], chunk[2], settings)
 
-    found, xp = sdes.backend.map(of_chunk, (chunks.equation, chunks.rows, surveys)), sdes.backend.xp
+    every, xp = (chunks.equation, chunks.rows, surveys), sdes.backend.xp
+    found = of_chunk(every) if method.takes_all_chunks else sdes.backend.map(of_chunk, every)
     logs, doubt = (values.ravel()[chunks.places] for values in found[:2])
     return Terms(xp.where(xp.isfinite(logs), logs, -np.inf), doubt, found.trust)

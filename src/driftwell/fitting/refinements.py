@@ -1,5 +1,6 @@
 """Chooses the methods for a data set: sequences of ever finer ones, to be tried in turn."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -9,11 +10,13 @@ from driftwell.core.arrays import Floats
 from driftwell.fitting.data.base import Data, Rows
 from driftwell.fitting.data.exits import ANY_WAY, ExitTimes, wall_name
 from driftwell.fitting.data.series import TimeSeries
+from driftwell.fitting.first_passage import WienerExits
 from driftwell.fitting.grids.exits import ExitsOnGrid
 from driftwell.fitting.grids.grid import Grid, Resolution
 from driftwell.fitting.grids.layout import LayoutPilot, series_layout
 from driftwell.fitting.grids.series import SeriesOnGrid
 from driftwell.fitting.grids.snapshots import SnapshotsOnGrid
+from driftwell.fitting.grids.switches import require_searchable
 from driftwell.fitting.method import Method
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.paths.backward import BackwardPaths
@@ -122,6 +125,9 @@ def _for_exits(sde: ParametricSDE, data: ExitTimes, noise: Noise) -> list[Method
             cause = "no mass leaves" if wall == ANY_WAY else f"{wall_name(wall)} does not absorb"
             raise ValueError(f"{data.describe(row)} is impossible: in the model, {cause}")
     times, delay = data.rows.time, data.settings["delay"]
+    if WienerExits.suits(sde):
+        return [WienerExits(times.max())] * 2
+    require_searchable(sde, times.max())
     if isinstance(delay, str):
         # However long the delay, the first exits follow it by a fair part of their own spread.
         first = min(times.min(), np.quantile(times, 0.2) - times.min() or times.min()) / 4
@@ -130,6 +136,8 @@ def _for_exits(sde: ParametricSDE, data: ExitTimes, noise: Noise) -> list[Method
     first, last = first / 3, times.max()
     spacing = min(STOP_SPACING, np.log(times).std() / 3 or STOP_SPACING)
     count = min(MOST_FIRST_STOPS, (np.log(last / first) + LATE_WEIGHT) / spacing)
+    # Where each stop costs a step, the search begins with fewer, and the levels add them faster.
+    count /= 2 if sde.depends_on_time else 1
     pilot = layout_pilot(sde, np.quantile(times, [0.02, 0.2, 0.5, 0.9, 1]), noise)
     methods: list[Method] = []
     for level, resolution in enumerate(resolutions(sde)):
@@ -162,6 +170,7 @@ def stops_through(sde: ParametricSDE, times: Floats, level: int) -> Floats:
     """Adds to the times, where the operator changes, the steps that follow that change."""
     if not (sde.depends_on_time or sde.interacts) or not times.any():
         return times
+    require_searchable(sde, times.max())
     first = times[times > 0].min() / 2**LEAD
     count = (np.log(times.max() / first) + LATE_WEIGHT) / STOP_SPACING * _time_growth(sde) ** level
     return np.unique(np.r_[times, _stops(first, times.max(), count)])
@@ -171,7 +180,7 @@ def _stops(first: float, last: float, count: float) -> Floats:
     """Rounds the count up, so that similar data share their compiled code."""
     t = np.geomspace(first, last, 4096)
     clock = np.log(t) + LATE_WEIGHT * t / last
-    return np.interp(np.linspace(clock[0], clock[-1], 16 * int(count // 16 + 1)), clock, t)
+    return np.interp(np.linspace(clock[0], clock[-1], 16 * math.ceil(count / 16)), clock, t)
 
 
 def _is_gaussian(sde: ParametricSDE) -> bool:

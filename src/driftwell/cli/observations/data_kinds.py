@@ -15,7 +15,7 @@ from driftwell.cli.observations.exit_words import read_endings
 from driftwell.core.arrays import Floats
 from driftwell.fitting.data.base import Conditions, Data
 from driftwell.fitting.data.exits import ExitTimes
-from driftwell.fitting.data.series import TimeSeries
+from driftwell.fitting.data.series import TimeSeries, is_in_order
 from driftwell.fitting.data.snapshots import Snapshots
 
 
@@ -37,9 +37,9 @@ def inferred_kind(
         raise ValueError("it has both positions and exits: pass --data series, snapshots or exits")
     paths = _paths(cells)
     is_linked = len(np.unique(paths)) < len(paths) and not _repeats(paths, times).any()
-    if is_linked and ("--path" in columns or _is_in_order(times)):
+    if is_linked and ("--path" in columns or is_in_order(times)):
         return "series"
-    if "--path" not in columns and not unknown and _is_in_order(times):
+    if "--path" not in columns and not unknown and is_in_order(times):
         return "snapshots"
     raise ValueError(
         "it is not clear how its rows are linked: pass --data snapshots if they are independent "
@@ -72,7 +72,7 @@ def read_series(
         cells.refuse(name, np.isnan(values) & ~is_missed, fault)
     advice = "if there are several, name their labels with --path COLUMN"
     cells.refuse("--time", _repeats(paths, times), f"repeats a time of its path: {advice}")
-    if "--path" not in cells.columns and not _is_in_order(times):
+    if "--path" not in cells.columns and not is_in_order(times):
         raise ValueError(f"the times of a path must be in order: {advice}")
     data = TimeSeries(times, x, paths=paths, conditions=conditions)
     account = f"a series of {len(np.unique(paths)):,} path(s)"
@@ -104,7 +104,3 @@ def _repeats(paths: NDArray[np.intp], times: Floats) -> NDArray[np.bool_]:
     order, repeats = np.lexsort((times, paths)), np.zeros(len(times), bool)
     repeats[order[1:]] = (np.diff(paths[order]) == 0) & (np.diff(times[order]) == 0)
     return repeats
-
-
-def _is_in_order(times: Floats) -> bool:
-    return bool((np.diff(times) >= 0).all() or (np.diff(times) <= 0).all())

@@ -46,7 +46,7 @@ class TimeSeries(Data):
             labels = read_conditions({"paths": 0 if paths is None else paths}, len(t), "rows")
             path = np.unique(labels["paths"], return_inverse=True)[1]
             by_row, self.names = read_conditions(conditions, len(t), "rows"), column_names(values)
-            if paths is None and not ((np.diff(t) >= 0).all() or (np.diff(t) <= 0).all()):
+            if paths is None and not is_in_order(t):
                 raise ValueError("times must be in order. For several paths, label them in paths=")
         order = np.lexsort((t, path))
         order = order[~np.isnan(x[order]).all(1)]
@@ -86,3 +86,8 @@ def _path(times: Any, values: Any) -> tuple[Floats, Floats]:
     if len(x) != len(t):
         raise ValueError(f"values must have a row for each of {len(t):,} times, found {x.shape}")
     return t, x
+
+
+def is_in_order(times: Floats) -> bool:
+    """Tells whether the times run one way, as those of a single path do."""
+    return bool((np.diff(times) >= 0).all() or (np.diff(times) <= 0).all())

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, namespace
+from driftwell.core.arrays import Array, Floats, Scalar, namespace
 from driftwell.equations.diffusion import diagonals
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
-from driftwell.fitting.data.exits import CENSORED
+from driftwell.fitting.data.exits import CENSORED, with_lapses
 from driftwell.fitting.grids.blending import blended, trust_in
 from driftwell.fitting.grids.generator import Generator
 from driftwell.fitting.grids.grid import Grid, Resolution
@@ -14,10 +14,9 @@ from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 
 # Log rates are interpolated through so many stops.
-STENCIL = 4
+STENCIL = 6
 # Of so many points of the start, this share may lie past a wall.
 START_POINTS, STRAY_SHARE = 64, 0.05
-LARGEST_EXPONENT = 600
 # A rate is not known to a smaller share of its peak.
 ROUNDING = 1e-13
 
@@ -59,19 +58,8 @@ class ExitsOnGrid(Method):
 
         logs += sde.backend.cond(is_early.any(), fall, lambda: xp.zeros(len(t)))
         logs = xp.where(((t > 0) | is_censored) & passage.starts_inside, logs, NOTHING)
-        return self._with_lapses(
-            sde, rows, Terms(logs, doubt + is_early, table.trust), settings["lapse"]
-        )
-
-    def _with_lapses(self, sde: ParametricSDE, rows: Rows, own: Terms, lapse: Array) -> Terms:
-        xp, ways = sde.backend.xp, sde.backend.xp.where(rows.wall < 0, 1, sde.walls.absorbs.sum())
-        left = xp.where(rows.wall == CENSORED, self._latest - rows.time, 1 / ways)
-        random = lapse * left / self._latest
-        top = sde.backend.constant(xp.maximum(own.log_likelihood, xp.log(random)))
-        share = (1 - lapse) * xp.exp(own.log_likelihood - top)
-        total = share + random * xp.exp(xp.minimum(-top, LARGEST_EXPONENT))
-        logs = xp.where((top > NOTHING) & (lapse >= 0) & (lapse < 1), top + xp.log(total), -np.inf)
-        return Terms(logs, xp.minimum(own.doubt, 1) * share / total, own.trust)
+        own = Terms(logs, doubt + is_early, table.trust)
+        return with_lapses(own, rows, settings["lapse"], self._latest, sde.walls.absorbs.sum())
 
 
 def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
@@ -80,14 +68,21 @@ def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
     In this order, a row's wall is their index.
     """
     sde, xp = grid.sde, grid.sde.backend.xp
-    generator = Generator(grid, stops * (1 - INSIDE) if sde.depends_on_time else 0.0)
 
-    def outcomes(laws: Array) -> Array:
-        exits = generator.exit_rates(laws)
-        lost = exits.sum(-1) + grid.total(generator.killing * laws)
-        return xp.concatenate([exits, lost[..., None], grid.total(laws)[..., None]], -1)
+    def at(t: Scalar, law: Array) -> tuple[Array, Array]:
+        generator = Generator(grid, t * (1 - INSIDE) if sde.depends_on_time else 0.0)
+        parts = xp.concatenate([law[None], grid.last_modes_of(law)])
+        exits = generator.exit_rates(parts, law)
+        lost = exits.sum(-1) + grid.total(generator.killing * parts)
+        found = xp.concatenate([exits, lost[..., None], grid.total(parts)[..., None]], -1)
+        return found[0], xp.linalg.norm(found[1:], axis=0)
 
-    values, errors = outcomes(masses), xp.linalg.norm(outcomes(grid.last_modes_of(masses)), axis=0)
+    # The forces between all nodes are held for one time at once.
+    values, errors = (
+        sde.backend.map(lambda pair: at(*pair), (stops, masses))
+        if sde.interacts and sde.depends_on_time
+        else at(stops, masses)
+    )
     # The flux of the weak form is more exact than the slope of these modes suggests.
     return values, errors / max(grid.shape) + ROUNDING * xp.abs(values).max(0) + 1e-300
 

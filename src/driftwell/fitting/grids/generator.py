@@ -9,7 +9,7 @@ from driftwell.fitting.grids.grid import Grid
 
 
 class Generator:
-    """The operator at time t. An array of times broadcasts with the leading axes of the masses.
+    """The operator at time t. Without an interaction, t may vary along the masses' first axes.
 
     Mass leaves an open side where the drift carries it out. So it does a wall that absorbs, where
     no noise crosses it. Elsewhere on that wall the density is zero, and `is_inside` is False.
@@ -29,9 +29,7 @@ class Generator:
             for i in range(sde.dim)
         ]
         nodes = grid.points.reshape(-1, sde.dim)
-        self._forces = (
-            sde.pair_forces(t, nodes, nodes) if sde.interacts and not np.ndim(t) else None
-        )
+        self._forces = sde.pair_forces(t, nodes, nodes) if sde.interacts else None
         self._sides, self._outflows, self._absorbs = [], [], []
         self.is_inside: Array = np.ones(grid.shape, bool)
         for i, (axis, size) in enumerate(zip(grid.axes, grid.shape, strict=True)):
@@ -47,13 +45,13 @@ class Generator:
             self.is_inside = self.is_inside & ~self._absorbs[-1]
         self._decay, self._has_holes = sum(self._outflows, self.killing), sde.walls.absorbs.any()
 
-    def _gains(self, masses: Array) -> Iterator[Array]:
-        """Yields the change of the masses by the flux along each axis."""
+    def _gains(self, masses: Array, law: Array) -> Iterator[Array]:
+        """Yields the change of the masses by the flux along each axis, under the pull of `law`."""
         grid, drift = self._grid, self._drift
         if self._forces is not None:
-            law = masses.reshape(*masses.shape[: -len(drift)], 1, -1, 1)
-            pull = (self._forces @ (law / law.sum(-2, keepdims=True)))[..., 0]
-            drift = [own + pull[..., i, :].reshape(masses.shape) for i, own in enumerate(drift)]
+            column = law.reshape(*law.shape[: -len(drift)], 1, -1, 1)
+            pull = (self._forces @ (column / column.sum(-2, keepdims=True)))[..., 0]
+            drift = [own + pull[..., i, :].reshape(law.shape) for i, own in enumerate(drift)]
         for i, axis in enumerate(grid.axes):
             flux = drift[i] * masses
             for j, noise in self._noise[i].items():
@@ -63,13 +61,13 @@ class Generator:
     def __call__(self, masses: Array) -> Array:
         """Returns the rate at which the masses change."""
         masses = masses * self.is_inside if self._has_holes else masses
-        change = sum(self._gains(masses)) - self._decay * masses
+        change = sum(self._gains(masses, masses)) - self._decay * masses
         return change * self.is_inside if self._has_holes else change
 
-    def exit_rates(self, masses: Array) -> Array:
+    def exit_rates(self, masses: Array, law: Array) -> Array:
         """Returns the rate through each coordinate's low and high wall, along a last axis."""
         masses, grid, rates = masses * self.is_inside, self._grid, []
-        for i, gains in enumerate(self._gains(masses)):
+        for i, gains in enumerate(self._gains(masses, law)):
             lost = self._outflows[i] * masses + self._absorbs[i] * gains
             pairs = zip(self._sides[i], grid.sde.walls.absorbs[:, i], strict=True)
             rates += [grid.total(lost * (side & absorbs)) for side, absorbs in pairs]

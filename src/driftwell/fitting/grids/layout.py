@@ -104,8 +104,8 @@ class LayoutPilot(Pilot):
 
 def _noise_shape(sde: ParametricSDE, t: Scalar, x: Array) -> Array:
     """Returns the noise of each coordinate at the points, or ones if it has none that is finite."""
-    xp, found = sde.backend.xp, sde.coefficients(t, x).diffusion
-    noise = xp.sqrt(found if found.ndim == x.ndim else found.diagonal(axis1=-2, axis2=-1))
+    xp = sde.backend.xp
+    noise = xp.sqrt(sde.coefficients(t, x).diagonal)
     top = noise.reshape(-1, sde.dim).max(0)
     return xp.where(xp.isfinite(top) & (top > 0), noise / top + 1e-12, 1)
 

@@ -1,6 +1,7 @@
 """Carries a grid's masses through time."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,16 @@ COURANT, POWER_ITERATIONS, MOST_EXPLICIT_STEPS = 2.1, 24, 200_000
 INSIDE = 1e-9
 RADAU_STAGES = (1 - INSIDE) * RADAU_TIMES[:, None]
 NODES_PER_PULSE_STEP = 6
+STEPS_AT_A_TIME = 10
 NUDGE = 1e-4
+
+
+class Spans(NamedTuple):
+    """Times between which nothing jumps, and the least number of steps across each span."""
+
+    begins: Array
+    ends: Array
+    steps: Array
 
 
 def propagated(matrix: Array, masses: Array, durations: Array) -> Array:
@@ -68,43 +78,63 @@ def evolved(grid: Grid, stops: Array) -> Array:
         return propagated(initial.matrix(), xp.tile(first, (len(stops), 1)), stops)
     if sde.depends_on_time:
         times = xp.concatenate([stops, switching_times(sde, grid.middle, stops[-1])])
+    order = xp.argsort(times, stable=True)
+    # Finer stops may never cut a short pulse, so it gets more steps as the grid gets more nodes.
+    is_pulse = (order >= len(stops)) & xp.append(True, order[:-1] >= len(stops))
+    begins, ends = xp.append(0.0, times[order[:-1]]), times[order]
+    counts = xp.where(is_pulse, max(grid.shape) // NODES_PER_PULSE_STEP, 1) * (begins < stops[-1])
+    wanted = xp.argsort(order)[: len(stops)]
+    if is_dense:
+        return _implicit(grid, first, Spans(begins, ends, counts), wanted)
     is_fixed = not (sde.depends_on_time or sde.interacts)
     fixed_rate = _fastest_rate(initial, first) if is_fixed else None
 
     def generator(t: Array) -> Generator:
         return Generator(grid, t) if sde.depends_on_time else initial
 
-    def step(masses: Array, t: Array, end: Array, count: Array) -> Array:
-        if is_dense:
-            dt = (end - t) / count
-            return backend.fori_loop(
-                0, count, lambda k, m: _implicit(generator, m, t + k * dt, dt), masses
-            )
+    def across(masses: Array, t: Array, end: Array) -> Array:
         rate = fixed_rate
         if rate is None:
             inside = t + (end - t) * np.array([INSIDE, 1 - INSIDE])
             rate = backend.map(lambda s: _fastest_rate(generator(s), masses), inside).max()
         return _explicit(generator, rate, masses, t, end - t)
 
-    def advance(masses: Array, span: tuple[Array, ...]) -> tuple[Array, Array]:
-        masses = backend.cond(span[0] < stops[-1], lambda: step(masses, *span), lambda: masses)
+    def advance(masses: Array, span: Spans) -> tuple[Array, Array]:
+        masses = backend.cond(span.steps > 0, lambda: across(masses, *span[:2]), lambda: masses)
         return masses, masses
 
-    order = xp.argsort(times, stable=True)
-    # Finer stops may never cut a short pulse, so it gets more steps as the grid gets more nodes.
-    is_pulse = (order >= len(stops)) & xp.append(True, order[:-1] >= len(stops))
-    counts = xp.where(is_pulse, max(grid.shape) // NODES_PER_PULSE_STEP, 1)
-    spans = xp.append(0.0, times[order[:-1]]), times[order], counts
-    return backend.scan(advance, first, spans)[1][xp.argsort(order)[: len(stops)]]
+    return backend.scan(advance, first, Spans(begins, ends, counts))[1][wanted]
 
 
-def _implicit(generator: Callable[[Array], Generator], masses: Array, t: Array, dt: Array) -> Array:
-    """Takes one step of Radau's method, whose order is five."""
-    xp, size = namespace(masses), len(masses)
-    matrices = generator(t + dt * RADAU_STAGES).matrix()
-    coupled = RADAU_MATRIX[:, None, :, None] * matrices.transpose(2, 0, 1)
-    system = np.eye(3 * size) - dt * coupled.reshape(3 * size, 3 * size)
-    return xp.linalg.solve(system, xp.tile(masses, 3))[-size:]
+def _implicit(grid: Grid, first: Array, spans: Spans, wanted: Array) -> Array:
+    """Returns the masses after the `wanted` spans, by Radau's method, whose order is five.
+
+    The operators of a block of steps are built at once, which costs far less than one by one.
+    """
+    backend, xp, size = grid.sde.backend, grid.sde.backend.xp, len(first)
+    done, lengths = xp.cumsum(spans.steps), (spans.ends - spans.begins) / xp.maximum(spans.steps, 1)
+
+    def step(masses: Array, system: Array) -> tuple[Array, Array]:
+        masses = xp.linalg.solve(system, xp.concatenate([masses] * 3))[-size:]
+        return masses, masses
+
+    def block(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        steps = xp.minimum(number * STEPS_AT_A_TIME + np.arange(STEPS_AT_A_TIME), done[-1] - 1)
+        own = xp.searchsorted(done, steps, side="right")
+        dt = lengths[own][:, None, None]
+        t = spans.ends[own][:, None, None] + dt * (
+            RADAU_STAGES - (done[own] - steps)[:, None, None]
+        )
+        matrices = (Generator(grid, t).matrix() * dt[..., None]).transpose(0, 3, 1, 2)
+        coupled = RADAU_MATRIX[:, None, :, None] * matrices[:, None]
+        systems = np.eye(3 * size) - coupled.reshape(-1, 3 * size, 3 * size)
+        last, path = backend.scan(step, state[0], systems)
+        place = done[wanted] - 1 - number * STEPS_AT_A_TIME
+        reached = path[xp.clip(place, 0, STEPS_AT_A_TIME - 1)]
+        return last, xp.where(place[:, None] >= 0, reached, state[1])
+
+    blocks, nothing_yet = -(-done[-1] // STEPS_AT_A_TIME), xp.tile(first, (len(wanted), 1))
+    return backend.fori_loop(0, blocks, block, (first, nothing_yet))[1]
 
 
 def _explicit(

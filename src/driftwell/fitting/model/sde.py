@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,6 +13,7 @@ from driftwell.core.arrays import Array, Floats, Scalar
 from driftwell.core.devices import in_blocks
 from driftwell.core.pytrees import Compilable
 from driftwell.equations.base import Equation
+from driftwell.equations.diffusion import diagonals
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.equations.fokker_planck import in_frame_of
 from driftwell.equations.moving_walls import WallMotion
@@ -21,7 +22,7 @@ from driftwell.fitting.model.starts import Start
 from driftwell.fitting.model.walls import read_walls
 
 # On the host, compiled code sees blocks of one of these sizes.
-BLOCKS = 1_024, 4_096, 16_384
+BLOCKS = 128, 1_024, 4_096, 16_384
 
 
 class Coefficients(NamedTuple):
@@ -30,6 +31,11 @@ class Coefficients(NamedTuple):
     drift: Array
     diffusion: Array
     killing: Array
+
+    @property
+    def diagonal(self) -> Array:
+        """The diagonal of D."""
+        return diagonals(self.diffusion, self.drift.ndim - 1)
 
 
 class ParametricSDE(Compilable):
@@ -40,7 +46,13 @@ class ParametricSDE(Compilable):
     """
 
     numbers = ("_equation", "start", "walls", "motion", "breakpoints")
-    structure = ("dim", "depends_on_time", "is_linear")
+    structure = (
+        "dim",
+        "depends_on_time",
+        "drift_depends_on_state",
+        "is_linear",
+        "states_breakpoints",
+    )
 
     def __init__(self, built: Any) -> None:
         if not isinstance(built, Equation):
@@ -48,13 +60,15 @@ class ParametricSDE(Compilable):
         equation = require_sde(built, "a likelihood")
         self.dim = equation.dim
         self.walls, self.motion = read_walls(equation.given_domain, self.dim)
-        given = equation.breakpoints if equation.states_breakpoints else []
+        self.states_breakpoints = equation.states_breakpoints
+        given = equation.breakpoints if self.states_breakpoints else []
         self.breakpoints = jnp.atleast_1d(jnp.asarray(given, float))
         if self.motion:
             equation = in_frame_of(self.motion, equation, None)
         assert isinstance(equation.initial, Start)
         self._equation, self.start = equation.restated(t1=0.0), equation.initial
         self.depends_on_time, self.is_linear = equation.depends_on_time, equation.is_affine
+        self.drift_depends_on_state = equation.drift_depends_on_state
 
     def with_open_sides(self, example_bounds: Floats) -> Self:
         other = copy.copy(self)
@@ -96,6 +110,18 @@ class ParametricSDE(Compilable):
         """Takes points (..., d), and times that broadcast with all but their last axis."""
         return Coefficients(*self._at_points(_coefficients, t, x))
 
+    def drift_among(self, t: Scalar, x: Array, partners: Array) -> Array:
+        """Returns the drift of paths (n, d), with the mean force from some `partners`."""
+        x = self.walls.reflect(x)
+        own = self.coefficients(t, x).drift
+        if not self.interacts:
+            return own
+        return own + self.pair_forces(t, x, self.walls.reflect(partners)).mean(2).T
+
+    def diffusion_of(self, t: Scalar, x: Array) -> Array:
+        """Returns D for paths (n, d), in one row if it is the same for all."""
+        return self.coefficients(t, x[:1] if self.has_additive_noise else x).diffusion
+
     def linearised(self, t: Scalar, x: Array) -> list[Array]:
         """Returns the drift, D and the drift's Jacobian, for what `coefficients` takes."""
         return self._at_points(_linearised, t, x)
@@ -108,12 +134,8 @@ class ParametricSDE(Compilable):
             found = compiled(self, rows)
         else:
             size = next((size for size in BLOCKS if size >= len(rows)), BLOCKS[-1])
-            found = in_blocks(partial(compiled, self._on_device), rows, size)
+            found = in_blocks(partial(compiled, self), rows, size)
         return [values.reshape(*shape, *values.shape[1:]) for values in found]
-
-    @cached_property
-    def _on_device(self) -> Self:
-        return jax.device_put(self)
 
     def pair_forces(self, t: Scalar, x: Array, partners: Array) -> Array:
         """Returns the force on each x (n, d) from each partner (m, d), with shape (d, n, m)."""

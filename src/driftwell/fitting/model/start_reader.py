@@ -15,7 +15,7 @@ from driftwell.core.parametric import DeferredCall, parametric
 from driftwell.distributions.base import Distribution, Gaussian, GaussianMixture
 from driftwell.distributions.conversion import as_distribution
 from driftwell.distributions.formula_law import Density
-from driftwell.distributions.numpyro_law import log_prob
+from driftwell.distributions.numpyro_law import log_prob, support_bounds
 from driftwell.distributions.product import Product
 from driftwell.distributions.rough_laws import Empirical, PointMass, Uniform
 from driftwell.fitting.model.starts import Formula, Gaussians, Independent, Points, Start
@@ -135,11 +135,7 @@ def _numpyro(law: Any, numpyro: Any) -> Start:
         ends = jnp.stack([draws.min(0), draws.max(0)]) + np.array([[-MARGIN], [MARGIN]]) * jnp.ptp(
             draws, 0
         )
-    support = law.support
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
-    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-    return Formula(formula, draws, jnp.clip(ends, low, high), True)
+    return Formula(formula, draws, jnp.clip(ends, *support_bounds(law, numpyro)), True)
 
 
 def _product(*laws: Any) -> Start:

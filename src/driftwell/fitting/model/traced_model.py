@@ -1,16 +1,18 @@
 """Traces a user's model once, into a compiled function from parameters to its equations."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
+from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, take, to_host
 from driftwell.core.parametric import parametric
-from driftwell.fitting.data.base import Conditions
+from driftwell.fitting.data.base import Conditions, labels_of, words_among
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.start_reader import read_start
@@ -18,6 +20,8 @@ from driftwell.tracing.jax_caches import afresh
 from driftwell.tracing.traced import explained
 
 Model = Callable[..., Any]
+# The model is traced once for each.
+MOST_WORD_COMBINATIONS = 200
 
 
 class TracedModel:
@@ -52,9 +56,35 @@ class TracedModel:
         first = take(to_host(self._compiled(probe, conditions)), 0)
         self.example = first.with_open_sides(first.walls.bounds)
 
-    def __call__(self, vector: Array, conditions: Conditions | None = None) -> ParametricSDE:
-        found = self._compiled(vector, self._conditions if conditions is None else conditions)
+    def __call__(self, vector: Array) -> ParametricSDE:
+        found = self._compiled(vector, self._conditions)
         return found.with_open_sides(np.asarray(self.example.walls.bounds))
+
+
+class Group(NamedTuple):
+    """The `rows` that share their text conditions, and the place of each one's SDE in `model`."""
+
+    model: TracedModel
+    rows: NDArray[np.intp]
+    equation_of_row: NDArray[np.intp]
+
+
+def traced_groups(
+    model: Model, layout: ParameterLayout, probe: Floats, conditions: Conditions, count: int
+) -> Iterator[Group]:
+    """Traces the model once for each combination of text conditions, among so many rows."""
+    words = words_among(conditions)
+    numbers = {name: values for name, values in conditions.items() if name not in words}
+    by_words = labels_of(words.values(), count)
+    combinations = checks.count(
+        "the combinations of text conditions", by_words.max() + 1, most=MOST_WORD_COMBINATIONS
+    )
+    for own in (np.flatnonzero(by_words == label) for label in range(combinations)):
+        equation_of_row = labels_of([values[own] for values in numbers.values()], len(own))
+        firsts = own[np.unique(equation_of_row, return_index=True)[1]]
+        own_words = {name: values[own[0]].item() for name, values in words.items()}
+        traced = TracedModel(model, layout, probe, take(numbers, firsts), own_words)
+        yield Group(traced, own, equation_of_row)
 
 
 def taken_by(model: Model, arguments: dict[str, Any]) -> dict[str, Any]:

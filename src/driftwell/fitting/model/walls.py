@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from driftwell.core.arrays import Array, Floats, namespace
 from driftwell.core.parametric import DeferredCall, is_traced, parametric
 from driftwell.core.pytrees import Compilable
-from driftwell.distributions.domains import Domain, whole_space
+from driftwell.distributions.domains import Domain, mirrored, whole_space, wrapped
 from driftwell.equations.moving_walls import WallMotion
 
 # A real domain checks the arguments, with this in place of each traced bound.
@@ -65,17 +65,12 @@ class Walls(Compilable):
         return ((x >= self.limits[0]) & (x <= self.limits[1])).all(-1)
 
     def reflect(self, x: Array, xp: ModuleType | None = None) -> Array:
-        if not self.has_walls:
-            return x
-        (low, high), xp = self.limits, xp or self._xp
-        x = x + 2 * xp.where(x < low, low - x, 0) - 2 * xp.where(x > high, x - high, 0)
-        return xp.where(x < low, low, xp.where(x > high, high, x))
+        return mirrored(x, self.limits, xp or self._xp) if self.has_walls else x
 
     def wrap(self, x: Array) -> Array:
         if not self.wraps.any():
             return x
-        origin = jnp.where(self.wraps, self.bounds[0], 0)
-        return jnp.where(self.wraps, origin + (x - origin) % self.period, x)
+        return wrapped(x, self.wraps, jnp.where(self.wraps, self.bounds[0], 0), self.period, jnp)
 
 
 def read_walls(given: Any, dim: int) -> tuple[Walls, WallMotion | None]:

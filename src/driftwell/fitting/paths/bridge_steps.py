@@ -68,10 +68,6 @@ def _is_diagonal(here: Coefficients) -> bool:
     return here.diffusion.ndim == here.drift.ndim
 
 
-def _diagonal(here: Coefficients) -> Array:
-    return here.diffusion if _is_diagonal(here) else here.diffusion.diagonal(axis1=-2, axis2=-1)
-
-
 def _root(diagonal: Array) -> Array:
     xp = namespace(diagonal)
     return xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
@@ -82,7 +78,7 @@ def _along_conormals(here: Coefficients, push: Array) -> Array:
     if _is_diagonal(here):
         return push
     others = here.diffusion * (1 - np.eye(push.shape[-1]))
-    return push + applied(others, push / _root(_diagonal(here)) ** 2)
+    return push + applied(others, push / _root(here.diagonal) ** 2)
 
 
 def _log_survival(
@@ -91,7 +87,7 @@ def _log_survival(
     """Every wall mirrors the paths. This is the log chance that one was not absorbed or killed."""
     xp, total = sde.backend.xp, -dt[:, None] * here.killing
     for side, axis in np.argwhere(sde.walls.absorbs):
-        wall, spread = sde.walls.bounds[side, axis], dt[:, None] * _diagonal(here)[..., axis]
+        wall, spread = sde.walls.bounds[side, axis], dt[:, None] * here.diagonal[..., axis]
         depth = (before[..., axis] - wall) * (after[..., axis] - wall) / (spread + 1e-100)
         total = total + xp.log(xp.tanh(xp.abs(depth) / 2) + 1e-100)
     return total

@@ -30,12 +30,7 @@ def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps:
     first, weights = sde.start.particles(noise.normals((paths, sde.dim), -1))
 
     def drift(t: Scalar, x: Array) -> Array:
-        x = sde.walls.reflect(x)
-        own = sde.coefficients(t, x).drift
-        return own + sde.pair_forces(t, x, x[:PARTNERS]).mean(2).T if sde.interacts else own
-
-    def spread(t: Array, x: Array) -> Array:
-        return sde.coefficients(t, x[:1] if sde.has_additive_noise else x).diffusion
+        return sde.drift_among(t, x, x[:PARTNERS])
 
     def ranges_of(state: SimulationState) -> Array:
         values = xp.hstack([state.x, drift(state.t, state.x)])
@@ -44,7 +39,7 @@ def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps:
     def to_stop(carry: tuple[SimulationState, Array], end: Array) -> tuple[tuple, Array]:
         def advance(carry: tuple[SimulationState, Array]) -> tuple[SimulationState, Array]:
             (state, old), kicks = carry, noise.normals(first.shape, carry[0].taken)
-            state = state.advanced(drift, spread, sde.walls, end, longest, kicks)
+            state = state.advanced(drift, sde.diffusion_of, sde.walls, end, longest, kicks)
             new = ranges_of(state)
             return state, xp.stack([xp.fmin(old[0], new[0]), xp.fmax(old[1], new[1])])
 

@@ -9,7 +9,7 @@ from driftwell.core.arrays import take, to_host
 from driftwell.fitting.data.base import Conditions, Data, labels_of, words_among
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
-from driftwell.fitting.model.traced_model import Model, TracedModel, taken_by
+from driftwell.fitting.model.traced_model import Model, taken_by, traced_groups
 from driftwell.fitting.plots.panels import Indices
 
 MOST_COORDINATES = 6
@@ -41,18 +41,11 @@ class FittedModel:
 
     def equations(self, data: Data, rows: Indices) -> Iterator[tuple[int, ParametricSDE]]:
         """Yields each place in `rows`, in any order, with the SDE under that row's conditions."""
-        conditions, words = take(self.conditions(data), rows), take(self.words(data), rows)
-        numbers = {name: values for name, values in conditions.items() if name not in words}
-        for places in self.split_by_words(data, rows):
-            own = take(numbers, places)
-            _, firsts, which = np.unique(labels_of(own.values(), len(places)), True, True)
-            own_words = {name: values[places[0]].item() for name, values in words.items()}
-            traced = TracedModel(
-                self.function, self.layout, self.vector, take(own, firsts), own_words
-            )
-            stacked = to_host(traced(self.vector))
-            sdes = [take(stacked, number) for number in range(len(firsts))]
-            yield from ((int(p), sdes[number]) for p, number in zip(places, which, strict=True))
+        given = take(self.conditions(data), rows)
+        for group in traced_groups(self.function, self.layout, self.vector, given, len(rows)):
+            stacked = to_host(group.model(self.vector))
+            for place, number in zip(group.rows, group.equation_of_row, strict=True):
+                yield int(place), take(stacked, number)
 
 
 def coordinate_names(data: Data, dim: int) -> list[str]:

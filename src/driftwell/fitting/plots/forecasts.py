@@ -39,14 +39,11 @@ def forecast(
     longest = length / steps / (FORCED_FACTOR if sde.depends_on_time else 1)
 
     def drift(turn: Array, t: Array, x: Array) -> Array:
-        t, x = first + t, sde.walls.reflect(x)
         # Other paths are the partners in each step, or their chance offset would add up.
-        partners = jnp.roll(x, turn, 0)[:: max(1, paths // PARTNERS)]
-        own = sde.coefficients(t, x).drift
-        return own + sde.pair_forces(t, x, partners).mean(2).T if sde.interacts else own
+        return sde.drift_among(first + t, x, jnp.roll(x, turn, 0)[:: max(1, paths // PARTNERS)])
 
     def spread(t: Array, x: Array) -> Array:
-        return sde.coefficients(first + t, x[:1] if sde.has_additive_noise else x).diffusion
+        return sde.diffusion_of(first + t, x)
 
     def advance(old: SimulationState) -> SimulationState:
         own_drift = partial(drift, jnp.asarray(old.taken))

@@ -57,14 +57,6 @@ class Climb:
         self.information = outer_product(self.here, self._free(self.here))
         self.has_begun = True
 
-    def begins(self, vector: Floats, steps: Floats | None) -> bool:
-        """Begins at the vector, unless it is there already or the likelihood there is zero."""
-        if self.has_begun and self.here.vector is vector:
-            return True
-        if is_possible := bool(np.isfinite(self.value(vector, vector))):
-            self.begin(vector, steps)
-        return is_possible
-
     def _evaluate(self, vector: bytes, anchor: bytes) -> Terms:
         self._tick()
         terms, survey = self._anchored(anchor)

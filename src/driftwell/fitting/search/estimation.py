@@ -62,7 +62,6 @@ class Estimation:
         self._deadline, self._report = deadline, report
         self._summits: list[Summit] = []
         self._climbs: list[Climb] = []
-        self.evaluations = 0
 
     @property
     def best(self) -> Summit | None:
@@ -71,7 +70,6 @@ class Estimation:
         return min(summits, key=lambda summit: summit.accuracy.estimates, default=None)
 
     def _tick(self) -> None:
-        self.evaluations += 1
         if self.best and time.perf_counter() > self._deadline:
             raise OutOfTime
 
@@ -85,7 +83,7 @@ class Estimation:
             self._report(
                 f"fitting by {coarse.objective}", level / len(self._objectives), least, None
             )
-            if not coarse.begins(vector, steps):
+            if not _begins(coarse, vector, steps):
                 continue
             distance = np.linalg.norm(coarse.here.gradient @ top.information.moves) if top else 0
             if least is not None and least < 1 and distance > HOPELESS * max(least, tol):
@@ -97,7 +95,7 @@ class Estimation:
             ):
                 coarse.run()
                 top, vector, steps = coarse, coarse.here.vector, coarse.here.steps
-            if fine is not coarse and not fine.begins(vector, steps):
+            if not _begins(fine, vector, steps):
                 continue
             summit = Summit(
                 level, top, fine.here, accuracy_of(coarse.here, fine.here, top.information)
@@ -119,3 +117,12 @@ class Estimation:
         if known is None:
             self._climbs.append(known := Climb(objective, self._bounds, self._threads, self._tick))
         return known
+
+
+def _begins(climb: Climb, vector: Floats, steps: Floats | None) -> bool:
+    """Begins at the vector, unless the climb is there already or the likelihood there is zero."""
+    if climb.has_begun and climb.here.vector is vector:
+        return True
+    if is_possible := bool(np.isfinite(climb.value(vector, vector))):
+        climb.begin(vector, steps)
+    return is_possible
