@@ -70,3 +70,8 @@ def cholesky(matrix: Array) -> Cholesky:
     if len(places) == 1:
         return eliminate(0, state)[1]
     return backend_of(matrix).fori_loop(0, len(places), eliminate, state)[1]
+
+
+def total(values: Array) -> Array:
+    """Sums all entries as a product, which under `vmap` XLA runs far faster than a short sum."""
+    return np.ones(values.size) @ values.ravel()

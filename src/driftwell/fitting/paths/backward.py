@@ -22,7 +22,7 @@ from driftwell.equations.paths.simulation import reflected
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
 from driftwell.fitting.method import Method, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
-from driftwell.fitting.model.small_matrices import applied, cholesky
+from driftwell.fitting.model.small_matrices import applied, cholesky, total
 from driftwell.fitting.paths.averaging import WeightSums, in_row_blocks, paired_kicks
 from driftwell.fitting.paths.noise import Noise
 from driftwell.fitting.paths.score import Score, ScorePilot
@@ -109,11 +109,11 @@ def _local(sde: ParametricSDE, score: Score, y: Array) -> _Local:
     )
     jacobian, s = jax.vmap(along, 1, 1)(jnp.eye(sde.dim)), score(y, b)
     v = b - (diffusion * s if diffusion.ndim == 1 else diffusion @ s)
-    spreading = jnp.trace(jacobian) - score.slope_under(matrix(y), y, jacobian)
+    spreading = total(jacobian.diagonal()) - score.slope_under(matrix(y), y, jacobian)
     if not sde.has_additive_noise:
         v -= divergence(matrix)(y)
         spreading -= divergence(matrix)(y) @ s + divergence(divergence(matrix))(y)
-    return _Local(v, b - 2 * v, diffusion, spreading + (s * v).sum())
+    return _Local(v, b - 2 * v, diffusion, spreading + total(s * v))
 
 
 def _step(
@@ -134,5 +134,5 @@ def _step(
         share * halfway(x, sde.drift(halfway.time, x))
         for share, x in ((1 / 6, y), (2 / 3, (y + after) / 2), (1 / 6, after))
     )
-    gain = (s * (y - after) - there.velocity * push).sum() - dt * (here.decay + there.decay) / 2
+    gain = total(s * (y - after) - there.velocity * push) - dt * (here.decay + there.decay) / 2
     return after, jnp.where(is_near, gain, -np.inf), there

@@ -12,6 +12,7 @@ from driftwell.equations.diffusion import multiply
 from driftwell.fitting.data.base import Rows
 from driftwell.fitting.method import Pilot
 from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.model.small_matrices import total
 from driftwell.fitting.paths.linear_guide import between
 from driftwell.fitting.paths.noise import MOST_POINTS, Noise
 from driftwell.fitting.paths.simulation import simulated
@@ -60,7 +61,7 @@ class Score(NamedTuple):
         blocks = (diffusion @ self.weights[:, :-1]).reshape(dim, -1, dim)
         slopes = jax.jvp(self._shapes, (x,), (jnp.ones(dim),))[1]
         own = sum(blocks[:, k].diagonal() * slope for k, slope in enumerate(slopes, 1))
-        return ((blocks[:, 0] * drift_jacobian.T).sum(0) + own).sum()
+        return total(blocks[:, 0] * drift_jacobian.T) + total(own)
 
 
 class ScorePilot(Pilot):
