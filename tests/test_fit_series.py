@@ -101,7 +101,7 @@ def test_walls_and_circles_add_their_images(dim, domain, sign):
         return dw.FokkerPlanck.from_sde(lambda t, x: 0 * x, noise, start, 1.0, domain=domain)
 
     function = dw.log_likelihood(model, dw.TimeSeries(gap * np.arange(150), x), near={"noise": 1.0})
-    assert float(function(1.0)) == pytest.approx(exact, abs=0.01 if dim == 1 else 1.0)
+    assert float(function(1.0)) == pytest.approx(exact, abs=0.01 if dim == 1 else 0.2)
 
 
 @pytest.mark.slow

@@ -90,9 +90,10 @@ def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[
     if sde.dim in GRID_SIZES:
         sequences.append(_snapshot_grids(sde, np.unique(times), noise))
     if is_plain and sde.start.has_density and not (sde.walls.wraps.any() or sde.motion):
-        # Where noise meets a wall, the error falls only as the root of the step.
-        is_reflected = sde.walls.has_walls and sde.has_additive_noise
-        sizes = _path_sizes(sde, len(times), 16, 4 if is_reflected else 1.5)
+        # The error is of second order in the step, of first where the noise varies, and of half
+        # where a steady noise meets a wall.
+        growth = 2 if not sde.has_additive_noise else 4 if sde.walls.has_walls else 1.5
+        sizes = _path_sizes(sde, len(times), 16, growth)
         paths: list[Method] = [BackwardPaths(noise, k, *size) for k, size in enumerate(sizes)]
         # In three dimensions they are already quicker than a grid.
         sequences.insert(0 if sde.dim > 2 else 1, paths)

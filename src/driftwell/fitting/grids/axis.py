@@ -25,11 +25,12 @@ class Axis(ABC):
         """Returns each node's share of a unit mass at x, along a new last axis."""
 
     @abstractmethod
-    def modes(self, x: Array, powers: Array | None) -> tuple[Array, Array]:
+    def modes(self, x: Array, powers: Array | None, is_zero: Array) -> tuple[Array, Array]:
         """Returns the matrix from masses to a series, and that series' densities at points x.
 
         The modes come in order of rising frequency. Near each end, the density goes as the
-        distance to it, raised to that end's entry of `powers`. None stands for zeros.
+        distance to it, raised to that end's entry of `powers`. None stands for zeros. Where
+        `is_zero` holds, a wall absorbs, which adds one to that power.
         """
 
     @abstractmethod
@@ -81,15 +82,17 @@ class Line(Axis):
         size = len(self._s)
         return _jacobi(self._reference(x), 0.0, 0.0, size) @ _lagrange_in_legendre(size)
 
-    def modes(self, x: Array, powers: Array | None) -> tuple[Array, Array]:
-        # The series is of the density times 1 - s^2, which leaves out any atom on a wall.
+    def modes(self, x: Array, powers: Array | None, is_zero: Array) -> tuple[Array, Array]:
+        # The series is of the density times the distance to each end at which that is not zero
+        # already, which leaves out any atom on a wall.
         xp, s, size = self._xp, self._reference(x), len(self._s)
         low, high = (0.0, 0.0) if powers is None else powers
         count = size - 2 if powers is None else round(CLEAN_SHARE * size)
         values = _jacobi(xp.concatenate([self._s, s]), low + 1, high + 1, count)
         below, above = (xp.maximum(gap, np.finfo(float).eps) for gap in (1 + s, 1 - s))
-        envelope = below**low * above**high / self._placed(s)[1]
-        return values[:size].T * (1 - self._s**2), values[size:] * envelope[:, None]
+        envelope = below ** (low + is_zero[0]) * above ** (high + is_zero[1]) / self._placed(s)[1]
+        distances = xp.where(is_zero[:, None], 1, np.stack([1 + self._s, 1 - self._s])).prod(0)
+        return values[:size].T * distances, values[size:] * envelope[:, None]
 
     def last_modes(self, count: int) -> Array:
         return _last_legendre_modes(len(self._s), count)
@@ -120,7 +123,7 @@ class Circle(Axis):
     def shares(self, x: Array) -> Array:
         return self._waves((x - self._origin) / self._period) @ self._to_series / self._size
 
-    def modes(self, x: Array, powers: Array | None) -> tuple[Array, Array]:
+    def modes(self, x: Array, powers: Array | None, is_zero: Array) -> tuple[Array, Array]:
         return self._to_series, self._waves((x - self._origin) / self._period) / self._period
 
     def last_modes(self, count: int) -> Array:

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Array, Scalar, namespace
-from driftwell.equations.diffusion import diagonals
 from driftwell.fitting.grids.axis import Axis, Circle, Line
 from driftwell.fitting.grids.layout import LINEAR_SCALE, Layout
-from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.model.sde import Coefficients, ParametricSDE
 
 # Where time is stepped explicitly, the map that evens the nodes out errs by about exp(-this).
-
 MAP_EXPONENT = 7.0
 # A wall's power is measured this share of the axis away from it. A higher one needs no care.
 NEAR_WALL, HIGHEST_POWER = 1e-7, 3.0
@@ -147,10 +145,23 @@ class Grid:
         """Returns the laws' series, and each axis' modes at its own `points`."""
         modes = []
         for i, (axis, x) in enumerate(zip(self.axes, points, strict=True)):
-            to_series, values = axis.modes(x, self._powers(t, i))
+            to_series, values = axis.modes(x, self._powers(t, i), self._is_zero(t, i))
             masses = self.along(i, to_series, masses)
             modes.append(values)
         return masses, modes
+
+    def _is_zero(self, t: Scalar, axis: int) -> Array:
+        """The density vanishes on a wall that absorbs, if noise crosses it."""
+        if not (absorbs := self.sde.walls.absorbs[:, axis]).any():
+            return absorbs
+        return absorbs & (self._along_axis(t, axis, self._ends[:, axis]).diagonal[:, axis] > 0)
+
+    def _along_axis(self, t: Scalar, axis: int, places: Array) -> Coefficients:
+        """Returns the coefficients on the line through the grid's middle."""
+        is_own = np.arange(self.sde.dim) == axis
+        return self.sde.coefficients(
+            t, self.sde.backend.xp.where(is_own, places[:, None], self.middle)
+        )
 
     def _powers(self, t: Scalar, axis: int) -> Array | None:
         """Where the noise fades at a wall, the density goes as a power of the distance to it."""
@@ -160,12 +171,9 @@ class Grid:
             return None
         ends = self._ends[:, axis]
         step = NEAR_WALL * (ends[::-1] - ends)
-        places = xp.concatenate([ends + step, ends + 2 * step])[:, None]
-        drift, diffusion, _ = sde.coefficients(
-            t, xp.where(np.arange(sde.dim) == axis, places, self.middle)
-        )
-        near, far = diagonals(diffusion)[:, axis].reshape(2, 2)
-        found = drift[:2, axis] * step / near - xp.log2(far / near)
+        here = self._along_axis(t, axis, xp.concatenate([ends + step, ends + 2 * step]))
+        near, far = here.diagonal[:, axis].reshape(2, 2)
+        found = here.drift[:2, axis] * step / near - xp.log2(far / near)
         is_needed = self.at_wall[:, axis] & reflects & (found < HIGHEST_POWER)
         return xp.where(is_needed, xp.maximum(found, -1), 0)
 

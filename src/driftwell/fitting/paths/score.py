@@ -20,8 +20,9 @@ from driftwell.fitting.paths.simulation import simulated
 # The score is fitted at these shares of the time. A narrow start changes fastest at first.
 KNOTS = np.linspace(0, 1, 25) ** 2.5
 PILOT_STEPS = 32
-# Features that nearly repeat each other, as a linear drift's do, share their weight.
-RIDGE = 1e-6
+# The drift moves with the parameters, so where other features nearly repeat it, large opposite
+# weights would make the score swing. This ridge keeps the weights near the size of the score.
+RIDGE = 1e-2
 
 
 class Score(NamedTuple):
