@@ -38,6 +38,7 @@ class Part:
         self._model, self.own, self._equation_of_row = group
         self.data, self.dim, self._size = data, group.model.example.dim, size
         self.pairs = refinements(group.model.example, data, noise)
+        self._last_survey: tuple[Any, Survey] | None = None
         self._chunks = cache(self._chunked)
 
     def _chunked(self, by_time: bool) -> Chunks:
@@ -46,7 +47,13 @@ class Part:
         return _chunks(rows, equations, groups, _chunk_size(groups) if by_time else self._size)
 
     def survey(self, method: Method, vector: Array) -> Survey:
-        return Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
+        """The levels of a method share their pilot, which need not run again at one point."""
+        key = (method.pilot, vector.tobytes()) if isinstance(vector, np.ndarray) else None
+        if key and (last := self._last_survey) and last[0] == key:
+            return last[1]
+        found = Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
+        self._last_survey = (key, found) if key else None
+        return found
 
     def terms(
         self, method: Method, vector: Array, survey: Survey, named: Mapping[str, Any]

@@ -22,6 +22,7 @@ from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.paths.backward import BackwardPaths
 from driftwell.fitting.paths.bridges import Bridges, GaussianLaw
 from driftwell.fitting.paths.noise import Noise
+from driftwell.fitting.paths.score import ScorePilot
 
 # The nodes along an axis at each level, by dimension.
 GRID_SIZES = {1: (32, 48, 72, 108, 160, 240, 360), 2: (24, 32, 44, 60, 80), 3: (18, 24, 32, 42)}
@@ -94,7 +95,10 @@ def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[
         # where a steady noise meets a wall.
         growth = 2 if not sde.has_additive_noise else 4 if sde.walls.has_walls else 1.5
         sizes = _path_sizes(sde, len(times), 16, growth)
-        paths: list[Method] = [BackwardPaths(noise, k, *size) for k, size in enumerate(sizes)]
+        pilot = ScorePilot(noise)
+        paths: list[Method] = [
+            BackwardPaths(pilot, noise.reseeded(seed), *size) for seed, size in enumerate(sizes, 1)
+        ]
         # In three dimensions they are already quicker than a grid.
         sequences.insert(0 if sde.dim > 2 else 1, paths)
     if takes_bridges:

@@ -38,8 +38,8 @@ class BackwardPaths(Method):
 
     numbers, takes_one_time = ("_noise", "_steps", "_rounds"), True
 
-    def __init__(self, noise: Noise, level: int, steps: int, paths: int) -> None:
-        self._noise, self.pilot = noise.reseeded(level + 1), ScorePilot(noise)
+    def __init__(self, pilot: ScorePilot, noise: Noise, steps: int, paths: int) -> None:
+        self._noise, self.pilot = noise, pilot
         self._steps, self._rounds = np.int64(steps), np.int64(paths // (2 * PAIRS))
 
     def __str__(self) -> str:

@@ -21,6 +21,8 @@ SMALL_GAIN = 0.5
 AT_REST, FRESH_CURVATURE, FRESH_SURVEY, BLOCKED = 0.01, 0.3, 3.0, 1e-3
 # A step of more standard errors, or with larger residuals, is taken as one on a sum of squares.
 FAR = 8.0
+# Undamped, the first such steps can carry parameters that are hardly felt off to a plateau.
+FIRST_DAMPING, DAMPING_FALL = 0.1, 10.0
 # The distance to a bound changes by at most exp of this in one step.
 LARGEST_LOG_STEP = 2.0
 
@@ -76,7 +78,7 @@ class Climb:
 
     def run(self, most_steps: int = MOST_STEPS) -> None:
         """Ends at rest, or where no step gains anything."""
-        is_near, curvature, wavering = False, None, 0
+        is_near, curvature, wavering, damping = False, None, 0, FIRST_DAMPING
         for _ in range(most_steps):
             here, is_free = self.here, self._free(self.here)
             self.information = outer_product(here, is_free)
@@ -95,8 +97,9 @@ class Climb:
                 not is_near and here.mean_fall > FAR**2
             )
             vector, anchor = self._line_search(
-                gauss_newton(here, is_free) if is_far else self.information
+                gauss_newton(here, is_free, damping) if is_far else self.information
             )
+            damping /= DAMPING_FALL
             if vector is here.vector and is_near and (was_blocked == self.is_blocked).all():
                 self.is_at_rest = self._length(self.information) < FRESH_CURVATURE / 3
                 return

@@ -51,11 +51,12 @@ def outer_product(here: Linearisation, is_free: np.ndarray) -> Information:
     return Information(here.vector, is_free, *here.directions(is_free))
 
 
-def gauss_newton(here: Linearisation, is_free: np.ndarray) -> Information:
+def gauss_newton(here: Linearisation, is_free: np.ndarray, damping: float) -> Information:
     """Serves far from the top, where a term -r^2 / 2 curves by its squared score over r^2."""
     logs = here.terms.log_likelihood
     residuals = np.sqrt(np.maximum(2 * (logs.max() - logs - USUAL_FALL), 1))
-    return outer_product(replace(here, scores=here.scores / residuals[:, None]), is_free)
+    scaled = replace(here, scores=here.scores / residuals[:, None])
+    return Information(here.vector, is_free, *scaled.directions(is_free, damping))
 
 
 def observed(

@@ -41,11 +41,11 @@ class Linearisation:
     def gradient(self) -> Floats:
         return self.scores.sum(0)
 
-    def directions(self, is_free: np.ndarray) -> tuple[Floats, np.ndarray]:
+    def directions(self, is_free: np.ndarray, damping: float = 0.0) -> tuple[Floats, np.ndarray]:
         """Returns moves (p, k) of the free parameters, each of about one standard error.
 
         The scores' outer product is the identity along them. It also tells which parameters take
-        part in a move that changes no term.
+        part in a move that changes no term. `damping` is Marquardt's, which shortens such moves.
         """
         sizes = np.linalg.norm(self.scores, axis=0)
         is_felt = is_free & (sizes > 0)
@@ -53,7 +53,7 @@ class Linearisation:
         variances, axes = np.linalg.eigh(unit.T @ unit)
         is_kept = variances > COLLINEAR
         moves = np.zeros((len(sizes), is_kept.sum()))
-        moves[is_felt] = axes[:, is_kept] / np.sqrt(variances[is_kept]) / sizes[is_felt, None]
+        moves[is_felt] = axes[:, is_kept] / np.sqrt(variances[is_kept] + damping) / sizes[is_felt, None]
         is_lost = is_free & ~is_felt
         is_lost[is_felt] = (axes[:, ~is_kept] ** 2).sum(1) > np.sqrt(COLLINEAR)
         return moves, is_lost
