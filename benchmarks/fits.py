@@ -9,9 +9,10 @@ COHERENCES, TRIALS, LATEST, LAPSE = (0.05, 0.15, 0.3), 1_000, 4.0, 0.02
 # For each parameter: its true value, the start of every search, and the bounds that PyDDM needs.
 PLAIN = {"gain": (6, 3, 0, 20), "bound": (0.9, 1.2, 0.3, 3), "delay": (0.3, 0.2, 0, 0.6)}
 GENERAL = PLAIN | {"leak": (1, 0.5, -5, 5), "collapse": (0.4, 0.2, 0.01, 2)}
-PYDDM_SETTINGS = [("simplex", step) for step in (5e-3, 2e-3, 1e-3)] + [
-    ("differential_evolution", 5e-3)
-]
+# PyDDM's searches and steps. Its solver takes four times as long at half the step.
+CLOSED_FORM_SETTINGS = [("simplex", step) for step in (5e-3, 1e-3, 2.5e-4, 1e-4)]
+CLOSED_FORM_SETTINGS += [("differential_evolution", 5e-3)]
+SOLVER_SETTINGS = [("simplex", step) for step in (1e-2, 5e-3, 2e-3)]
 SERIES_TRUTH, SERIES_STUDIES = np.array([1.5, 0.05, 0.25]), 20
 
 
@@ -19,7 +20,7 @@ def jobs(options):
     for problem, table in (("a plain decision", PLAIN), ("a leak and collapsing bounds", GENERAL)):
         trials = simulated_trials(table)
         yield problem, "driftwell", ours, table, trials
-        for search, step in PYDDM_SETTINGS:
+        for search, step in CLOSED_FORM_SETTINGS if table is PLAIN else SOLVER_SETTINGS:
             yield (
                 problem,
                 f"PyDDM, {search} with steps of {step:g}",

@@ -169,3 +169,44 @@ def test_a_far_start_is_not_drawn_to_where_a_coarse_grid_is_unstable(seed):
     start, bounds = {"rate": 0.0, "vol": 0.2, "first": 1e-6}, {"vol": POSITIVE, "first": POSITIVE}
     fit = dw.fit(model, start, dw.Snapshots(t, x), bounds, progress=False)
     assert_is_maximum(fit, lambda *p: law(*p).logpdf(x), 0.1)
+
+
+def test_the_density_keeps_its_digits_beside_a_wall_that_absorbs():
+    def model(noise):
+        walls = dw.Box(0, 1, "absorbing")
+        return dw.FokkerPlanck(
+            lambda t, x: 0 * x, noise, dw.PointMass([0.3, 0.6]), 1.0, None, walls
+        )
+
+    k = np.pi * np.arange(1, 30)[:, None, None]
+    x = np.array([[1e-6, 0.5], [0.999, 0.9999], [0.4, 1e-3]])
+    modes = 2 * np.sin(k * [0.3, 0.6]) * np.exp(-0.02 * k**2)
+    exact = np.log((modes * np.sin(k * x)).sum(0) / (modes * (1 - np.cos(k)) / k).sum(0)).sum()
+    assert value(model, dw.Snapshots([0.04], [x]), noise=0.5) == pytest.approx(exact, abs=0.02)
+
+
+def test_a_switch_that_the_start_hardly_feels_is_not_carried_off_to_a_plateau():
+    def made(x, gain, threshold):
+        return 4 + gain * x**4 / (threshold**4 + x**4)
+
+    def model(gain, threshold, size):
+        return dw.FokkerPlanck.from_sde(
+            lambda t, x: made(x, gain, threshold) - x,
+            lambda t, x: size * jnp.sqrt(made(x, gain, threshold) + x),
+            dw.PointMass(5.0),
+            1.0,
+            domain=dw.Box(0, np.inf),
+        )
+
+    truth, times = {"gain": 40.0, "threshold": 20.0, "size": 1.5}, [1.0, 3.0, 8.0]
+    rng, x, samples = np.random.default_rng(0), np.full(2_400, 5.0), []
+    for step in range(1, 4_001):
+        gain = made(x, 40, 20)
+        x = abs(x + (gain - x) / 500 + 1.5 * np.sqrt((gain + x) / 500) * rng.normal(size=len(x)))
+        if step / 500 in times:
+            samples, x = [*samples, x[:800]], x[800:]
+    start = {"gain": 25.0, "threshold": 25.0, "size": 1.0}
+    data, bounds = dw.Snapshots(times, samples), dict.fromkeys(start, POSITIVE)
+    fit = dw.fit(model, start, data, bounds, progress=False)
+    assert fit.status == "converged"
+    assert all(abs(found - truth[name]) < 3 * error for name, found, error in fit.rows())

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import jax
+
 from driftwell.core.arrays import Array
 from driftwell.core.pytrees import Compilable
 from driftwell.fitting.data.base import Rows, Terms
@@ -12,14 +14,28 @@ Settings = dict[str, Array]
 
 
 class Survey(NamedTuple):
-    """What the pilot found at some parameters, and `Terms.trust` there if it is to be kept."""
+    """What the pilot found at some parameters, and `Terms.trust` there if it is to be kept.
+
+    `slopes` are the derivatives of `found` along a last axis, at the parameters `anchor`.
+    """
 
     found: Any = None
     trust: Any = None
+    slopes: Any = None
+    anchor: Any = None
+
+    def moved_to(self, vector: Array) -> Survey:
+        if self.slopes is None:
+            return self
+        move = vector - self.anchor
+        return Survey(jax.tree.map(lambda v, s: v + s @ move, self.found, self.slopes), self.trust)
 
 
 class Pilot(Compilable, ABC):
-    """A simulation that tells a method where to work. No derivative is taken through it."""
+    """A simulation that tells a method where to work. It is held fixed for nearby parameters."""
+
+    #: Whether its findings are instead to follow the parameters, along their tangent.
+    has_slopes: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, sde: ParametricSDE, rows: Rows) -> Any: ...

@@ -5,12 +5,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
 from driftwell.core.arrays import Array, Floats, Rng, take, to_host
 from driftwell.fitting.data.base import Data, Rows, Terms, labels_of
 from driftwell.fitting.method import Method, Pilot, Settings, Survey
+from driftwell.fitting.model.backends import backend_of
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.traced_model import Group, Model, taken_by, traced_groups
@@ -40,6 +42,7 @@ class Part:
         self.pairs = refinements(group.model.example, data, noise)
         self._last_survey: tuple[Any, Survey] | None = None
         self._chunks = cache(self._chunked)
+        self._with_slopes = jax.jit(self._differentiated)
 
     def _chunked(self, by_time: bool) -> Chunks:
         rows, equations = take(self.data.rows, self.own), self._equation_of_row
@@ -51,9 +54,23 @@ class Part:
         key = (method.pilot, vector.tobytes()) if isinstance(vector, np.ndarray) else None
         if key and (last := self._last_survey) and last[0] == key:
             return last[1]
-        found = Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
+        found = self._surveyed(method, vector)
         self._last_survey = (key, found) if key else None
         return found
+
+    def _surveyed(self, method: Method, vector: Array) -> Survey:
+        if not (method.pilot and method.pilot.has_slopes):
+            return Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
+        chunks = self._chunks(method.takes_one_time)
+        slopes, found = self._with_slopes(vector, chunks, method.pilot)
+        return Survey(*backend_of(vector).received((found, None, slopes)), vector)
+
+    def _differentiated(self, vector: Array, chunks: Chunks, pilot: Pilot) -> tuple[Any, Any]:
+        def twice(at: Array) -> tuple[Any, Any]:
+            return (_surveys(self._model(at), chunks, pilot),) * 2
+
+        slopes, found = jax.jacfwd(twice, has_aux=True)(vector)
+        return jax.tree.map(lambda s: jnp.nan_to_num(s, posinf=0, neginf=0), slopes), found
 
     def terms(
         self, method: Method, vector: Array, survey: Survey, named: Mapping[str, Any]
@@ -62,7 +79,7 @@ class Part:
             key: named[value] if isinstance(value, str) else np.float64(value)
             for key, value in self.data.settings.items()
         }
-        return self._run(_terms, method, vector, method, survey, settings)
+        return self._run(_terms, method, vector, method, survey.moved_to(vector), settings)
 
     def _run(self, compiled: Any, method: Method, vector: Array, *arguments: Any) -> Any:
         sdes, chunks = self._model(vector), self._chunks(method.takes_one_time)

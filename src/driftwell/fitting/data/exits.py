@@ -70,7 +70,7 @@ class ExitTimes(Data):
         return f"the exit {when} through {wall_name(wall)}"
 
 
-def with_lapses(own: Terms, rows: Rows, lapse: Array, latest: float, ways: int) -> Terms:
+def with_lapses(own: Terms, rows: Rows, lapse: Array, latest: float, ways: np.integer) -> Terms:
     """Mixes in the trials that end at random, up to `latest` and by any of so many `ways`."""
     xp = namespace(own.log_likelihood)
     left = xp.where(rows.wall == CENSORED, latest - rows.time, 1 / xp.where(rows.wall < 0, 1, ways))

@@ -22,7 +22,7 @@ KNOTS = np.linspace(0, 1, 25) ** 2.5
 PILOT_STEPS = 32
 # The drift moves with the parameters, so where other features nearly repeat it, large opposite
 # weights would make the score swing. This ridge keeps the weights near the size of the score.
-RIDGE = 1e-2
+RIDGE = 1e-3
 
 
 class Score(NamedTuple):
@@ -62,13 +62,17 @@ class Score(NamedTuple):
         blocks = (diffusion @ self.weights[:, :-1]).reshape(dim, -1, dim)
         slopes = jax.jvp(self._shapes, (x,), (jnp.ones(dim),))[1]
         own = sum(blocks[:, k].diagonal() * slope for k, slope in enumerate(slopes, 1))
-        return total(blocks[:, 0] * drift_jacobian.T) + total(own)
+        return total(blocks[:, 0] * drift_jacobian.T) + total(jnp.asarray(own))
 
 
 class ScorePilot(Pilot):
-    """Fits the score at each knot, up to the rows' time."""
+    """Fits the score at each knot, up to the rows' time.
 
-    numbers = ("_noise",)
+    With a score that follows the parameters, the weights' derivatives hardly differ from path to
+    path either. A fixed one would need dozens of times the paths for a parameter of the noise.
+    """
+
+    numbers, has_slopes = ("_noise",), True
 
     def __init__(self, noise: Noise) -> None:
         self._noise = noise
@@ -85,7 +89,7 @@ class ScorePilot(Pilot):
 def _matched(sde: ParametricSDE, shares: Array, t: Array, x: Array) -> Score:
     """Solves E[w f s] = -E[grad(w f)] for all features f. `clock` holds the rate E[s D s]."""
     mean, (drift, diffusion, jacobian) = shares @ x, sde.linearised(t, x)
-    blank = Score(t, t, mean, jnp.sqrt(shares @ (x - mean) ** 2), t)
+    blank = jax.lax.stop_gradient(Score(t, t, mean, jnp.sqrt(shares @ (x - mean) ** 2), t))
     values, slopes = jax.jvp(
         lambda x: jax.vmap(blank.features)(x, drift), (x,), (jnp.ones_like(x),)
     )
@@ -100,7 +104,8 @@ def _matched(sde: ParametricSDE, shares: Array, t: Array, x: Array) -> Score:
     gram = (values / sizes).T * faded @ (values / sizes) + RIDGE * jnp.eye(len(sizes))
     weights = -jnp.linalg.solve(gram, gradients / sizes[:, None]).T / sizes
     s = values @ weights.T
-    return blank._replace(clock=shares @ (s * multiply(diffusion, s)).mean(1), weights=weights)
+    rate = jax.lax.stop_gradient(shares @ (s * multiply(diffusion, s)).mean(1))
+    return blank._replace(clock=rate, weights=weights)
 
 
 def _fade(sde: ParametricSDE, sd: Array, x: Array) -> Array:

@@ -47,6 +47,7 @@ def simulated(sde: ParametricSDE, noise: Noise, stops: Array, paths: int, steps:
 
         kicks = noise.normals(first.shape, state.taken)
         state = state.advanced(drift, spread, sde.walls, end, longest, kicks)
+        state = state._replace(step=backend.constant(state.step))
         new = xp.hstack([state.x, drifts[0]])
         return state, xp.stack([xp.fmin(old[0], new.min(0)), xp.fmax(old[1], new.max(0))])
 

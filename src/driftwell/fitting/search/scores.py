@@ -53,7 +53,9 @@ class Linearisation:
         variances, axes = np.linalg.eigh(unit.T @ unit)
         is_kept = variances > COLLINEAR
         moves = np.zeros((len(sizes), is_kept.sum()))
-        moves[is_felt] = axes[:, is_kept] / np.sqrt(variances[is_kept] + damping) / sizes[is_felt, None]
+        moves[is_felt] = (
+            axes[:, is_kept] / np.sqrt(variances[is_kept] + damping) / sizes[is_felt, None]
+        )
         is_lost = is_free & ~is_felt
         is_lost[is_felt] = (axes[:, ~is_kept] ** 2).sum(1) > np.sqrt(COLLINEAR)
         return moves, is_lost
