@@ -13,6 +13,7 @@ GENERAL = PLAIN | {"leak": (1, 0.5, -5, 5), "collapse": (0.4, 0.2, 0.01, 2)}
 CLOSED_FORM_SETTINGS = [("simplex", step) for step in (5e-3, 1e-3, 2.5e-4, 1e-4)]
 CLOSED_FORM_SETTINGS += [("differential_evolution", 5e-3)]
 SOLVER_SETTINGS = [("simplex", step) for step in (1e-2, 5e-3, 2e-3)]
+SOLVER_SETTINGS += [("differential_evolution", 1e-2)]
 SERIES_TRUTH, SERIES_STUDIES = np.array([1.5, 0.05, 0.25]), 20
 
 
