@@ -82,7 +82,7 @@ def test_snapshots_have_their_gradient(dim):
         return np.log(np.mean(parts, 0)).sum()
 
     x = np.random.default_rng(0).normal(size=(100, dim))
-    function = dw.log_likelihood(model, dw.Snapshots([0.5], [x]), {"place": 0.4}, tol=0.1)
+    function = dw.log_likelihood(model, dw.Snapshots([0.5], [x]), {"place": 0.4}, tol=0.05)
     found = jax.grad(function)(0.4)
     assert found == pytest.approx(slopes(exact, 0.4)[0], rel=0.03)
 
