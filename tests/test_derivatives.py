@@ -162,3 +162,26 @@ def test_a_step_has_its_derivative_above_three_dimensions():
     value, slope = jax.value_and_grad(dw.expectation(model, lambda x: x.sum() > 0, 1.0))(0.0)
     assert value == pytest.approx(0.5, abs=0.02)
     assert slope == pytest.approx(5**0.5 * -np.expm1(-1) * stats.norm.pdf(0), rel=0.03)
+
+
+def test_an_expectation_is_refined_or_refused():
+    def model(noise):
+        return dw.FokkerPlanck.from_sde(lambda t, x: -x, noise, dw.PointMass(5.0), 1.0)
+
+    square = dw.expectation(model, lambda x: x[0] ** 2, 1.0)
+    for noise in (1.0, 0.1):
+        exact = 25 * np.exp(-2) - noise**2 / 2 * np.expm1(-2)
+        assert float(square(noise)) == pytest.approx(exact, rel=1e-3)
+    with pytest.warns(dw.AccuracyWarning, match="a finer grid changes"):
+        assert float(square(0.05)) == pytest.approx(25 * np.exp(-2), rel=3e-3)
+    with pytest.raises(dw.SolveError, match="no grid resolves"):
+        square(0.0)
+    with pytest.raises(dw.SolveError, match="no grid resolves"):
+        dw.expectation(stock, lambda x: jnp.maximum(x[0] - 110, 0), 10.0)(100.0, 0.8)
+
+
+@slow
+def test_under_jit_a_grid_that_is_far_too_coarse_gives_nan():
+    price = jax.jit(dw.expectation(stock, lambda x: jnp.maximum(x[0] - 110, 0), 10.0))
+    assert price(100.0, 0.25) == pytest.approx(38.0255, rel=1e-3)
+    assert np.isnan(price(100.0, 1.5))

@@ -161,3 +161,38 @@ def test_more_jumps_than_can_be_found_must_be_stated():
     # On average the paths lag behind a steady drift by a quarter of a step.
     steady = value(decision, dw.ExitTimes(t, censored=True), drift=0.5, wall=1.0, start=-0.0025)
     assert stated == pytest.approx(steady, abs=0.003)
+
+
+def test_a_trial_that_is_censored_before_the_delay_tells_nothing():
+    def model(rate):
+        return dw.FokkerPlanck(lambda t, x: 0.0, 0.5, dw.PointMass(0.0), 1.0, killing=rate)
+
+    t = np.r_[np.linspace(1.6, 4, 10), np.full(200, 0.5)]
+    data = dw.ExitTimes(t, censored=t < 1, delay=1.0)
+    exact = (np.log(0.7) - 0.7 * (t[:10] - 1)).sum()
+    assert value(model, data, rate=0.7) == pytest.approx(exact, abs=1e-3)
+    assert value(model, data, rate=-0.1) == -np.inf
+
+
+def test_an_exit_too_early_for_any_wall_is_put_down_to_killing():
+    def model(rate):
+        walls = dw.Box(-np.inf, 1, "absorbing")
+        return dw.FokkerPlanck(
+            lambda t, x: 1.0, 0.5, dw.PointMass(0.0), 1.0, None, walls, killing=rate
+        )
+
+    law, t = wald(1, 1), np.array([1e-3, 5e-3, 0.3, 1, 3])
+    exact = np.log(law.pdf(t) + 0.1 * law.sf(t)) - 0.1 * t
+    assert value(model, dw.ExitTimes(t), rate=0.1) == pytest.approx(exact.sum(), abs=0.02)
+
+
+def test_a_wall_that_a_condition_removes_needs_a_word():
+    def model(drift, is_walled):
+        walls = dw.Box(jnp.where(is_walled, -0.3, -np.inf), 1.0, "absorbing")
+        return dw.FokkerPlanck(lambda t, x: drift, 0.5, dw.PointMass(0.0), 1.0, domain=walls)
+
+    with pytest.raises(ValueError, match="as text, or as True and False"):
+        value(model, dw.ExitTimes([1.0, 1.0], 1, conditions={"is_walled": [0, 1]}), drift=1.0)
+    data = dw.ExitTimes([1.0, 1.0], 1, conditions={"is_walled": [False, True]})
+    exact = wald(1, 1).logpdf(1) + np.log(decision_rate(1.0, 1, 1.0, 0.65, -0.35)[0])
+    assert value(model, data, drift=1.0) == pytest.approx(exact)

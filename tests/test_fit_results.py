@@ -105,7 +105,6 @@ SERIES = dw.TimeSeries([0, 1, 2], [1.0, -0.5, 1.0])
         (lambda: dw.ExitTimes([1, 2], ["left", "high"]), "found 'left'"),
         (lambda: dw.ExitTimes([1, 2], [0, np.nan]), "found nan"),
         (lambda: dw.ExitTimes([1, 2], 0, conditions={"c": [1]}), "each of 2 trials"),
-        (lambda: dw.ExitTimes([1, 2], 0, conditions={"c": ["a", None]}), "no gaps"),
         (lambda: dw.ExitTimes([1, 2], 0, lapse=1.5), "lapse must"),
         (lambda: dw.fit(decision, FIRST, np.ones(3)), "data must be a dw.TimeSeries"),
         (lambda: dw.fit(decision(1, 1), FIRST, TRIALS), "model must be a function"),

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from likelihoods import POSITIVE, assert_is_maximum, square_root, square_root_path, square_root_step
-from scipy import linalg, stats
+from scipy import linalg, signal, stats
 
 import driftwell as dw
 
@@ -145,3 +145,67 @@ def test_a_crash_far_beyond_the_grids_noise_keeps_its_likelihood_and_is_named():
         fit, lambda v: stats.norm(-(v**2) / 2, v).logpdf(returns) - np.log(x[1:]), 0.1
     )
     assert len(fit.outliers) == 1
+
+
+def brownian(drift, noise, **options):
+    forcing = drift if callable(drift) else lambda t, x: drift
+    return dw.FokkerPlanck.from_sde(forcing, noise, dw.PointMass(0.0), 1.0, **options)
+
+
+@pytest.mark.parametrize("breakpoints", [None, [0.3, 0.31]])
+def test_a_daily_dose_between_observations_is_felt_at_each_subjects_own_hour(breakpoints):
+    def model(rate, hour):
+        def drift(t, x):
+            return 100.0 * ((t - hour) % 1 < 0.01) - rate * x
+
+        return brownian(drift, 0.3, breakpoints=breakpoints)
+
+    t, hours, rng = np.arange(21.0), np.array([0.3, 0.75]), np.random.default_rng(0)
+    x = rng.normal(1, 0.3, (2, 21))
+    doses = 100 / 0.8 * np.exp(-0.8 * (1 - hours)) * np.expm1(0.008)
+    spread = 0.3 * np.sqrt(-np.expm1(-1.6) / 1.6)
+    exact = stats.norm(np.exp(-0.8) * x[:, :-1] + doses[:, None], spread).logpdf(x[:, 1:]).sum()
+    data = dw.TimeSeries([t, t], list(x), conditions={"hour": hours})
+    assert float(dw.log_likelihood(model, data)(0.8)) == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "steps", [[1, 1.1, -1.2, 1.1, -0.9], np.random.default_rng(0).choice([-1.0, 1.0], 500)]
+)
+def test_standard_errors_hold_where_the_scores_nearly_repeat_each_other(steps):
+    data = dw.TimeSeries(np.arange(len(steps) + 1), np.r_[0, np.cumsum(steps)])
+    fit = fitted(brownian, {"drift": 0.0, "noise": 2.0}, data, ["noise"])
+    assert_is_maximum(fit, lambda drift, noise: stats.norm(drift, noise).logpdf(steps))
+
+
+def test_a_level_is_found_from_a_million_widths_away():
+    x = 1e6 + signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=200))
+
+    def model(rate, level, noise):
+        return brownian(lambda t, x: rate * (level - x), noise)
+
+    def exact(rate, level, noise):
+        spread = noise * np.sqrt(-np.expm1(-2 * rate) / 2 / rate)
+        return stats.norm(level + np.exp(-rate) * (x[:-1] - level), spread).logpdf(x[1:])
+
+    start, data = {"rate": 1.0, "level": 0.0, "noise": 1.0}, dw.TimeSeries(np.arange(200), x)
+    assert_is_maximum(fitted(model, start, data, ["rate", "noise"]), exact)
+
+
+def test_a_faulty_condition_matters_only_to_a_model_that_takes_it():
+    conditions = {
+        "drift": [1, 2, 2, 1],
+        "note": ["a", None, "b", "c"],
+        "day": np.arange(4).astype("datetime64[D]"),
+    }
+    data = dw.TimeSeries([0, 1, 2, 3], [0, np.nan, 1, 2], conditions=conditions)
+    exact = stats.norm(0, [2**0.5, 1]).logpdf(1).sum()
+    found = dw.log_likelihood(lambda noise: brownian(0.0, noise), data)(1.0)
+    assert float(found) == pytest.approx(exact)
+    for model, message in [
+        (lambda noise, drift: brownian(drift, noise), "changes at t = 1, where the observation"),
+        (lambda noise, note: brownian(0.0, noise), "'note' must have no gaps"),
+        (lambda noise, day: brownian(0.0, noise), "not dates"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            dw.log_likelihood(model, data)(noise=1.0)

@@ -211,3 +211,15 @@ def test_a_switch_that_the_start_hardly_feels_is_not_carried_off_to_a_plateau():
     fit = dw.fit(model, start, data, bounds, progress=False)
     assert fit.status == "converged"
     assert all(abs(found - truth[name]) < 3 * error for name, found, error in fit.rows())
+
+
+def test_a_short_pulse_is_felt_in_four_dimensions():
+    def model(kick):
+        def drift(t, x):
+            return 1e3 * kick * (t > 0.3) * (t < 0.301) * jnp.ones(4)
+
+        return dw.FokkerPlanck(drift, 0.5, dw.Gaussian(np.zeros(4), 1.0), 1.0)
+
+    x = np.random.default_rng(0).normal(2, 1, (20, 4))
+    exact = stats.norm(2, 2**0.5).logpdf(x).sum()
+    assert value(model, dw.Snapshots([1.0], [x]), kick=2.0) == pytest.approx(exact, abs=1e-3)

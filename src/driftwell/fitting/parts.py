@@ -62,8 +62,8 @@ class Part:
         if not (method.pilot and method.pilot.has_slopes):
             return Survey(method.pilot and self._run(_surveys, method, vector, method.pilot))
         chunks = self._chunks(method.takes_one_time)
-        slopes, found = self._with_slopes(vector, chunks, method.pilot)
-        return Survey(*backend_of(vector).received((found, None, slopes)), vector)
+        slopes, found = backend_of(vector).received(self._with_slopes(vector, chunks, method.pilot))
+        return Survey(found, None, slopes, vector)
 
     def _differentiated(self, vector: Array, chunks: Chunks, pilot: Pilot) -> tuple[Any, Any]:
         def twice(at: Array) -> tuple[Any, Any]:
@@ -93,6 +93,8 @@ class Part:
 def parts_of(
     model: Model, layout: ParameterLayout, probe: Floats, data: Data, rng: Rng
 ) -> list[Part]:
+    for fault in taken_by(model, dict(data.faults)).values():
+        raise ValueError(fault)
     conditions = taken_by(model, data.conditions)
     if shared := set(data.conditions) & set(layout.names):
         raise ValueError(f"{shared.pop()!r} must be a parameter or a condition, and is both")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -16,12 +17,13 @@ from driftwell.fitting.grids.grid import Grid, Resolution
 from driftwell.fitting.grids.layout import LayoutPilot, series_layout
 from driftwell.fitting.grids.series import SeriesOnGrid
 from driftwell.fitting.grids.snapshots import SnapshotsOnGrid
-from driftwell.fitting.grids.switches import require_searchable
 from driftwell.fitting.method import Method
 from driftwell.fitting.model.sde import ParametricSDE
+from driftwell.fitting.model.switches import require_searchable
 from driftwell.fitting.paths.backward import BackwardPaths
 from driftwell.fitting.paths.bridges import Bridges, GaussianLaw
 from driftwell.fitting.paths.noise import Noise
+from driftwell.fitting.paths.pieces import has_short_piece, pieces_pilot
 from driftwell.fitting.paths.score import ScorePilot
 
 # The nodes along an axis at each level, by dimension.
@@ -35,7 +37,7 @@ NODES_PER_WIDTH = 2.0
 WIDENING = 1.25
 # Paths are refined until one evaluation would take this many steps of one coordinate.
 MOST_PATH_WORK = 2e8
-FEWEST_PATHS, MOST_PATH_LEVELS = 8, 5
+FEWEST_PATHS, MOST_PATH_LEVELS, BRIDGE_STEPS, BACKWARD_STEPS = 8, 5, 8, 16
 # Stops lie evenly in log t + LATE_WEIGHT t / (the last time), at first this far apart.
 LATE_WEIGHT, STOP_SPACING, MOST_FIRST_STOPS = 4.0, 0.25, 96
 # So many halvings lead up to the first time that matters, where the operator changes.
@@ -63,7 +65,7 @@ def refinements(sde: ParametricSDE, data: Data, noise: Noise) -> list[Pair]:
 def _for_series(sde: ParametricSDE, rows: Rows, noise: Noise) -> list[list[Method]]:
     if sde.interacts:
         raise ValueError("a time series needs an equation with no interaction: use snapshots")
-    bridges = _bridges(sde, len(rows.time), noise)
+    bridges = _bridges(sde, rows, noise)
     if _is_gaussian(sde) or sde.depends_on_time or sde.dim not in SERIES_SIZES:
         return [bridges]
     with np.errstate(all="ignore"):
@@ -85,31 +87,40 @@ def _for_series(sde: ParametricSDE, rows: Rows, noise: Noise) -> list[list[Metho
 def for_snapshots(sde: ParametricSDE, times: Floats, noise: Noise) -> list[list[Method]]:
     sequences, is_plain = [], not (sde.interacts or sde.loses_mass)
     takes_bridges = is_plain and sde.start.as_gaussian() is not None and times.min() > 0
-    bridges = _bridges(sde, len(times), noise)
+    bridges = partial(_bridges, sde, Rows(np.arange(len(times)), times), noise)
     if takes_bridges and _is_gaussian(sde):
-        return [bridges]
+        return [bridges()]
     if sde.dim in GRID_SIZES:
         sequences.append(_snapshot_grids(sde, np.unique(times), noise))
-    if is_plain and sde.start.has_density and not (sde.walls.wraps.any() or sde.motion):
+    # A grid follows more jumps than paths have room for.
+    takes_paths = is_plain and (sde.dim > 2 or not sde.depends_on_time)
+    if takes_paths and sde.start.has_density and _runs_back(sde, times.max()):
         # The error is of second order in the step, of first where the noise varies, and of half
         # where a steady noise meets a wall.
         growth = 2 if not sde.has_additive_noise else 4 if sde.walls.has_walls else 1.5
-        sizes = _path_sizes(sde, len(times), 16, growth)
+        sizes = _path_sizes(sde, len(times), BACKWARD_STEPS, growth)
         pilot = ScorePilot(noise)
         paths: list[Method] = [
             BackwardPaths(pilot, noise.reseeded(seed), *size) for seed, size in enumerate(sizes, 1)
         ]
         # In three dimensions they are already quicker than a grid.
         sequences.insert(0 if sde.dim > 2 else 1, paths)
-    if takes_bridges:
-        sequences.append(bridges)
+    if takes_bridges and takes_paths:
+        sequences.append(bridges())
     if not sequences:
         raise ValueError(
             "above three dimensions, snapshots need an equation with no interaction and no loss of "
-            "mass. It must start from a point or a Gaussian, or have no circle and start from a "
-            "normalised density that JAX can evaluate"
+            "mass. It must start from a point or a Gaussian, or have no circle and no short "
+            "pulse, and start from a normalised density that JAX can evaluate"
         )
     return sequences
+
+
+def _runs_back(sde: ParametricSDE, end: float) -> bool:
+    """Backward paths take even steps, which would pass over a short pulse."""
+    if sde.walls.wraps.any() or sde.motion:
+        return False
+    return not has_short_piece(sde, end, 1 / BACKWARD_STEPS)
 
 
 def _snapshot_grids(sde: ParametricSDE, times: Floats, noise: Noise) -> list[Method]:
@@ -193,11 +204,17 @@ def _is_gaussian(sde: ParametricSDE) -> bool:
     return sde.is_linear and is_free and not sde.depends_on_time
 
 
-def _bridges(sde: ParametricSDE, rows: int, noise: Noise) -> list[Method]:
+def _bridges(sde: ParametricSDE, rows: Rows, noise: Noise) -> list[Method]:
     if _is_gaussian(sde):
         return [GaussianLaw()] * 2
-    sizes = enumerate(_path_sizes(sde, rows, 8, 2))
-    return [Bridges(noise.reseeded(level), *size) for level, size in sizes]
+    pilot = pieces_pilot(sde, rows)
+    steps = max(BRIDGE_STEPS, 2 * pilot.room if pilot else 0)
+    sizes = enumerate(_path_sizes(sde, len(rows.time), steps, 2))
+    # Other conditions may need more pieces, for which each level has twice the room.
+    return [
+        Bridges(noise.reseeded(level), *size, pilot and pilot.with_room(size[0] // 2))
+        for level, size in sizes
+    ]
 
 
 def _path_sizes(

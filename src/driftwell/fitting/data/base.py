@@ -55,6 +55,8 @@ class Data(ABC):
     names: tuple[str, ...] = ()
     #: Numbers of the measurement itself. A text is the name of a parameter.
     settings: Mapping[str, float | str] = {}
+    #: What is wrong with some conditions, which matters only to a model that takes them.
+    faults: Mapping[str, str] = {}
 
     def __len__(self) -> int:
         return len(self.rows.time)
@@ -89,31 +91,48 @@ def column_names(table: Any) -> tuple[str, ...]:
     return tuple(map(str, table.columns)) if hasattr(table, "columns") else lone
 
 
-def read_conditions(given: Any, count: int, each: str) -> Conditions:
-    """Reads a dict or a data frame. A lone value stands for all `count` entries."""
-    if given is None:
-        return {}
-    if not (isinstance(given, Mapping) or hasattr(given, "columns")):
+def read_conditions(given: Any, count: int, each: str) -> tuple[Conditions, dict[str, str]]:
+    """Returns the sound columns of a dict or a data frame, and what is wrong with the others."""
+    if not (isinstance(given, Mapping | None) or hasattr(given, "columns")):
         raise ValueError(f"conditions must be a dict or a data frame, found {given!r:.80}")
-    names = getattr(given, "columns", given)
-    return {str(name): _condition(str(name), given[name], count, each) for name in names}
+    sound, faults = {}, {}
+    for name in getattr(given, "columns", given if isinstance(given, Mapping) else ()):
+        label = f"the condition {str(name)!r}"
+        values = one_for_each(label, given[name], count, each)
+        try:
+            sound[str(name)] = complete(label, values)
+        except ValueError as error:
+            faults[str(name)] = str(error)
+    return sound, faults
 
 
-def _condition(name: str, given: Any, count: int, each: str) -> NDArray[Any]:
+def one_for_each(label: str, given: Any, count: int, each: str) -> NDArray[Any]:
+    """A lone value stands for all `count` entries."""
     values = np.asarray(given)
-    if values.dtype.kind not in "biuf":
-        entries = values.ravel().tolist()
-        if any(entry is None or entry != entry for entry in entries):
-            raise ValueError(f"the condition {name!r} must have no gaps")
-        values = np.reshape(entries, values.shape)
-    if values.dtype.kind not in "bU":
-        checks.real_array(f"the condition {name!r}", values)
     if values.shape not in ((), (count,)):
         raise ValueError(
-            f"the condition {name!r} must have one value for each of {count:,} {each}, "
-            f"found shape {values.shape}"
+            f"{label} must have one value for each of {count:,} {each}, found shape {values.shape}"
         )
     return np.broadcast_to(values, count).copy()
+
+
+def complete(label: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Returns numbers, text or truth values that have no gaps."""
+    if values.dtype.kind not in "biufmM":
+        entries = values.tolist()
+        if not all(isinstance(entry, str) or _is_known(entry) for entry in entries):
+            raise ValueError(f"{label} must have no gaps")
+        values = np.array(entries)
+    if values.dtype.kind in "mM":
+        raise ValueError(f"{label} must hold numbers or text, and not dates")
+    if values.dtype.kind not in "bU":
+        checks.real_array(label, values)
+    return values
+
+
+def _is_known(entry: Any) -> bool:
+    """None, NaN and pandas' NA are gaps. The last has no truth value."""
+    return entry is not None and isinstance(same := entry == entry, bool | np.bool_) and bool(same)
 
 
 def words_among(conditions: Conditions) -> Conditions:

@@ -53,7 +53,7 @@ class ExitTimes(Data):
         if walls is not None:
             given = _wall_codes(np.where(is_censored, np.full(t.shape, None), given))
         self.rows = Rows(np.arange(len(t)), t, wall=np.where(is_censored, CENSORED, given))
-        self.conditions = read_conditions(conditions, len(t), "trials")
+        self.conditions, self.faults = read_conditions(conditions, len(t), "trials")
         self.settings = {"delay": _setting("delay", delay), "lapse": _setting("lapse", lapse, 1)}
 
     def largest_settings(self) -> dict[str, float]:

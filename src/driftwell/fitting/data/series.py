@@ -10,6 +10,8 @@ from driftwell.fitting.data.base import (
     Data,
     Rows,
     column_names,
+    complete,
+    one_for_each,
     read_conditions,
     read_times,
     spelt,
@@ -37,19 +39,21 @@ class TimeSeries(Data):
             if len({x.shape[1] for _, x in pieces}) > 1:
                 raise ValueError("all paths must have the same number of coordinates")
             path = np.repeat(np.arange(len(pieces)), [len(t) for t, _ in pieces])
-            given = read_conditions(conditions, len(pieces), "paths")
+            given, faults = read_conditions(conditions, len(pieces), "paths")
             by_row = {name: entries[path] for name, entries in given.items()}
             self.names = column_names(values[0])
             t, x = map(np.concatenate, zip(*pieces, strict=True))
         else:
             t, x = _path(times, values)
-            labels = read_conditions({"paths": 0 if paths is None else paths}, len(t), "rows")
-            path = np.unique(labels["paths"], return_inverse=True)[1]
-            by_row, self.names = read_conditions(conditions, len(t), "rows"), column_names(values)
+            labels = one_for_each("paths", 0 if paths is None else paths, len(t), "rows")
+            path = np.unique(complete("paths", labels), return_inverse=True)[1]
+            by_row, faults = read_conditions(conditions, len(t), "rows")
+            self.names = column_names(values)
             if paths is None and not is_in_order(t):
                 raise ValueError("times must be in order. For several paths, label them in paths=")
-        order = np.lexsort((t, path))
-        order = order[~np.isnan(x[order]).all(1)]
+        every = np.lexsort((t, path))
+        is_seen = ~np.isnan(x[every]).all(1)
+        order = every[is_seen]
         if np.isnan(x[order]).any():
             raise ValueError("values must have every coordinate or none, found a row with some NaN")
         follows = np.diff(path[order]) == 0
@@ -64,6 +68,17 @@ class TimeSeries(Data):
         self.rows = Rows(np.arange(len(after)), t[after], x[after], t[before], x[before])
         self.conditions = {name: entries[before] for name, entries in by_row.items()}
         self.path_of_row = path[after]
+        # Each row lies in the step from the last observation, unless its path has none to come.
+        origin = order[np.maximum(np.cumsum(is_seen) - 1, 0)]
+        is_within = np.isin(origin, before) & (path[origin] == path[every]) & (t[origin] < t[every])
+        for name, entries in by_row.items():
+            if (is_lost := is_within & (entries[every] != entries[origin])).any():
+                faults[name] = (
+                    f"the condition {name!r} changes at t = {t[every][is_lost][0]:g}, where the "
+                    "observation is missed. Write it into the model as a function of t, or begin "
+                    "another path at the next observation"
+                )
+        self.faults = faults
 
     def describe(self, row: int) -> str:
         before, after = spelt(self.rows.previous_x[row]), spelt(self.rows.x[row])

@@ -49,7 +49,7 @@ class Snapshots(Data):
             raise ValueError(f"times must not be negative, found {t.min():g}")
         checks.count("the number of samples", len(x), most=MOST_ROWS)
         checks.count("the number of distinct times", len(np.unique(t)), most=MOST_TIMES)
-        given = read_conditions(conditions, len(t), "times")
+        given, self.faults = read_conditions(conditions, len(t), "times")
         self.conditions = {name: np.repeat(entries, sizes) for name, entries in given.items()}
         self.rows = Rows(np.arange(len(x)), np.repeat(t, sizes), x)
 

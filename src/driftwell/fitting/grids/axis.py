@@ -34,6 +34,10 @@ class Axis(ABC):
         """
 
     @abstractmethod
+    def projection(self, x: Array) -> Array:
+        """Returns the matrix from masses to the density at points x that has their moments."""
+
+    @abstractmethod
     def last_modes(self, count: int) -> Array:
         """Returns for each of the last modes the matrix that keeps its part of the masses."""
 
@@ -94,6 +98,11 @@ class Line(Axis):
         distances = xp.where(is_zero[:, None], 1, np.stack([1 + self._s, 1 - self._s])).prod(0)
         return values[:size].T * distances, values[size:] * envelope[:, None]
 
+    def projection(self, x: Array) -> Array:
+        s, size = self._reference(x), len(self._s)
+        modes = _jacobi(s, 0.0, 0.0, size) / self._placed(s)[1][:, None]
+        return modes @ _jacobi(self._s, 0.0, 0.0, size).T
+
     def last_modes(self, count: int) -> Array:
         return _last_legendre_modes(len(self._s), count)
 
@@ -125,6 +134,9 @@ class Circle(Axis):
 
     def modes(self, x: Array, powers: Array | None, is_zero: Array) -> tuple[Array, Array]:
         return self._to_series, self._waves((x - self._origin) / self._period) / self._period
+
+    def projection(self, x: Array) -> Array:
+        return self.shares(x) * self._size / self._period
 
     def last_modes(self, count: int) -> Array:
         waves = self._to_series[-count:]

@@ -57,7 +57,8 @@ class ExitsOnGrid(Method):
             return (early - passage.log_outcomes(stops[:1]))[np.arange(len(t)), rows.wall]
 
         logs += sde.backend.cond(is_early.any(), fall, lambda: xp.zeros(len(t)))
-        logs = xp.where(((t > 0) | is_censored) & passage.starts_inside, logs, NOTHING)
+        logs *= xp.where(is_censored, xp.clip(t / stops[0], 0, 1), 1)
+        logs = xp.where(((t > 0) | is_censored) & passage.is_sound, logs, NOTHING)
         own = Terms(logs, doubt + is_early, table.trust)
         return with_lapses(own, rows, settings["lapse"], self._latest, sde.walls.absorbs.sum())
 
@@ -88,15 +89,16 @@ def _outcomes(grid: Grid, stops: Array, masses: Array) -> tuple[Array, Array]:
 
 
 class _FreePassage:
-    """The exits if each wall stood alone, under the drift and the noise of the start."""
+    """The exits if each wall stood alone, under the coefficients at the start."""
 
     def __init__(self, sde: ParametricSDE) -> None:
         self._xp, self._absorbs = sde.backend.xp, sde.walls.absorbs.T.ravel()
         normals = np.random.default_rng(0).standard_normal((START_POINTS // 2, sde.dim))
         x, weights = sde.start.particles(np.r_[normals, -normals])
-        self.starts_inside = sde.walls.contains(x).mean() > 1 - STRAY_SHARE
         mean = sde.walls.reflect(weights @ x / weights.sum())
-        drift, diffusion, _ = sde.coefficients(0.0, mean[None])
+        drift, diffusion, killing = sde.coefficients(0.0, mean[None])
+        self._killing = killing[0]
+        self.is_sound = (sde.walls.contains(x).mean() > 1 - STRAY_SHARE) & ~(self._killing < 0)
         each = mean, weights @ (x - mean) ** 2 / weights.sum(), drift[0], diagonals(diffusion)[0]
         mean, self._spread, drift, self._noise = (self._xp.repeat(values, 2) for values in each)
         outwards = np.tile([-1, 1], sde.dim)
@@ -112,7 +114,12 @@ class _FreePassage:
         logs = -((distance - self._speed * t) ** 2 / variance + xp.log(2 * np.pi * variance)) / 2
         logs = xp.where(self._absorbs, logs + xp.log(distance / t), NOTHING / 2)
         lost = logs.max(1, keepdims=True)
-        return xp.concatenate([logs, lost, lost + xp.log(t)], 1)
+        # Before the drift has carried the paths to a wall, nearly all of them are left.
+        is_past = (self._absorbs & (self._speed * t > distance)).any(1, keepdims=True)
+        left = xp.where(is_past, xp.minimum(lost + xp.log(t), 0), 0)
+        killed = xp.log(xp.where(self._killing > 0, self._killing, 1)) + left
+        lost = xp.where(self._killing > 0, xp.logaddexp(lost, killed), lost)
+        return xp.concatenate([logs, lost, left], 1) - self._killing * t
 
 
 def _interpolated(knots: Array, table: Terms, at: Array, columns: Array) -> Terms:

@@ -17,6 +17,7 @@ MAP_EXPONENT = 7.0
 NEAR_WALL, HIGHEST_POWER = 1e-7, 3.0
 # The last modes of a series tell its error. They are this share of all, and at least so many.
 LAST_SHARE, FEWEST_LAST = 1 / 10, 3
+OUTER_SHARE = 0.1
 ROUNDING = 1e-14
 NUMBERS_AT_A_TIME = 2**20
 
@@ -128,18 +129,20 @@ class Grid:
         ]
         return self.sde.backend.constant(self.sde.backend.xp.stack(parts))
 
-    def midpoint_masses(self, masses: Array, t: Scalar, count: int) -> tuple[Array, Array]:
-        """Returns one law on a grid of `count` points an axis, as points (n, d) and masses."""
-        xp, (points, weights) = (
-            self.sde.backend.xp,
-            zip(*(axis.midpoint_rule(count) for axis in self.axes), strict=True),
-        )
-        values, modes = self._series(masses, t, list(points))
-        for i, (mode, sizes) in enumerate(zip(modes, weights, strict=True)):
-            values = self.along(i, mode * sizes[:, None], values)
-        return xp.stack(xp.meshgrid(*points, indexing="ij"), -1).reshape(
-            -1, self.sde.dim
-        ), values.ravel()
+    def beside_open_sides(self, masses: Array) -> Array:
+        """Returns the part of a law on the outer nodes, at the sides where the grid cuts it off."""
+        is_cut = ~(self.at_wall | self.sde.walls.wraps)
+        places = np.stack(np.indices(self.shape), -1) / (np.array(self.shape) - 1)
+        is_outer = is_cut[0] & (places < OUTER_SHARE) | is_cut[1] & (places > 1 - OUTER_SHARE)
+        return self.sde.backend.constant(masses * is_outer.any(-1))
+
+    def midpoint_masses(self, masses: Array, count: int) -> tuple[Array, Array]:
+        """Returns k laws on a grid of `count` points an axis: points (n, d) and masses (k, n)."""
+        xp, rules = self.sde.backend.xp, [axis.midpoint_rule(count) for axis in self.axes]
+        for i, (axis, (x, sizes)) in enumerate(zip(self.axes, rules, strict=True)):
+            masses = self.along(i, axis.projection(x) * sizes[:, None], masses)
+        points = xp.stack(xp.meshgrid(*(x for x, _ in rules), indexing="ij"), -1)
+        return points.reshape(-1, self.sde.dim), masses.reshape(len(masses), -1)
 
     def _series(self, masses: Array, t: Scalar, points: list[Array]) -> tuple[Array, list[Array]]:
         """Returns the laws' series, and each axis' modes at its own `points`."""

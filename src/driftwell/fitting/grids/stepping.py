@@ -8,8 +8,8 @@ import numpy as np
 from driftwell.core.arrays import Array, namespace
 from driftwell.fitting.grids.generator import Generator
 from driftwell.fitting.grids.grid import Grid
-from driftwell.fitting.grids.switches import switching_times
 from driftwell.fitting.model.backends import backend_of
+from driftwell.fitting.model.switches import switching_times
 
 # A duration is rounded to this many binary digits of the shortest.
 DIGITS = 14

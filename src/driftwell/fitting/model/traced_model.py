@@ -53,7 +53,13 @@ class TracedModel:
             self._compiled = jax.jit(stacked)
             self._compiled.trace(probe, conditions)
         self._conditions = conditions
-        first = take(to_host(self._compiled(probe, conditions)), 0)
+        every = to_host(self._compiled(probe, conditions))
+        if np.ptp(1 * np.isinf(every.walls.bounds), axis=0).any():
+            raise ValueError(
+                "a wall must be infinite under all numeric conditions or under none. Give the "
+                "condition that removes it as text, or as True and False"
+            )
+        first = take(every, 0)
         self.example = first.with_open_sides(first.walls.bounds)
 
     def __call__(self, vector: Array) -> ParametricSDE:

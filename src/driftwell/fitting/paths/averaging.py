@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from driftwell.core.arrays import Array, namespace, take
-from driftwell.fitting.data.base import NOTHING, Rows, Terms
+from driftwell.fitting.data.base import NOTHING, Terms
 from driftwell.fitting.model.backends import backend_of
 from driftwell.fitting.paths.noise import Noise
 
@@ -64,10 +65,10 @@ def extrapolated(coarse: Array, fine: Array) -> Array:
     return xp.where(fine > NOTHING / 2, fine + LARGEST_CORRECTION * correction, -np.inf)
 
 
-def in_row_blocks(function: Callable[[Rows], Terms], rows: Rows, most: int) -> Terms:
+def in_row_blocks[Tree](function: Callable[[Tree], Terms], rows: Tree, most: int) -> Terms:
     """Bounds the memory that one call takes."""
-    count = len(rows.number)
+    count = len(first := jax.tree.leaves(rows)[0])
     blocks = -(-count // most)
     order = np.minimum(np.arange(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
-    found = backend_of(rows.number).map(function, take(rows, order))
+    found = backend_of(first).map(function, take(rows, order))
     return Terms(found.log_likelihood.ravel()[:count], found.doubt.ravel()[:count])

@@ -6,18 +6,17 @@ van Zanten, 2017). Their importance weights average to the density. For a linear
 are equal and exact.
 """
 
-from functools import partial
-
 import numpy as np
 
 from driftwell.core.arrays import Array, namespace, take
 from driftwell.fitting.data.base import Rows, Terms
-from driftwell.fitting.method import Method, Settings, Survey
+from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.paths.averaging import WeightSums, extrapolated, in_row_blocks, paired_kicks
 from driftwell.fitting.paths.bridge_steps import inner_step, last_step, steered
 from driftwell.fitting.paths.linear_guide import Ends, Guide, between, guide_along
 from driftwell.fitting.paths.noise import MOST_POINTS, Noise
+from driftwell.fitting.paths.pieces import Pieces
 
 # So many pairs of opposite paths are simulated at a time, at most. The guide averages over so many.
 MOST_PAIRS, REFERENCE_PAIRS = 16, 4
@@ -46,7 +45,8 @@ class Bridges(Method):
 
     numbers, structure, runs_on_host = ("_noise",), ("_steps", "_pairs", "_rounds"), True
 
-    def __init__(self, noise: Noise, steps: int, paths: int) -> None:
+    def __init__(self, noise: Noise, steps: int, paths: int, pilot: Pilot | None) -> None:
+        self.pilot = pilot
         self._noise, self._steps, self._pairs = noise, steps, min(paths // 2, MOST_PAIRS)
         self._rounds = paths // 2 // self._pairs
 
@@ -55,12 +55,12 @@ class Bridges(Method):
 
     def terms(self, sde: ParametricSDE, rows: Rows, survey: Survey, settings: Settings) -> Terms:
         fitting = NUMBERS_AT_A_TIME // (self._steps * sde.dim**2) + 1
-        return in_row_blocks(
-            partial(self._block, sde), rows, min(MOST_POINTS // self._pairs, fitting)
-        )
+        size = min(MOST_POINTS // self._pairs, fitting)
+        return in_row_blocks(lambda block: self._block(sde, *block), (rows, survey.found), size)
 
-    def _block(self, sde: ParametricSDE, rows: Rows) -> Terms:
+    def _block(self, sde: ParametricSDE, rows: Rows, pieces: Pieces | None) -> Terms:
         backend, xp, (ends, log_stretch) = sde.backend, sde.backend.xp, _ends(sde, rows)
+        ends = ends._replace(mesh=pieces and pieces.mesh(self._steps))
 
         def run(number: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             """The first run only finds paths to linearise along. The second is the coarse one."""
@@ -91,22 +91,21 @@ class Bridges(Method):
             0 * rows.time,
         )
         _, logs, turns = backend.fori_loop(0, 3, run, state)
-        return Terms(extrapolated(logs[1], logs[2]) + turns - log_stretch, xp.tanh(turns))
+        doubt = xp.maximum(xp.tanh(turns), pieces.has_more if pieces else 0)
+        return Terms(extrapolated(logs[1], logs[2]) + turns - log_stretch, doubt)
 
     def _paths(
         self, sde: ParametricSDE, ends: Ends, guide: Guide, steps: Array, key: tuple, kept: Array
     ) -> tuple[Array, Array]:
         """Returns one round's log weights, and `kept` with some of its paths written into it."""
-        backend, xp, dt = sde.backend, sde.backend.xp, ends.span / steps
+        backend, xp = sde.backend, sde.backend.xp
         shape = len(ends.time), self._pairs, sde.dim
         chosen = np.r_[:REFERENCE_PAIRS, self._pairs : self._pairs + REFERENCE_PAIRS]
 
         def step(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             x, logs, kept = state
             kicks = paired_kicks(self._noise, key, shape, steps < self._steps, k)
-            x, gain = inner_step(
-                sde, ends.time + (k + 0.5) * dt, dt, take(guide.steps, k), x, kicks
-            )
+            x, gain = inner_step(sde, *ends.step(k, steps), take(guide.steps, k), x, kicks)
             return x, logs + gain, backend.put(kept, k + 1, x[:, chosen])
 
         x = xp.repeat(ends.mean[:, None], 2 * self._pairs, 1)
@@ -117,7 +116,7 @@ class Bridges(Method):
         x, logs, kept = backend.fori_loop(
             0, steps - 1, step, (x, logs, backend.put(kept, 0, x[:, chosen]))
         )
-        last = ends.time + ends.span - dt / 2, dt, take(guide.steps, steps - 1)
+        last = *ends.step(steps - 1, steps), take(guide.steps, steps - 1)
         return logs + last_step(sde, *last, x, ends.target), backend.put(
             kept, steps, ends.target[:, None]
         )

@@ -22,7 +22,8 @@ SHORT_STEP, SERIES_TERMS, MOST_HALVINGS = 0.125, 6, 40
 class Ends(NamedTuple):
     """A bridge begins under N(mean, factor factor^T) at `time`, and is at `target` after `span`.
 
-    If it begins at a point, `factor` is None.
+    If it begins at a point, `factor` is None. Its finest steps meet at the shares `mesh` of the
+    span, or are even if that is None.
     """
 
     time: Array
@@ -30,6 +31,15 @@ class Ends(NamedTuple):
     mean: Array
     factor: Array | None
     target: Array
+    mesh: Array | None = None
+
+    def step(self, k: Array | int, steps: Array | int) -> tuple[Array, Array]:
+        """Returns the middle and the length of step k, out of so many."""
+        if self.mesh is None:
+            return self.time + (k + 0.5) / steps * self.span, self.span / steps
+        stride = (len(self.mesh) - 1) // steps
+        before, after = self.mesh[k * stride], self.mesh[(k + 1) * stride]
+        return self.time + (before + after) / 2 * self.span, (after - before) * self.span
 
 
 class Steering(NamedTuple):
@@ -88,8 +98,7 @@ def guide_along(sde: ParametricSDE, ends: Ends, reference: Array, steps: Array |
     def earlier(done: Array, state: tuple[GuideStep, _Forecast]) -> tuple[GuideStep, _Forecast]:
         k = steps - 1 - done
         x = sde.walls.reflect(between(reference, (k + 0.5) / steps * room))
-        t = ends.time + (k + 0.5) / steps * ends.span
-        step, ahead = _linearised(sde, t, ends.span / steps, x, state[1])
+        step, ahead = _linearised(sde, *ends.step(k, steps), x, state[1])
         return jax.tree.map(lambda all_, one: backend.put(all_, k, one), state[0], step), ahead
 
     def blank(like: Array) -> Array:

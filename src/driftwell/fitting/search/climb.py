@@ -137,7 +137,8 @@ class Climb:
             return self.value(vector, anchor), vector, anchor
 
         share = 1.0
-        for _ in range(MOST_TRIALS):
+        # Only trials that shorten the step are few: a start may be any distance from the top.
+        while sum(each >= share for each in tried) < MOST_TRIALS and len(tried) < MOST_STEPS:
             tried[share] = attempt(self.moved(here.vector, share * step))
             best = max(tried, key=lambda each: tried[each][0])
             gain, longer = tried[best][0] - here.value, [each for each in tried if each > best]

@@ -11,6 +11,10 @@ from driftwell.fitting.search.scores import Linearisation
 
 # Differences are taken over this many standard errors, or less if a bound is near.
 STEP = 0.1
+# A difference that proves so many times longer is shortened, at most so often.
+LONGEST, MOST_SHORTENINGS = 2.0, 8
+# A move that the scores do not feel counts if it curves by this share of one parameter's own.
+LEAST_IDLE_CURVATURE = 0.1
 # With more parameters, mixed differences are one-sided, which halves their number.
 MOST_CENTRAL = 10
 # A direction curves by at least this share of what its scores suggest.
@@ -46,17 +50,17 @@ class Information:
         return changes / errors
 
 
-def outer_product(here: Linearisation, is_free: np.ndarray) -> Information:
+def outer_product(here: Linearisation, is_free: np.ndarray, damping: float = 0.0) -> Information:
     """Berndt, Hall, Hall and Hausman's estimate needs no further evaluation."""
-    return Information(here.vector, is_free, *here.directions(is_free))
+    moves, idle = here.directions(is_free, damping)
+    return Information(here.vector, is_free, moves, here.lost_along(idle, is_free))
 
 
 def gauss_newton(here: Linearisation, is_free: np.ndarray, damping: float) -> Information:
     """Serves far from the top, where a term -r^2 / 2 curves by its squared score over r^2."""
     logs = here.terms.log_likelihood
     residuals = np.sqrt(np.maximum(2 * (logs.max() - logs - USUAL_FALL), 1))
-    scaled = replace(here, scores=here.scores / residuals[:, None])
-    return Information(here.vector, is_free, *scaled.directions(is_free, damping))
+    return outer_product(replace(here, scores=here.scores / residuals[:, None]), is_free, damping)
 
 
 def observed(
@@ -66,29 +70,39 @@ def observed(
     bounds: Floats,
     threads: Executor,
 ) -> Information:
-    rough = outer_product(here, is_free)
-    if not (count := rough.moves.shape[1]):
-        return rough
+    """The scores give the directions. Those of few observations may miss or misjudge some."""
+    rough, idle = outer_product(here, is_free), here.directions(is_free)[1]
+    moves = np.c_[rough.moves, idle]
     room = np.minimum(here.vector - bounds[0], bounds[1] - here.vector)[:, None]
     with np.errstate(all="ignore"):
-        sizes = np.minimum(STEP, np.nanmin(room / np.abs(rough.moves), 0) / 2)
-    upper, is_central = np.triu_indices(count, 1), count <= MOST_CENTRAL
-    for _ in range(3):
-        steps = (rough.moves * sizes).T
-        pairs = steps[upper[0]] + steps[upper[1]]
-        places = here.vector + np.r_[steps, -steps, pairs, -pairs[: is_central * len(pairs)]]
-        gains = np.array(list(threads.map(value_at, places))) - here.value
-        if np.isfinite(gains).all():
+        sizes = np.fmin(STEP, np.fmin.reduce(room / np.abs(moves), 0) / 2)
+
+    def gains_at(steps: Floats) -> Floats:
+        return np.array(list(threads.map(value_at, here.vector + steps))) - here.value
+
+    for _ in range(MOST_SHORTENINGS):
+        steps = (moves * sizes).T
+        ahead, behind = gains_at(steps), gains_at(-steps)
+        lengths = np.sqrt(np.abs(ahead + behind)) / STEP
+        if (lengths < LONGEST).all():
             break
-        sizes = sizes / 10
+        sizes = sizes / np.where(lengths < LONGEST, 1, np.fmin(lengths, 10))
     else:
         return rough
-    ahead, behind, both, opposite = np.split(gains, [count, 2 * count, 2 * count + len(pairs)])
-    mixed = ahead[upper[0]] + ahead[upper[1]] - both
-    if is_central:
-        mixed = (mixed + behind[upper[0]] + behind[upper[1]] - opposite) / 2
+    is_kept = (np.arange(len(sizes)) < rough.moves.shape[1]) | (
+        -ahead - behind > LEAST_IDLE_CURVATURE * sizes**2
+    )
+    is_lost = here.lost_along(moves[:, ~is_kept], is_free)
+    steps, sizes, ahead, behind = (each[is_kept] for each in (steps, sizes, ahead, behind))
+    upper = np.triu_indices(len(steps), 1)
+    pairs = steps[upper[0]] + steps[upper[1]]
+    mixed = ahead[upper[0]] + ahead[upper[1]] - gains_at(pairs)
+    if len(steps) <= MOST_CENTRAL:
+        mixed = (mixed + behind[upper[0]] + behind[upper[1]] - gains_at(-pairs)) / 2
+    if not (len(steps) and np.isfinite(mixed).all()):
+        return rough
     matrix = np.diag(-ahead - behind)
     matrix[upper] = matrix[upper[::-1]] = mixed
     curvatures, axes = np.linalg.eigh(matrix / np.outer(sizes, sizes))
-    moves = rough.moves @ axes / np.sqrt(np.maximum(np.abs(curvatures), FLATTEST))
-    return Information(here.vector, is_free, moves, rough.is_lost, curvatures.min() > -FLATTEST)
+    moves = moves[:, is_kept] @ axes / np.sqrt(np.maximum(np.abs(curvatures), FLATTEST))
+    return Information(here.vector, is_free, moves, is_lost, curvatures.min() > -FLATTEST)

@@ -11,7 +11,8 @@ from driftwell.core.arrays import Floats
 from driftwell.fitting.data.base import Terms
 
 # A step should change the terms by about this, in nats, and will do within this factor.
-CHANGE, SLACK = 1e-5, 30.0
+# Far from the top, where terms are larger than the third, their rounding calls for more.
+CHANGE, SLACK, LARGE_TERM = 1e-5, 30.0, 1e3
 FIRST_STEP, LARGEST_JUMP, MOST_TRIALS = 1e-6, 1e4, 6
 # Scores that leave less than this share of their variance unexplained repeat each other.
 COLLINEAR = 1e-9
@@ -41,24 +42,25 @@ class Linearisation:
     def gradient(self) -> Floats:
         return self.scores.sum(0)
 
-    def directions(self, is_free: np.ndarray, damping: float = 0.0) -> tuple[Floats, np.ndarray]:
+    def directions(self, is_free: np.ndarray, damping: float = 0.0) -> tuple[Floats, Floats]:
         """Returns moves (p, k) of the free parameters, each of about one standard error.
 
-        The scores' outer product is the identity along them. It also tells which parameters take
-        part in a move that changes no term. `damping` is Marquardt's, which shortens such moves.
+        The scores' outer product is the identity along them, but for Marquardt's `damping`. It also
+        returns the moves that change no term at first order, on the scale of each parameter alone.
         """
         sizes = np.linalg.norm(self.scores, axis=0)
         is_felt = is_free & (sizes > 0)
         unit = self.scores[:, is_felt] / sizes[is_felt]
         variances, axes = np.linalg.eigh(unit.T @ unit)
-        is_kept = variances > COLLINEAR
-        moves = np.zeros((len(sizes), is_kept.sum()))
-        moves[is_felt] = (
-            axes[:, is_kept] / np.sqrt(variances[is_kept] + damping) / sizes[is_felt, None]
-        )
-        is_lost = is_free & ~is_felt
-        is_lost[is_felt] = (axes[:, ~is_kept] ** 2).sum(1) > np.sqrt(COLLINEAR)
-        return moves, is_lost
+        moves, is_kept = np.zeros((len(sizes), len(axes))), variances > COLLINEAR
+        moves[is_felt] = axes / sizes[is_felt, None]
+        return moves[:, is_kept] / np.sqrt(variances[is_kept] + damping), moves[:, ~is_kept]
+
+    def lost_along(self, idle: Floats, is_free: np.ndarray) -> np.ndarray:
+        """Tells which free parameters are not felt, or take part in one of the `idle` moves."""
+        sizes = np.linalg.norm(self.scores, axis=0)
+        shares = ((idle * sizes[:, None]) ** 2).sum(1)
+        return is_free & ((sizes == 0) | (shares > np.sqrt(COLLINEAR)))
 
 
 def linearised(
@@ -68,6 +70,8 @@ def linearised(
     terms = terms_at(vector)
     first = FIRST_STEP * np.where(vector, np.abs(vector), 1) if steps is None else steps
 
+    unit = max(1.0, np.abs(terms.log_likelihood).mean() / LARGE_TERM)
+
     def column(j: int) -> tuple[Floats, float]:
         step, score = first[j], np.zeros(len(terms.log_likelihood))
         for _ in range(MOST_TRIALS):
@@ -75,7 +79,7 @@ def linearised(
             if change is None:
                 step /= LARGEST_JUMP
                 continue
-            size = np.sqrt(np.mean(change**2))
+            size = np.sqrt(np.mean(change**2)) / unit
             # A change as small as rounding shows that the parameter is not felt.
             score = change / step * (size > CHANGE / SLACK**3)
             if CHANGE / SLACK < size < CHANGE * SLACK:
