@@ -5,7 +5,8 @@ import numpy as np
 
 from driftwell.core.arrays import Array, namespace
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
-from driftwell.fitting.data.exits import ANY_WAY, CENSORED, with_lapses
+from driftwell.fitting.data.exits import ANY_WAY, CENSORED
+from driftwell.fitting.lapses import with_lapses
 from driftwell.fitting.method import Method, Settings, Survey
 from driftwell.fitting.model.backends import backend_of
 from driftwell.fitting.model.sde import ParametricSDE

@@ -6,13 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, namespace
-from driftwell.fitting.data.base import NOTHING, Data, Rows, Terms, read_conditions, read_times
-from driftwell.fitting.model.backends import backend_of
+from driftwell.fitting.data.base import Data, Rows, read_conditions, read_times
 
 CENSORED, ANY_WAY = -1, -2
 WORDS = {"low": 0, "high": 1, "censored": CENSORED}
-LARGEST_EXPONENT = 600
 
 
 class ExitTimes(Data):
@@ -68,18 +65,6 @@ class ExitTimes(Data):
         if wall < 0:
             return f"the {'trial censored' if wall == CENSORED else 'exit'} {when}"
         return f"the exit {when} through {wall_name(wall)}"
-
-
-def with_lapses(own: Terms, rows: Rows, lapse: Array, latest: float, ways: np.integer) -> Terms:
-    """Mixes in the trials that end at random, up to `latest` and by any of so many `ways`."""
-    xp = namespace(own.log_likelihood)
-    left = xp.where(rows.wall == CENSORED, latest - rows.time, 1 / xp.where(rows.wall < 0, 1, ways))
-    random = lapse * left / latest
-    top = backend_of(random).constant(xp.maximum(own.log_likelihood, xp.log(random)))
-    share = (1 - lapse) * xp.exp(own.log_likelihood - top)
-    total = share + random * xp.exp(xp.minimum(-top, LARGEST_EXPONENT))
-    logs = xp.where((top > NOTHING) & (lapse >= 0) & (lapse < 1), top + xp.log(total), -np.inf)
-    return Terms(logs, xp.minimum(own.doubt, 1) * share / total, own.trust)
 
 
 def wall_name(wall: int) -> str:

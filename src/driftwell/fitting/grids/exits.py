@@ -5,11 +5,12 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats, Scalar, namespace
 from driftwell.equations.diffusion import diagonals
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
-from driftwell.fitting.data.exits import CENSORED, with_lapses
+from driftwell.fitting.data.exits import CENSORED
 from driftwell.fitting.grids.blending import blended, trust_in
 from driftwell.fitting.grids.generator import Generator
 from driftwell.fitting.grids.grid import Grid, Resolution
 from driftwell.fitting.grids.stepping import INSIDE, evolved
+from driftwell.fitting.lapses import with_lapses
 from driftwell.fitting.method import Method, Pilot, Settings, Survey
 from driftwell.fitting.model.sde import ParametricSDE
 

@@ -132,7 +132,7 @@ class Grid:
     def beside_open_sides(self, masses: Array) -> Array:
         """Returns the part of a law on the outer nodes, at the sides where the grid cuts it off."""
         is_cut = ~(self.at_wall | self.sde.walls.wraps)
-        places = np.stack(np.indices(self.shape), -1) / (np.array(self.shape) - 1)
+        places = np.moveaxis(np.indices(self.shape), 0, -1) / (np.array(self.shape) - 1)
         is_outer = is_cut[0] & (places < OUTER_SHARE) | is_cut[1] & (places > 1 - OUTER_SHARE)
         return self.sde.backend.constant(masses * is_outer.any(-1))
 
