@@ -1,5 +1,7 @@
 """Starts the command line. It imports little, so that Ctrl-C is handled from the first moment."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,12 +13,16 @@ from driftwell.core.interrupts import interruptible
 
 # Shells and Typer give this exit status to Ctrl-C.
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
     """Runs a command. A failure gives one line on standard error, and exit status 1."""
     # XLA logs a false alarm about the processor for each program that it loads from the cache.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Imports and traces make millions of objects that last, which collections would only revisit.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     warnings.simplefilter("ignore")

@@ -60,4 +60,4 @@ class DivergenceTerm(Compilable):
 
     def diffusivity(self, t: Scalar) -> Array:
         """Near the target the field is this times the difference of the two scores."""
-        return self._weight(t) / self._solver.divergence.conjugate(np.zeros(()))[2]
+        return self._weight(t) / self._solver.divergence.slopes(np.zeros(()))[1]

@@ -15,8 +15,8 @@ from driftwell.core import checks
 from driftwell.core.arrays import Array, Floats, namespace, precise
 from driftwell.tracing.traced import Traced
 
-# This holds c and its first two derivatives.
-Conjugate = tuple[Array, Array, Array]
+# This holds the first two derivatives of c.
+Slopes = tuple[Array, Array]
 # Larger log ratios mean that the samples do not overlap. There c goes on as a parabola.
 MOST_LOG_RATIO = 6.0
 
@@ -41,10 +41,11 @@ class FDivergence:
         values, slopes = values - values[one] - slopes[one] * (r - 1), slopes - slopes[one]
         u = r * slopes - values
         c = np.r_[0, np.cumsum(np.diff(u) * (r[1:] + r[:-1]) / 2)]
-        columns = c - c[one], r, 1 / (r * curvatures)
+        columns = r, 1 / (r * curvatures)
         self._define(
             lambda ratio: np.interp(ratio, r, values),
             lambda ratio: namespace(ratio).interp(ratio, r, u),
+            lambda at: namespace(at).interp(at, u, c - c[one]),
             lambda at: tuple(namespace(at).interp(at, u, column) for column in columns),
         )
 
@@ -55,26 +56,34 @@ class FDivergence:
         self,
         f: Callable[[Floats], Floats],
         h: Callable[[Array], Array],
-        conjugate: Callable[[Array], Any],
+        c: Callable[[Array], Array],
+        slopes: Callable[[Array], Any],
         ratios: tuple[float, float] = (np.exp(-MOST_LOG_RATIO), np.exp(MOST_LOG_RATIO)),
     ) -> None:
-        self.f, self.h, self._conjugate, self.ratios = f, h, conjugate, ratios
+        self.f, self.h, self._c, self._slopes, self.ratios = f, h, c, slopes, ratios
         self._ends = h(np.array(ratios)).tolist()
 
     def clipped(self, u: Floats, log_ratio: float) -> Floats:
         """Clips u = h(r) to the values at which |log r| is at most `log_ratio`."""
         return u.clip(*np.asarray(self.h(np.exp([-log_ratio, log_ratio]))))
 
-    def conjugate(self, u: Array) -> Conjugate:
-        """Returns c(u), the density ratio c'(u), and c''(u)."""
+    def conjugate(self, u: Array) -> Array:
+        """Returns c(u)."""
+        inside = u if self.is_quadratic else u.clip(*self._ends)
+        (ratio, curvature), past = self._slopes(inside), u - inside
+        return self._c(inside) + past * (ratio + curvature * past / 2)
+
+    def slopes(self, u: Array) -> Slopes:
+        """Returns the density ratio c'(u), and c''(u)."""
         low, high = self._ends
         if self.is_quadratic or (isinstance(u, np.ndarray) and low <= u.min() and u.max() <= high):
-            return self._conjugate(u)
-        inside = u.clip(low, high)
-        value, ratio, curvature = self._conjugate(inside)
-        past = u - inside
-        rise = curvature * past
-        return value + past * (ratio + rise / 2), ratio + rise, curvature
+            return self._slopes(u)
+        ratio, curvature = self._slopes(inside := u.clip(low, high))
+        # On the host this works in place, since the time goes into passes over memory.
+        continued = u - inside
+        continued *= curvature
+        continued += ratio
+        return continued, curvature
 
 
 @jax.tree_util.register_static
@@ -86,47 +95,67 @@ class _Named(FDivergence):
         self.is_quadratic = is_quadratic
 
 
-def _exponential(u: Array) -> Conjugate:
+def _exponential(u: Array) -> Slopes:
     r = namespace(u).exp(u)
-    return r - 1, r, r
+    return r, r
 
 
-def _pearson(u: Array) -> Conjugate:
+def _pearson(u: Array) -> Slopes:
     r = (1 + 2 * u) ** 0.5
-    return (r * r * r - 1) / 3, r, 1 / r
+    return r, 1 / r
 
 
-def _neyman(u: Array) -> Conjugate:
+def _neyman(u: Array) -> Slopes:
     r = 1 / (1 - u)
-    return namespace(u).log(r), r, r * r
+    return r, r * r
 
 
-def _jensen_shannon(u: Array) -> Conjugate:
+def _jensen_shannon(u: Array) -> Slopes:
     e = namespace(u).exp(2 * u)
-    return e - 1 - u, 2 * e - 1, 4 * e
+    return 2 * e - 1, 4 * e
 
 
-# Each is f (with f(1) = f'(1) = 0), h and c. Where c'' has a pole, the parabola begins sooner.
+# Each is f (with f(1) = f'(1) = 0), h, c and its slopes. Where c'' has a pole, the parabola begins
+# sooner.
 NAMED = {
     "reverse_kl": _Named(
-        lambda r: r - 1 - np.log(r), lambda r: namespace(r).log(r), _exponential, (1e-12, 1e4)
+        lambda r: r - 1 - np.log(r),
+        lambda r: namespace(r).log(r),
+        lambda u: namespace(u).expm1(u),
+        _exponential,
+        (1e-12, 1e4),
     ),
     "forward_kl": _Named(
         lambda r: r * np.log(r) - r + 1,
         lambda r: r - 1,
-        lambda u: (u + u * u / 2, 1 + u, namespace(u).ones_like(u)),
+        lambda u: u + u * u / 2,
+        lambda u: (1 + u, namespace(u).ones_like(u)),
         is_quadratic=True,
     ),
-    "pearson": _Named(lambda r: (r - 1) ** 2 / 2, lambda r: (r * r - 1) / 2, _pearson, (0.1, 400)),
-    "neyman": _Named(lambda r: (r - 1) ** 2 / (2 * r), lambda r: 1 - 1 / r, _neyman, (2.5e-3, 10)),
+    "pearson": _Named(
+        lambda r: (r - 1) ** 2 / 2,
+        lambda r: (r * r - 1) / 2,
+        lambda u: ((1 + 2 * u) ** 1.5 - 1) / 3,
+        _pearson,
+        (0.1, 400),
+    ),
+    "neyman": _Named(
+        lambda r: (r - 1) ** 2 / (2 * r),
+        lambda r: 1 - 1 / r,
+        lambda u: -namespace(u).log1p(-u),
+        _neyman,
+        (2.5e-3, 10),
+    ),
     "hellinger": _Named(
         lambda r: (r**0.5 - 1) ** 2,
         lambda r: r**0.5 - 1,
-        lambda u: (u * (1 + u + u * u / 3), (1 + u) ** 2, 2 * (1 + u)),
+        lambda u: u * (1 + u + u * u / 3),
+        lambda u: ((1 + u) ** 2, 2 * (1 + u)),
     ),
     "jensen_shannon": _Named(
         lambda r: (r * np.log(r) - (r + 1) * np.log((r + 1) / 2)) / 2,
         lambda r: namespace(r).log((r + 1) / 2) / 2,
+        lambda u: namespace(u).expm1(2 * u) - u,
         _jensen_shannon,
     ),
 }

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from driftwell.core import checks
-from driftwell.core.arrays import Array, Scalar, namespace
+from driftwell.core.arrays import Array, Scalar, namespace, slices
 from driftwell.core.devices import pairwise
 from driftwell.particles.divergences import FDivergence
 from driftwell.particles.kernels import cheapest_dtype, kernel_columns, relative_kernel, with_ones
@@ -21,6 +21,8 @@ MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
 MOST_PRODUCTS = 5 * 10**8
 # From here on float32 is worth its rounding, which a ridge keeps harmless.
 MANY_PAIRS = 2**21
+# On the host, so many pairs at a time stay in the processor's cache.
+CACHED_PAIRS = 2**15
 # These keep the local Hessian invertible, even with no ridge and a single, distant neighbour.
 LEAST_RIDGE, ROUNDING = 1e-8, 1e-13
 
@@ -71,7 +73,8 @@ class LocalFit(NamedTuple):
 
 class _KernelSamples(NamedTuple):
     columns: Array  # as `kernel_columns` gives them
-    monomials: Array  # (n, k): (y, 1), and for q its products with itself
+    basis: Array  # (n, d + 1): (y, 1)
+    monomials: Array  # (n, k): for q, the products of the basis with itself
     shares: Array  # (n,), summing to one
 
 
@@ -95,8 +98,10 @@ def fit_at(
     rows, columns = np.triu_indices(q.shape[1] + 1)
     even_q, even_p = (np.full(n, 1 / n, x.dtype) for n in (len(q), len(p)))
     products = with_ones(q)[:, rows] * with_ones(q)[:, columns]
-    own = _KernelSamples(kernel_columns(q), products, even_q if shares is None else shares)
-    target = _KernelSamples(kernel_columns(p), with_ones(p), even_p)
+    own = _KernelSamples(
+        kernel_columns(q), with_ones(q), products, even_q if shares is None else shares
+    )
+    target = _KernelSamples(kernel_columns(p), with_ones(p), p[:, :0], even_p)
     partners = len(q) + len(p) + q.shape[1] ** 2
     value, slope = pairwise(_fit_block, x, own, target, settings, partners=partners)
     return LocalFit(value, slope / widths)
@@ -118,16 +123,15 @@ def _fit_block(x: Array, q: _KernelSamples, p: _KernelSamples, settings: FitSett
     (near_q, log_q, count_q), (near_p, log_p, count_p) = _neighbours(x, q), _neighbours(x, p)
     log_ratio = (log_p - log_q).astype(float).clip(-settings.reach, settings.reach)
     ratio = xp.exp(log_ratio.clip(*np.log(divergence.ratios)))
-    p_term = ratio[:, None] * (near_p @ p.monomials)
+    p_term = ratio[:, None] * (near_p @ p.basis)
 
     # The unknowns (w, b) give u(y) = w . y + b, so that the products serve every x.
     level = divergence.h(ratio)
     unknowns = xp.concatenate([xp.zeros_like(x), level[:, None]], axis=1)
-    curvature = divergence.conjugate(level)[2]
+    curvature = divergence.slopes(level)[1]
     ridge = settings.ridge / xp.minimum(count_p, count_q) + settings.damping + LEAST_RIDGE
     penalty = (curvature * ridge)[:, None] * np.r_[np.ones(dim), 0.0]
     entries, identity = _triangle_index(dim + 1), np.eye(dim + 1)
-    basis = q.monomials[:, entries[-1]]
     # With w = 0 the ratio is even, and the first step needs no further pass over the pairs.
     moments = near_q @ q.monomials
     q_term, moments = ratio[:, None] * moments[:, entries[-1]], curvature[:, None] * moments
@@ -142,10 +146,25 @@ def _fit_block(x: Array, q: _KernelSamples, p: _KernelSamples, settings: FitSett
         unknowns = unknowns + (step if divergence.is_quadratic else step / xp.sqrt(1 + size**2))
         if not left or (xp is np and size.max() < SETTLED):
             break
-        _, ratios, curvatures = divergence.conjugate(unknowns.astype(x.dtype) @ basis.T)
-        moments = (near_q * curvatures) @ q.monomials
-        q_term = moments[:, entries[-1]] if ratios is curvatures else (near_q * ratios) @ basis
+        moments, q_term = _tilted_moments(unknowns.astype(x.dtype), near_q, q, divergence)
     return LocalFit((unknowns * with_ones(x)).sum(1), unknowns[:, :-1])
+
+
+def _tilted_moments(
+    unknowns: Array, near: Array, q: _KernelSamples, divergence: FDivergence
+) -> tuple[Array, Array]:
+    """Returns the local means of c''(u) times all monomials, and of c'(u) times (y, 1)."""
+    count = near.shape[1]
+    size = CACHED_PAIRS // len(near) + 1 if isinstance(near, np.ndarray) else count
+    moments = q_term = 0 * unknowns[:, :1]
+    for own in slices(count, size):
+        ratios, curvatures = divergence.slopes(unknowns @ q.basis[own].T)
+        weights = near[:, own] * curvatures
+        moments = moments + weights @ q.monomials[own]
+        q_term = (
+            q_term + (weights if ratios is curvatures else near[:, own] * ratios) @ q.basis[own]
+        )
+    return moments, q_term
 
 
 def _triangle_index(size: int) -> np.ndarray:

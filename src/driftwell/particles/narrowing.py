@@ -69,7 +69,7 @@ def _agreed_step(
     """Averages the steps from two halves of the data. Returns None if they are mostly noise."""
     halves = [kernel_step(anchors, q[half::2], p[half::2], basis, settings) for half in (0, 1)]
     # Near p = q, the factor c''(0) turns every divergence's field into grad log(p / q).
-    curvature = float(settings.divergence.conjugate(np.zeros(()))[2])
+    curvature = float(settings.divergence.slopes(np.zeros(()))[1])
     velocities = curvature * np.array([half.velocities for half in halves])
     # No particle moves further than one bandwidth.
     first, second = velocities / np.sqrt(1 + (velocities**2).sum(2, keepdims=True))

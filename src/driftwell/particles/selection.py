@@ -37,7 +37,7 @@ def choose_kernel(
         settings = FitSettings(divergence, ridge, steps=4)
         fit = fit_at(np.r_[held_p, held_q], own, target, width, settings)
         u = divergence.clipped(np.asarray(fit.value), JUDGED_LOG_RATIO)
-        gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:])[0], nan=-1e30))
+        gains.append(np.nan_to_num(u[:size] - divergence.conjugate(u[size:]), nan=-1e30))
     losses = gains[np.mean(gains, axis=1).argmax()] - np.array(gains)
     chosen = np.flatnonzero(losses.mean(1) <= losses.std(1) / np.sqrt(size))[0]
     width, ridge = options[chosen]

@@ -35,7 +35,7 @@ def compare_samples(q: Floats, p: Floats, divergence: FDivergence) -> SampleComp
     own, target = (np.bincount(cell, minlength=2 * half) + 0.5 for cell in cells)
     own, target = own / own.sum(), target / target.sum()
     freedom, chance = 2 * half - 1, (1 / len(q) + 1 / len(p)) / 2
-    curvature = 1 / divergence.conjugate(np.zeros(()))[2]
+    curvature = 1 / divergence.slopes(np.zeros(()))[1]
     excess = ((own - target) ** 2 / (own + target)).sum() - freedom * chance
     return SampleComparison(
         max(0.0, float(own @ divergence.f(target / own) - curvature * freedom * chance)),

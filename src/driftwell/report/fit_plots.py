@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from scipy import stats
+from scipy import special
 
 from driftwell.core.arrays import Floats
 from driftwell.report.drawing import COLOURS, new_figure
@@ -121,7 +121,9 @@ class SeriesSection:
 def _draw_ranks(axes: Axes, ranks: Floats) -> None:
     """The grey band holds nineteen bars in twenty, if the ranks are uniform."""
     counts, edges = np.histogram(ranks, RANK_BINS, (0, 1))
-    axes.axhspan(*stats.binom(counts.sum(), 1 / RANK_BINS).interval(0.95), color="0.88")
+    axes.axhspan(
+        *np.ceil(special.bdtrik([0.025, 0.975], counts.sum(), 1 / RANK_BINS)), color="0.88"
+    )
     axes.stairs(counts, edges, color=DATA_COLOUR, linewidth=1.5)
     axes.set(xlim=(0, 1), ylim=(0, None), ylabel="steps")
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from driftwell.estimators.tables.scatter import with_cells, with_metadata_of
 
@@ -49,6 +48,9 @@ class InputTable:
                     f"{name} needs a column and {fewest_rows} row(s), found {self._frame.shape}"
                 )
         else:
+            # The commands read data frames, and need not wait a second for this import.
+            from sklearn.utils.validation import check_array
+
             if hasattr(table, "collect"):
                 raise ValueError(f"{name} is a lazy table: call its collect() first")
             if np.ma.isMaskedArray(table):

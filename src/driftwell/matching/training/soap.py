@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from driftwell.core.arrays import Array
+from driftwell.core.arrays import Array, to_host
+from driftwell.core.devices import placed
 
 # Self-consistency makes the gradient field rotate, and more momentum would spin up.
 MOMENTUM = 0.92
@@ -71,11 +72,13 @@ def scale_by_soap(joined: bool = True) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-@jax.jit
-def refresh_bases(state: Any) -> Any:
-    """Diagonalises anew in any optimiser state that holds SOAP's moments."""
+def refresh_bases[State](state: State) -> State:
+    """Diagonalises anew in any optimiser state that holds SOAP's moments.
+
+    It runs on the host, which takes no longer than compiled code and saves compiling it.
+    """
     return jax.tree.map(
-        lambda node: _refresh(node) if isinstance(node, Moments) else node,
+        lambda node: placed(_refresh(to_host(node))) if isinstance(node, Moments) else node,
         state,
         is_leaf=lambda node: isinstance(node, Moments),
     )
@@ -116,8 +119,9 @@ def _refresh(moments: Moments) -> Moments:
     ) -> tuple[AxisStatistics | None, Array, Array]:
         if side is None:
             return None, first.mT, second.mT
-        size = jnp.einsum("...ii", side.covariance)[..., None, None] + 1e-30
-        basis = jnp.linalg.eigh(side.covariance / size)[1]
+        size = np.einsum("...ii", side.covariance)[..., None, None] + 1e-30
+        # NumPy raises on what is not finite, where the run should go on to report its divergence.
+        basis = np.linalg.eigh(np.nan_to_num(side.covariance / size))[1]
         change = side.basis.mT @ basis
         return (AxisStatistics(side.covariance, basis), first.mT @ change, second.mT @ change**2)
 
