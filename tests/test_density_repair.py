@@ -17,6 +17,7 @@ def rough():
 
 
 @pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
+@pytest.mark.slow
 def test_too_few_steps_for_a_sweep_go_to_the_worst_window(rough, monkeypatch):
     trained = list(rough.path.trained)
     window = trained[-1].window

@@ -20,7 +20,8 @@ def blocks(page, language):
 
 def case(page):
     """The pages on fitting compile derivatives, and run a sampler on them."""
-    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * ("fitting" in page.stem))
+    is_long = page.stem in ("fitting", "tutorial-fitting", "tutorial-equations")
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * is_long)
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page, "python")])

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("without_grid")
 CIRCLE = dw.Periodic(-np.pi, np.pi)
 
 
+@pytest.mark.slow
 def test_between_two_walls(tmp_path):
     problem = dw.FokkerPlanck(lambda t, x: -1.0, 1.0, dw.Uniform(0, 1), 2.0, domain=dw.Box(0, 1))
     dw.solve(problem, dw.NeuralODE(), progress=False).save(tmp_path / "walls")
@@ -29,6 +30,7 @@ def test_between_two_walls(tmp_path):
     assert solution.verify(4000).agrees
 
 
+@pytest.mark.slow
 def test_a_wide_law_on_a_circle():
     problem = dw.FokkerPlanck(
         lambda t, x: -jnp.sin(x), 1.0, dw.Uniform(-np.pi, np.pi), 1.0, domain=CIRCLE

@@ -155,10 +155,8 @@ ON_A_GRID = {
 
 
 @pytest.mark.filterwarnings("ignore::driftwell.AccuracyWarning")
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "porous medium" else pytest.param(name, marks=slow) for name in ON_A_GRID],
-)
+@slow
+@pytest.mark.parametrize("name", ON_A_GRID)
 def test_against_a_fine_grid(name):
     equation, drift, pressure = ON_A_GRID[name]
     solution = solve(equation(dw.Gaussian(0.3, 0.25)))

@@ -203,6 +203,7 @@ def test_the_default(build, kind):
     assert dw.solve(build()).path.kind == kind
 
 
+@pytest.mark.slow
 def test_wells_in_a_potential_that_explodes_outside():
     """These are the constants of Müller and Brown."""
     heights, centres = (

@@ -213,6 +213,7 @@ def test_dissection_solves_across_a_seam(trans):
     assert (matrix if trans == "N" else matrix.T) @ found == pytest.approx(right, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_with_an_interaction_the_start_picks_the_state():
     x, mean = np.linspace(-4, 4, 2_001), 1.0
     for _ in range(200):
@@ -225,6 +226,7 @@ def test_with_an_interaction_the_start_picks_the_state():
         assert abs(found.value - np.sign(start) * mean) < found.error < 0.01
 
 
+@pytest.mark.slow
 def test_a_law_that_turns_for_ever_is_no_steady_one():
     circle, start = dw.Periodic(-np.pi, np.pi), dw.Gaussian(0.0, 1.0)
     problem = equation(

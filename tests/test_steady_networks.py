@@ -54,6 +54,7 @@ def test_tempering_measures_a_mass_in_many_dimensions():
     assert abs(log_mass) < 3 * variance**0.5 <= 0.045
 
 
+@pytest.mark.slow
 def test_wells_that_paths_do_not_cross_are_put_in_doubt():
     problem = dw.FokkerPlanck(
         lambda t, x: jnp.r_[x[0] - x[0] ** 3, -x[1:]], 0.02, dw.PointMass(np.ones(4)), 1.0

@@ -1,6 +1,7 @@
 """Double wells along turned axes, whose law is a product of one-dimensional finite volumes."""
 
 import numpy as np
+import pytest
 from finite_volumes import FiniteVolumeLaw
 from scipy import stats
 
@@ -10,6 +11,7 @@ from driftwell.gallery.references import kl_from_draws
 T1, START = 0.8, stats.norm(0, 0.6)
 
 
+@pytest.mark.slow
 def test_the_true_error_is_small_and_under_the_bound():
     rng, dim = np.random.default_rng(4), 4
     axes = np.linalg.qr(rng.standard_normal((dim, dim)))[0]
