@@ -185,3 +185,25 @@ def test_under_jit_a_grid_that_is_far_too_coarse_gives_nan():
     price = jax.jit(dw.expectation(stock, lambda x: jnp.maximum(x[0] - 110, 0), 10.0))
     assert price(100.0, 0.25) == pytest.approx(38.0255, rel=1e-3)
     assert np.isnan(price(100.0, 1.5))
+
+
+@slow
+@pytest.mark.parametrize("dim", [1, 4])
+def test_an_expectation_under_a_forcing_has_its_derivative(dim):
+    def model(push):
+        start = dw.Gaussian(np.zeros(dim), 1.0)
+        return dw.FokkerPlanck(lambda t, x: push * (t > 0.4) + 0 * x, 0.5, start, 1.0)
+
+    slope = jax.grad(dw.expectation(model, lambda x: x[0], 1.0))(1.0)
+    assert float(slope) == pytest.approx(0.6, rel=1e-3 if dim == 1 else 0.05)
+
+
+@slow
+def test_a_series_with_a_dose_has_its_gradient():
+    def model(dose):
+        return dw.FokkerPlanck(
+            lambda t, x: 100 * dose * (t % 1 < 0.01), 0.5, dw.PointMass(0.0), 1.0
+        )
+
+    data = dw.TimeSeries([0.5, 1.5, 3.5], [0.0, 1.0, 4.0])
+    assert float(jax.grad(dw.log_likelihood(model, data))(0.5)) == pytest.approx(2.5, rel=1e-4)

@@ -20,7 +20,7 @@ def blocks(page, language):
 
 def case(page):
     """The pages on fitting compile derivatives, and run a sampler on them."""
-    is_long = page.stem in ("fitting", "tutorial-fitting", "tutorial-equations")
+    is_long = page.stem.startswith(("fitting", "tutorial"))
     return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * is_long)
 
 

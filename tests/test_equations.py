@@ -52,6 +52,7 @@ def test_stratonovich_drift_of_a_noise_matrix():
         )
 
 
+@pytest.mark.slow
 def test_linear_mean_field():
     problem = dw.FokkerPlanck(lambda t, x: -x, 1, dw.Gaussian(2, 4), 1, lambda t, x, y: y - x)
     solution = solve(problem)

@@ -56,6 +56,7 @@ def test_one_wall_in_any_units_gives_walds_law_far_into_its_tails():
     np.testing.assert_allclose(terms(model, data, speed=6e-15), exact, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_values_and_derivatives_agree_with_the_grid():
     t, side = decisions(60, np.random.default_rng(0), 0.7, 1.0, 0.2)
     data = dw.ExitTimes(np.minimum(t, 1.5), side, censored=t > 1.5, delay="delay", lapse=0.03)

@@ -58,6 +58,7 @@ def test_a_variance_that_runs_away():
     assert dw.solve(problem, progress=False).moments(12)[1].item() == pytest.approx(exact, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_mean_field_from_the_far_tail_is_not_converged():
     problem = dw.FokkerPlanck(
         lambda t, x: -x, 1.0, dw.Gaussian(0, 1), 1.0, interaction=lambda t, x, y: 1e5 * (y > 4.5)

@@ -136,6 +136,7 @@ def test_a_sweep_resumes_from_its_last_window(tmp_path, monkeypatch):
     assert true_kl(whole, T1) < 0.02
 
 
+@pytest.mark.slow
 def test_units_change_nothing():
     runs = [dw.solve(turning_wells(unit), dw.NeuralDensity(), 0.5) for unit in (2.0**-20, 2.0**20)]
     errors = [true_kl(run, T1, unit) for run, unit in zip(runs, (2.0**-20, 2.0**20), strict=True)]

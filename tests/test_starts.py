@@ -105,6 +105,7 @@ def test_a_start_of_ones_own_is_passed_to_load(tmp_path):
     ("initial", "mean"),
     [(dw.Gaussian([1, 2], 3), [1, 2]), (dist.Gamma(2.0, 1.0), [2]), (dist.Beta(2.0, 6.0), [0.25])],
 )
+@pytest.mark.slow
 def test_weighted_points_are_unbiased(initial, mean):
     x, weights = as_distribution(initial).wide_quadrature(np.random.default_rng(0), 2**16)
     assert weights.mean() == pytest.approx(1, abs=0.01)

@@ -25,6 +25,7 @@ def true_error(law, log_density):
     return np.mean(np.expm1(-gaps) + gaps)
 
 
+@pytest.mark.slow
 def test_stirred_wells_along_slanted_axes(tmp_path):
     def drift(t, x):
         return (np.eye(4) + STIR) @ MIXING.T @ (MIXING @ x - (MIXING @ x) ** 3)

@@ -125,7 +125,9 @@ class Expectation(ParameterFunction):
         pilot, count = layout_pilot(example, t, noise), GRID_LEVELS[sde.dim][1]
         layout = pilot(backend.constant(sde), Rows(t, t)) if pilot else None
         grid = Grid(sde, layout, resolutions(example)[level])
-        masses = evolved(grid, xp.asarray(stops_through(example, t, level)))[-1]
+        with jax.core.eval_context():
+            stops = stops_through(example, t, level)
+        masses = evolved(grid, xp.asarray(stops))[-1]
         if not sde.loses_mass:
             masses = masses * xp.where(xp.abs(grid.total(masses) - 1) < UNUSABLE, 1, np.nan)
         laws = xp.stack([masses, grid.last_modes_of(masses).sum(0), grid.beside_open_sides(masses)])
@@ -137,12 +139,13 @@ class Expectation(ParameterFunction):
         self, example: ParametricSDE, sde: ParametricSDE, noise: Noise, finer: int
     ) -> tuple[Array, Array, Array]:
         """Weighs fixed draws by their density's change, which serves an f with a step too."""
-        if has_short_piece(example, self._times[0], 2 / SIMULATION_STEPS):
-            raise ValueError("above three dimensions, an expectation takes no short pulse")
+        with jax.core.eval_context():
+            if has_short_piece(example, self._times[0], 2 / SIMULATION_STEPS):
+                raise ValueError("above three dimensions, an expectation takes no short pulse")
+            method = for_snapshots(example, np.repeat(self._times, MOST_POINTS), noise)[0][finer]
         frozen, t = jax.lax.stop_gradient(sde), jnp.asarray(self._times)
         paths = simulated(frozen, noise, t, MOST_POINTS, SIMULATION_STEPS << finer)
         rows = Rows(jnp.arange(MOST_POINTS), t.repeat(MOST_POINTS), paths.x[0])
-        method = for_snapshots(example, np.repeat(self._times, MOST_POINTS), noise)[0][finer]
         logs = method.terms(sde, rows, Survey(method.pilot and method.pilot(frozen, rows)), {})[0]
         changes = jnp.where(jnp.isfinite(logs), logs - jax.lax.stop_gradient(logs), 0)
         weights = jax.nn.softmax(changes + jnp.log(paths.weights))
