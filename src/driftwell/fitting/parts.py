@@ -93,8 +93,8 @@ class Part:
 def parts_of(
     model: Model, layout: ParameterLayout, probe: Floats, data: Data, rng: Rng
 ) -> list[Part]:
-    for fault in taken_by(model, dict(data.faults)).values():
-        raise ValueError(fault)
+    if faults := taken_by(model, dict(data.faults)):
+        raise ValueError(next(iter(faults.values())))
     conditions = taken_by(model, data.conditions)
     if shared := set(data.conditions) & set(layout.names):
         raise ValueError(f"{shared.pop()!r} must be a parameter or a condition, and is both")

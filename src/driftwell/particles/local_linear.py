@@ -97,10 +97,9 @@ def fit_at(
         x, q, p = (points.astype(dtype) for points in (x, q, p))
     rows, columns = np.triu_indices(q.shape[1] + 1)
     even_q, even_p = (np.full(n, 1 / n, x.dtype) for n in (len(q), len(p)))
-    products = with_ones(q)[:, rows] * with_ones(q)[:, columns]
-    own = _KernelSamples(
-        kernel_columns(q), with_ones(q), products, even_q if shares is None else shares
-    )
+    basis = with_ones(q)
+    products = basis[:, rows] * basis[:, columns]
+    own = _KernelSamples(kernel_columns(q), basis, products, even_q if shares is None else shares)
     target = _KernelSamples(kernel_columns(p), with_ones(p), p[:, :0], even_p)
     partners = len(q) + len(p) + q.shape[1] ** 2
     value, slope = pairwise(_fit_block, x, own, target, settings, partners=partners)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, namespace
-from driftwell.equations.diffusion import diagonals
 from driftwell.fitting.data.base import NOTHING, Rows, Terms
 from driftwell.fitting.data.exits import CENSORED
 from driftwell.fitting.grids.blending import blended, trust_in
@@ -97,10 +96,10 @@ class _FreePassage:
         normals = np.random.default_rng(0).standard_normal((START_POINTS // 2, sde.dim))
         x, weights = sde.start.particles(np.r_[normals, -normals])
         mean = sde.walls.reflect(weights @ x / weights.sum())
-        drift, diffusion, killing = sde.coefficients(0.0, mean[None])
-        self._killing = killing[0]
+        here = sde.coefficients(0.0, mean[None])
+        self._killing = here.killing[0]
         self.is_sound = (sde.walls.contains(x).mean() > 1 - STRAY_SHARE) & ~(self._killing < 0)
-        each = mean, weights @ (x - mean) ** 2 / weights.sum(), drift[0], diagonals(diffusion)[0]
+        each = mean, weights @ (x - mean) ** 2 / weights.sum(), here.drift[0], here.diagonal[0]
         mean, self._spread, drift, self._noise = (self._xp.repeat(values, 2) for values in each)
         outwards = np.tile([-1, 1], sde.dim)
         self._distance = self._xp.where(

@@ -90,7 +90,7 @@ class Grid:
         If `which` is None, each point has its own law.
         """
         backend = self.sde.backend
-        series, modes = self._series(masses, t, list(x.T))
+        series, modes = self._series(masses, t, x)
         is_early = outer([np.arange(k) < k - _last_count(k) for k in series.shape[1:]])
         noise = series**2 * np.where(is_early, ROUNDING**2, 1)
 
@@ -144,10 +144,10 @@ class Grid:
         points = xp.stack(xp.meshgrid(*(x for x, _ in rules), indexing="ij"), -1)
         return points.reshape(-1, self.sde.dim), masses.reshape(len(masses), -1)
 
-    def _series(self, masses: Array, t: Scalar, points: list[Array]) -> tuple[Array, list[Array]]:
-        """Returns the laws' series, and each axis' modes at its own `points`."""
+    def _series(self, masses: Array, t: Scalar, points: Array) -> tuple[Array, list[Array]]:
+        """Returns the laws' series, and each axis' modes at the `points` (n, d)."""
         modes = []
-        for i, (axis, x) in enumerate(zip(self.axes, points, strict=True)):
+        for i, (axis, x) in enumerate(zip(self.axes, points.T, strict=True)):
             to_series, values = axis.modes(x, self._powers(t, i), self._is_zero(t, i))
             masses = self.along(i, to_series, masses)
             modes.append(values)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar
-from driftwell.equations.diffusion import diagonals
 from driftwell.equations.paths.simulation import SimulationState
 from driftwell.fitting.model.sde import ParametricSDE
 from driftwell.fitting.model.walls import Walls
@@ -61,8 +60,8 @@ def forecast(
 
 def _survival(sde: ParametricSDE, t: Array, dt: Scalar, before: Array, after: Array) -> Array:
     """Returns each path's chance to outlast a step, as a Brownian bridge between its two ends."""
-    _, diffusion, killing = sde.coefficients(t + dt / 2, before)
-    chances, noise = jnp.exp(-killing * dt), diagonals(diffusion)
+    here = sde.coefficients(t + dt / 2, before)
+    chances, noise = jnp.exp(-here.killing * dt), here.diagonal
     for side, k in np.argwhere(sde.walls.absorbs):
         inwards, wall = 1 - 2 * side, sde.walls.bounds[side, k]
         near, far = (jnp.maximum(inwards * (x[:, k] - wall), 0) for x in (before, after))

@@ -137,8 +137,10 @@ class Climb:
             return self.value(vector, anchor), vector, anchor
 
         share = 1.0
-        # Only trials that shorten the step are few: a start may be any distance from the top.
-        while sum(each >= share for each in tried) < MOST_TRIALS and len(tried) < MOST_STEPS:
+        for _ in range(MOST_STEPS - 1):
+            # Only trials that shorten the step are few: a start may be any distance from the top.
+            if sum(each >= share for each in tried) >= MOST_TRIALS:
+                break
             tried[share] = attempt(self.moved(here.vector, share * step))
             best = max(tried, key=lambda each: tried[each][0])
             gain, longer = tried[best][0] - here.value, [each for each in tried if each > best]
