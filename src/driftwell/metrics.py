@@ -83,6 +83,7 @@ def ksd(x: Any, log_density: Callable[..., Any]) -> float:
     """Computes the kernel Stein discrepancy from a log density of one point, in `jax.numpy`.
 
     The kernel is (1 + |x - y|^2 / d)^(-1/2), with each column in units of its standard deviation.
+    The figure means nothing for a density that jumps to zero at a boundary.
     """
     x = checks.rows("x", x)
     return stein_discrepancy(x, LogDensity(log_density, x.shape[1], len(x)).scores(x))

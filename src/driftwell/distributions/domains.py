@@ -143,7 +143,7 @@ class Box(Domain):
     """A domain with walls, which by default let no mass through. A bound may be infinite.
 
     Args:
-        low, high: the bounds. In one dimension, either may be a function of time.
+        low, high: the bounds. In one dimension, either may be a continuous function of time.
         walls: "no_flux" or "absorbing", or a list with an entry for each coordinate. An entry is
             one of those words, "periodic", or a pair of words for the low and the high side.
     """

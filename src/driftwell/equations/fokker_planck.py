@@ -18,19 +18,25 @@ from driftwell.tracing.traced import Traced, traced_coefficient
 class FokkerPlanck(DriftDiffusion):
     """The law of dX = drift dt + sqrt(2 diffusion) dW, read as Ito, on [0, t1].
 
+    The drift may jump in x. On a grid so may the diffusion, at a fixed value of one coordinate.
+    Any other step in it is refused when the law reaches it. An equation keeps the values that its
+    functions' globals had when it was built.
+
     Args:
         drift: a function of a time and one point of shape (d,), written in `jax.numpy`.
         diffusion: a scalar, a (d,) diagonal, a (d, d) matrix, or a function of (t, x) that
             gives one of those. It must be positive semi-definite.
-        initial: the law at time 0.
+        initial: the law at time 0: one of driftwell's starts, a `Law`, or a distribution of NumPyro
+            or `scipy.stats` that has no atom.
         t1: the last time.
         interaction: a function of (t, x, y), the force on x from y. Its mean over y, drawn from
             the law itself, is added to the drift.
         domain: a `Box` or `Periodic`. None is all of R^d.
         breakpoints: times at which the equation jumps. They are needed only where t passes
             through a callback or a `while_loop`: all others are found.
-        killing: a number or a function of (t, x), the rate at which paths are removed. With it,
-            or with a wall that absorbs, an interaction's mean is over the paths that are left.
+        killing: a number or a function of (t, x), the rate at which paths are removed. It may be
+            negative. With it, or with a wall that absorbs, an interaction's mean is over the paths
+            that are left.
     """
 
     def __init__(

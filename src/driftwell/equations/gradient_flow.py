@@ -111,7 +111,12 @@ class Divergence(Energy):
 
 
 class GradientFlow(DriftDiffusion):
-    """The steepest descent of an energy in the Wasserstein metric: f = -grad(dE/dp)."""
+    """The steepest descent of an energy E in the Wasserstein metric, with velocity -grad(dE/dp).
+
+    `energy` is a sum of terms, such as `Potential(V) + Entropy(0.5)`. The other arguments are those
+    of `FokkerPlanck`. On a grid, a `Potential` may jump at a fixed value of one coordinate. Any
+    other step, in it or in an `Interaction`, is refused when the law reaches it.
+    """
 
     numbers = (*DriftDiffusion.numbers, "_divergences")
 

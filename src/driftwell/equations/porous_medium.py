@@ -11,7 +11,10 @@ from driftwell.equations.drift_diffusion import DriftDiffusion
 
 
 class PorousMedium(DriftDiffusion):
-    """The equation dp/dt = Laplacian(p^m) - div(drift p) for m > 1, with a unit mass."""
+    """The equation dp/dt = Laplacian(p^m) - div(drift p) for m > 1, with a unit mass.
+
+    The other arguments are those of `FokkerPlanck`.
+    """
 
     def __init__(
         self,

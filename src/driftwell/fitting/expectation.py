@@ -37,7 +37,10 @@ ROUNDING = 1e-9
 
 
 class Expectation(ParameterFunction):
-    """E[f(X_t)], in which mass that was lost counts as zero."""
+    """E[f(X_t)], in which mass that was lost counts as zero.
+
+    Call it as a `LogLikelihood`.
+    """
 
     def __init__(self, model: Model, f: Callable[..., Any], t: float, seed: Seed) -> None:
         super().__init__(model)

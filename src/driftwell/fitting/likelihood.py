@@ -27,7 +27,11 @@ UNCHECKED_LEVEL = 1
 
 
 class LogLikelihood(ParameterFunction):
-    """The log likelihood of some data sets, as a function of a model's parameters."""
+    """The log likelihood of some data sets, as a function of a model's parameters.
+
+    Call it with the parameters by name, in one dict, or in the order of the model's arguments. It
+    computes in float64, and gives its result in the precision of the parameters.
+    """
 
     objectives: Objectives
 

@@ -22,8 +22,12 @@ class Fit:
     """Maximum-likelihood estimates, and how far they can be trusted.
 
     Attributes:
-        parameters, standard_errors: dicts by name. An error is infinite for a parameter that is
-            in `undetermined`, and NaN for one that is in `on_bound`.
+        parameters: the estimates, in a dict by name.
+        standard_errors: a dict by name.
+        undetermined: the parameters that the data do not fix. Their standard errors are infinite.
+        on_bound: the parameters that end on a bound. Their standard errors are NaN.
+        log_likelihood: the log likelihood at the estimates.
+        labels: a name for each number among the parameters.
         covariance: the inverse of the observed information, in the order of `labels`.
         status: "converged" at a maximum that fixes every parameter, with the numerical error
             within `tol`. Otherwise `remarks` says in sentences what is wrong.
@@ -59,10 +63,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return 2 * len(self.labels) - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion."""
         return math.log(self.observations) * len(self.labels) - 2 * self.log_likelihood
 
     def rows(self) -> list[tuple[str, float, float]]:
@@ -74,6 +80,7 @@ class Fit:
         return list(zip(self.labels, *columns, strict=True))
 
     def headline(self) -> str:
+        """Returns the first line of `summary`."""
         return (
             f"{self.status} in {self.seconds:.1f} s: log likelihood {self.log_likelihood:.2f}, "
             f"AIC {self.aic:.2f}, numerical error {self.error.estimates:.1g} standard errors"

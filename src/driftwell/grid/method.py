@@ -51,6 +51,8 @@ class Grid(Method):
     """Spectral elements, for a Fokker-Planck equation in one to three dimensions.
 
     It finds its own box, mesh and time steps, and raises the degree until two solves agree.
+    It takes no `max_steps` or `devices`, and without `max_time` it stops after about five minutes.
+    Its checkpoint holds its last whole answer.
     """
 
     def run(self, problem: Equation, settings: Settings) -> Outcome:

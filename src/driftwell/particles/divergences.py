@@ -23,7 +23,11 @@ MOST_LOG_RATIO = 6.0
 
 @jax.tree_util.register_static
 class FDivergence:
-    """Defines the divergence E_q[f(p / q)] by a convex f of one ratio, written in `jax.numpy`."""
+    """Defines the divergence E_q[f(p / q)] by a convex f of one ratio, written in `jax.numpy`.
+
+    Wherever one is taken, so are the names "reverse_kl", "forward_kl", "pearson", "neyman",
+    "hellinger" and "jensen_shannon".
+    """
 
     is_quadratic = False
 

@@ -33,7 +33,10 @@ SLICED_ROWS, KERNEL_ROWS, JUDGED_ROWS = 16_384, 4_096, 16_384
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Transport(Run):
-    """Holds a fitted map. Call it on new points, of shape (d,) or (n, d)."""
+    """Holds a fitted map. Call it on new points, of shape (d,) or (n, d).
+
+    It has the attributes of a `Run` too, such as `particles` and `status`.
+    """
 
     moves: tuple[Move, ...]
 

@@ -24,6 +24,8 @@ MOST_POINTWISE_VALUES = 5 * 10**7
 class Posterior(Run):
     """Holds particles that represent a target. `history` holds the kernel Stein discrepancy.
 
+    It has the attributes of a `Run` too, such as `status`.
+
     All but `draws` are None if no Markov chain ran, as with a kernel's flow.
 
     Attributes:

@@ -73,7 +73,8 @@ def sample_numpyro(
     """Does what `sample` does, for the posterior of `model(*args, **kwargs)`.
 
     `draws` holds every latent site on its own scale, and every deterministic site. Discrete latent
-    sites are summed out, and then drawn for each particle.
+    sites are summed out, and then drawn for each particle. A pandas series among the arguments
+    reaches the model as an array.
     """
     from driftwell.sampling.models.numpyro_model import NumPyroModel  # slow to import
 

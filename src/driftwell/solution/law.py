@@ -47,14 +47,17 @@ NOISY_SPEED, DRIFT_POINTS = 30.0, 256
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Law(Result):
-    """The law of a solution at the time `t`, as `Solution.at` returns it.
+    """The law at one time `t`, from `Solution.at`, or a steady law from `stationary`.
 
-    Points x have shape (d,) or (n, d), and results are NumPy arrays of float64.
+    Points x have shape (d,) or (n, d), and results are NumPy arrays of float64. A law can be the
+    start of another equation.
 
-    If mass is lost, the density integrates to `survival()`, and probabilities and expectations
-    count what is lost as zero. Draws and the entropy are those of the paths that are left.
+    If mass is lost, the density integrates to `survival()`, and currents, probabilities,
+    expectations and the error count what is lost as zero. Draws, moments, the entropy, plots of
+    marginals and the law as a start are those of the paths that are left.
 
     Attributes:
+        status: that of the run, as for a `Solution`.
         is_steady: whether `stationary` gave it. Its time t then has no meaning.
     """
 
@@ -68,7 +71,11 @@ class Law(Result):
 
     @precise()
     def sample(self, n: int, seed: Seed = 0) -> Floats:
-        """Returns independent draws, with shape (n, d)."""
+        """Returns n draws, with shape (n, d). They are independent, or for `NeuralDensity` nearly.
+
+        Warns:
+            AccuracyWarning: if too little mass is left, beside the error, for its law to be known.
+        """
         n = checks.count("n", n, 0, MOST_VALUES // self.dim)
         if self.loses_mass and self.survival() < 10 * self.error.figure:
             warn_of_shortfall(
@@ -90,11 +97,13 @@ class Law(Result):
         return self.path.fates(self.t, 1)[1:].reshape(-1, 2).clip(0)
 
     def log_density(self, x: ArrayLike) -> Floats:
+        """Returns log p, which is -inf outside the domain."""
         with np.errstate(divide="ignore"):
             level = np.log(self.survival())
         return level + self._evaluate(self.path.log_density, x, (), outside=-np.inf)
 
     def density(self, x: ArrayLike) -> Floats:
+        """Returns p, which integrates to `survival()`."""
         return np.exp(self.log_density(x))
 
     def score(self, x: ArrayLike) -> Floats:
@@ -119,7 +128,8 @@ class Law(Result):
     ) -> Any:
         """Returns E[f(X)] on about n points. f takes one point, and is written in `jax.numpy`.
 
-        With `error_bar`, this and the next three return an `Estimate`.
+        With `error_bar` it returns an `Estimate`, which covers the sampling and the solver. So do
+        `probability`, `entropy` and `entropy_production`.
 
         Warns:
             AccuracyWarning: if f is zero at every point, and no error bar was asked for.
@@ -134,7 +144,10 @@ class Law(Result):
         return Estimate(left * found.value, np.sqrt(left) * found.error + doubt * abs(found.value))
 
     def probability(self, low: ArrayLike, high: ArrayLike, *, error_bar: bool = False) -> Any:
-        """Returns the probability of a box. A bound may be infinite, or one number for all."""
+        """Returns the probability of a box. A bound may be infinite, or one number for all.
+
+        On a periodic coordinate, the interval may cross the seam.
+        """
         domain, bounds = self.path.domain, checks.interval(low, high, infinite=True)
         if len(bounds[0]) not in (1, self.dim):
             raise ValueError(f"low and high must have {self.dim} entries, found {len(bounds[0])}")
@@ -192,7 +205,9 @@ class Law(Result):
     def marginal(self, axes: Variables) -> Law:
         """Returns the law of these coordinates, which are given by index or by name.
 
-        On a grid it is exact. Otherwise it is a fit to 32,768 draws, whose error it includes.
+        On a grid it is exact. Otherwise it is a Gaussian mixture that is fitted to 32,768 draws,
+        whose error it includes. That is good to about a hundredth in total variation, and says
+        nothing of far tails.
         """
         columns = columns_of(self.names, axes, 0, "axes")
         if not 0 < len(columns) == len(set(columns)):
@@ -214,7 +229,8 @@ class Law(Result):
         """Returns the true log density and its standard error, from paths that run back from x.
 
         The density is unbiased whatever the solution's error is, and a better solution needs fewer
-        paths. It needs the equation, which must be an SDE with no interaction.
+        paths. It needs the equation, which must be an SDE with no interaction. A grid gives its
+        own log density, with its typical error.
         """
         if not self.path.needs_correction:
             values = self.log_density(x)

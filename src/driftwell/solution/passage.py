@@ -21,11 +21,13 @@ class Passage:
     """The time at which a path from the start is absorbed or killed, and the way in which it is.
 
     Attributes:
-        mean_time, variance: of that time. They are infinite if some paths never end.
+        mean_time: the mean of that time. It is infinite if some paths never end.
+        variance: its variance, likewise.
         probabilities: shape (d, 2), of ending at each coordinate's low and high wall.
         killed: the probability of being killed first.
         error: the estimated relative error of the worst of these figures. That of a probability
             below a thousandth is relative to a thousandth.
+        status: "converged" if that error, with its uncertainty, is within `tol`.
     """
 
     mean_time: float

@@ -26,6 +26,7 @@ class Result:
 
     @property
     def dim(self) -> int:
+        """The number of variables."""
         return self.path.dim
 
     @property

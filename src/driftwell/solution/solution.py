@@ -31,25 +31,28 @@ MOST_TIMES = 100_000
 class Solution(Result):
     """The law at any time in [t0, t1].
 
-    `at(t)` gives the `Law` at one time, and the queries that take a time t are short for its own.
-    They also take a list of times, which gives each result a first axis.
+    `at(t)` gives the `Law` at one time, and `solution.density(t, x)` is `at(t).density(x)`. So it
+    is with each query that takes a t, and a list of times gives its result a first axis.
     Points x have shape (d,) or (n, d), and results are NumPy arrays of float64.
 
     Attributes:
-        status: "converged", "stalled", "time_limit" or "interrupted".
+        status: "converged" if the bound, or the estimate with its uncertainty, is within `tol` and
+            nothing puts it in doubt. Otherwise "stalled", "time_limit" or "interrupted".
         problem: the equation, or None for a solution that was loaded without it.
-        solver: the function that `refine` calls, which is `solve`.
+        names: the variables' names.
+        seconds: how long the solve took.
     """
 
     solver: Callable[..., Solution] = field(kw_only=True)
 
     @property
     def t0(self) -> float:
-        """The earliest time at which the density holds."""
+        """The earliest time with a density. It is above 0 if the start has no smooth one."""
         return self.path.t0
 
     @property
     def t1(self) -> float:
+        """The last time."""
         return self.path.t1
 
     def at(self, t: float) -> Law:
@@ -58,35 +61,45 @@ class Solution(Result):
         return Law(**shared, t=self._time(t))
 
     def sample(self, t: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        """Returns n draws at time t, with shape (n, d)."""
         return self._at_each(t, lambda law: law.sample(n, seed))
 
     def survival(self, t: ArrayLike) -> Any:
+        """Returns the mass that is left at time t."""
         return self._at_each(t, Law.survival, may_be_early=True)
 
     def exited(self, t: ArrayLike) -> Floats:
+        """Returns the mass that each coordinate's low and high wall has absorbed, as (d, 2)."""
         return self._at_each(t, Law.exited, may_be_early=True)
 
     def exit_rate(self, t: ArrayLike) -> Floats:
+        """Returns the rate at which `exited` grows, which is the density of the exit time."""
         return self._at_each(t, Law.exit_rate, may_be_early=True)
 
     def log_density(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        """Returns log p at time t."""
         return self._at_each(t, lambda law: law.log_density(x))
 
     def density(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        """Returns p at time t. It integrates to `survival(t)`."""
         return self._at_each(t, lambda law: law.density(x))
 
     def score(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        """Returns the gradient of the log density."""
         return self._at_each(t, lambda law: law.score(x))
 
     def velocity(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        """Returns the v in dp/dt = -div(v p)."""
         return self._at_each(t, lambda law: law.velocity(x))
 
     def current(self, t: ArrayLike, x: ArrayLike) -> Floats:
+        """Returns the probability current v p."""
         return self._at_each(t, lambda law: law.current(x))
 
     def corrected_log_density(
         self, t: ArrayLike, x: ArrayLike, paths: int = 256, seed: Seed = 0
     ) -> tuple[Floats, Floats]:
+        """Returns the true log density and its standard error. See `Law.corrected_log_density`."""
         return self._at_each(t, lambda law: law.corrected_log_density(x, paths, seed))
 
     def expectation(
@@ -98,22 +111,27 @@ class Solution(Result):
         *,
         error_bar: bool = False,
     ) -> Any:
+        """Returns E[f(X_t)]. See `Law.expectation`."""
         return self._at_each(t, lambda law: law.expectation(f, n, seed, error_bar=error_bar))
 
     def probability(
         self, t: ArrayLike, low: ArrayLike, high: ArrayLike, *, error_bar: bool = False
     ) -> Any:
+        """Returns the probability of a box. See `Law.probability`."""
         return self._at_each(t, lambda law: law.probability(low, high, error_bar=error_bar))
 
     def entropy(self, t: ArrayLike, *, error_bar: bool = False) -> Any:
+        """Returns -E[log p], in nats."""
         return self._at_each(t, lambda law: law.entropy(error_bar=error_bar))
 
     def entropy_production(
         self, t: ArrayLike, *, odd: Variables = None, error_bar: bool = False
     ) -> Any:
+        """Returns the rate of entropy production. See `Law.entropy_production`."""
         return self._at_each(t, lambda law: law.entropy_production(odd=odd, error_bar=error_bar))
 
     def plot_current(self, t: float, variables: Sequence[int | str] | None = None) -> Figure:
+        """Draws the density of one or two variables, with their probability current."""
         return self.at(t).plot(variables)
 
     @precise()
@@ -155,7 +173,9 @@ class Solution(Result):
     def verify(self, n: int | None = None, seed: Seed = 0) -> Verification:
         """Compares n draws with an independent simulation of the SDE, at five times.
 
-        None takes 100,000 draws, or fewer in many dimensions and with an interaction.
+        None takes 100,000 draws, or fewer in many dimensions and with an interaction. If mass is
+        lost, it compares the survivors and their share, and takes no interaction or negative
+        killing.
 
         Warns:
             AccuracyWarning: if the simulation's own noise or error is too large to tell.

@@ -42,7 +42,8 @@ def first_passage(
     costs no more than a short one. For the time's density, see `Solution.exit_rate`.
 
     Args:
-        problem: an equation with a wall that absorbs, or with killing.
+        problem: an equation with a wall that absorbs, or with killing that is not negative. It
+            must not depend on time, or have an interaction.
         tol: the relative error that is wanted. It is far smaller where that costs little.
         max_time: seconds, compilation included.
         names: the variables' names.
@@ -80,6 +81,7 @@ def relaxation_rates(
     If mass is lost, the first is the rate at which it is in the end. t1 is not used.
 
     Args:
+        problem: an equation with no dependence on time, no interaction and no negative killing.
         tol: the relative error that is wanted in each rate.
         max_time: seconds, compilation included.
         error_bar: whether to return an `Estimate`.

@@ -39,12 +39,16 @@ def solve(
 ) -> Solution:
     """Solves an equation: by default on a grid if one suits, and else by velocity matching.
 
+    Training goes in sweeps from the start to t1. If no further sweep fits the budget, the last one
+    is trained further, unless there is an interaction.
+
     Args:
         problem: the equation, such as a `FokkerPlanck`.
         method: how to solve it, such as `NeuralODE()`. None picks one.
         tol: the KL divergence from the solution to the truth that is wanted, at the worst time.
         max_time: seconds, compilation included. A first sweep may take ten more.
-        max_steps: training steps in all.
+        max_steps: training steps in all, which `NeuralDensity`'s first sweep may exceed. With
+            neither limit, refining stops at 60,000, or for that method at 500,000.
         seed: an integer or a JAX key. A run that `max_time` does not cut short is reproducible.
         progress: whether to draw a progress bar on a terminal.
         names: the variables' names, for plots and files.

@@ -55,6 +55,7 @@ class FlowAdapter(TableTransformer):
         kinds: for a column's name or index, "number" to move it whatever it looks like, or "other"
             to hold it back.
         assume: "measurement" or "sampling" if the kind of change is known. None tests for it.
+            Rows that already match the target, in any class shares, stay in either case.
         method: "auto", or "published" for the method of Liu et al. (2024), which needs classes
             and always moves the rows.
         new_rows: whether `transform` is given "source" rows, which it moves, or "target" rows,
@@ -65,10 +66,13 @@ class FlowAdapter(TableTransformer):
         change_: "none", "sampling", "unclear" or "measurement".
         kind_: "none", "shift", "scale", "linear" or "flow": the simplest map that was enough.
         sample_weight_: a weight for each row of `fit`, with which the result is like the target.
-        classes_, target_shares_: the classes, and their estimated shares of the target.
+            It includes your own weights, and keeps each batch's total.
+        classes_: the classes.
+        target_shares_: their estimated shares of the target.
         target_share_bounds_: a 95% interval for each of those shares, with shape (k, 2).
         batch_changes_: each batch's own change. `change_` and `kind_` hold the furthest of them.
-        divergences_: from the target, of the source as it was, and of the weighted result.
+        divergences_: from the target, of the source as it was, and of the weighted result. A
+            small one does not prove that the classes are matched rightly.
     """
 
     # Under metadata routing, the target reaches the adapter without a `set_fit_request`.

@@ -59,6 +59,9 @@ class FlowImputer(TableTransformer):
         flow: whether `sample` takes sampling noise out of a lone table by the flow, and gives a
             column that piles up at an end its pile. It concerns "auto" alone.
         random_state: None, an integer or a NumPy generator.
+
+    Attributes:
+        kinds_: how each column was read.
     """
 
     def __init__(

@@ -19,9 +19,12 @@ class PooledEstimates:
     `pooled[name]` or `pooled[index]` gives the same for one parameter.
 
     Attributes:
+        estimate: the mean of the tables' estimates.
+        standard_error: its standard error, by Rubin's rules.
         df: Barnard and Rubin's degrees of freedom, for the interval and the p-value.
         missing_information: the fraction of the information that the gaps have cost.
         low: the lower end of the confidence interval, whose probability is `level`.
+        high: its upper end.
         p_value: the two-sided p-value of a true value of zero.
         names: the parameters' names, if the estimates had any.
     """
