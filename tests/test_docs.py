@@ -1,5 +1,6 @@
 """The manual's code runs. Blocks marked `py` need a cluster or a peer, and are left out."""
 
+import dataclasses
 import re
 import shutil
 from pathlib import Path
@@ -12,6 +13,10 @@ from driftwell.cli.problems.problem_file import read_problem
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = "".join(page.read_text("utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+RESULTS = "Solution", "Law", "Passage", "Fit", "Posterior", "Transport", "PooledEstimates"
+# Only other parts of the package call these.
+INTERNAL = {"as_start", "restored"}
 
 
 def blocks(page, language):
@@ -40,9 +45,31 @@ def test_the_problem_file_is_read(tmp_path):
     assert read_problem(tmp_path / "p").names == ["x", "v"]
 
 
-def test_the_reference_has_every_public_name_and_links_lead_somewhere():
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in dw.__all__ if f"`{name}" not in reference] == []
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / link).exists(), (page, link)
+def test_the_reference_has_every_public_name():
+    assert set(dw.__all__) - set(re.findall(r"^::: driftwell\.(\w+)$", REFERENCE, re.M)) == set()
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_the_reference_has_every_method_of_a_result(name):
+    result = getattr(dw, name)
+    listed = re.search(rf"::: driftwell\.{name}\n[^#]*?members: \[(.*?)\]", REFERENCE, re.S)[1]
+    fields = {field.name for field in dataclasses.fields(result)}
+    public = {member for member in dir(result) if not member.startswith("_")}
+    assert set(re.findall(r"\w+", listed)) == public - fields - INTERNAL
+
+
+def test_the_site_has_every_page():
+    listed = re.findall(r'"([\w/-]+\.md)"', (ROOT / "zensical.toml").read_text("utf-8"))
+    assert {ROOT / "docs" / page for page in listed} == set((ROOT / "docs").rglob("*.md"))
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_site_lead_somewhere(name):
+    """The site's strict build checks its own links."""
+    for path, anchor in re.findall(
+        r"\]\((?!http)([^)#]+)#?(.*?)\)", (ROOT / name).read_text("utf-8")
+    ):
+        assert (ROOT / path).exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
