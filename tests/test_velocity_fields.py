@@ -2,9 +2,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import driftwell as dw
+from driftwell.particles.divergences import NAMED
 
 # The conjugates as the literature writes them, which differ from ours by a shift of u.
 CONJUGATES = {
@@ -58,6 +59,51 @@ def test_local_linear_finds_the_analytic_field(name):
     exact = 0.3 * SLOPES[name](np.exp(0.3 * x - 0.045))
     field = dw.velocity_field(q, q + 0.3, name, dw.LocalLinear(bandwidth=0.15))
     np.testing.assert_allclose(field(x), exact, rtol=0.02)
+
+
+def exact_slope(x, q, p, name, width, ridge):
+    """Solves one local problem on all pairs, in float64, with the ridge as the field scales it."""
+    kind, (q, p) = NAMED[name], ((y - x) / width for y in (q, p))
+    logits = [-(y**2).sum(1) / 2 for y in (q, p)]
+    near_q, near_p = map(special.softmax, logits)
+    log_q, log_p = (special.logsumexp(row, b=1 / len(row)) for row in logits)
+    ratio = np.exp(np.clip(log_p - log_q, *np.log(kind.ratios)))
+    level, basis = kind.h(ratio), np.c_[q, np.ones(len(q))]
+    belief = ridge * max(near_q @ near_q, near_p @ near_p) * np.r_[np.ones(len(x)), 0]
+    penalty = kind.slopes(np.array(level))[1] * belief
+    theta = np.r_[0 * x, level]
+
+    def gradient(theta):
+        q_term = near_q * kind.slopes(basis @ theta)[0] @ basis
+        return ratio * np.r_[near_p @ p, 1] - q_term - penalty * theta
+
+    for _ in range(200):
+        hessian = basis.T * (near_q * kind.slopes(basis @ theta)[1]) @ basis + np.diag(penalty)
+        step = np.linalg.solve(hessian, uphill := gradient(theta))
+        if np.abs(step).max() < 1e-8:
+            return theta[:-1] / width
+        while gradient(theta + step) @ step < -0.1 * uphill @ step:
+            step /= 2
+        theta += step
+    raise AssertionError("the oracle did not converge")
+
+
+@pytest.mark.parametrize("name", SLOPES)
+def test_data_that_span_many_bandwidths_give_the_field_of_all_pairs(name):
+    """The far cluster would drown in float32, and the shift makes distant particles count."""
+    q, p = normals(1_009, 2, 0), normals(907, 2, 1, 1.0)
+    q[::3] += 1e4
+    p[::4] += 1e4
+    found = dw.velocity_field(q, p, name, dw.LocalLinear(0.2, 1.0))(q)[::20]
+    exact = [exact_slope(x, q, p, name, 0.2, 1.0) for x in q[::20]]
+    np.testing.assert_allclose(found, exact, rtol=1e-3, atol=1e-4 * np.median(np.abs(exact)))
+
+
+def test_a_points_field_does_not_depend_on_the_other_points():
+    q, p = (np.random.default_rng(seed).standard_t(3, (1_000, 3)) + seed for seed in (0, 1))
+    field = dw.velocity_field(q, p, method=dw.LocalLinear(0.4, 1.0))
+    together, apart = field(q), np.concatenate([field(part) for part in np.split(q, 4)])
+    np.testing.assert_allclose(together, apart, rtol=1e-3, atol=1e-4)
 
 
 def test_a_users_own_f_gives_the_named_field():

@@ -110,6 +110,12 @@ class OnDevices:
 _on_devices = cache(OnDevices)
 
 
+def leaves_host(pairs: int) -> bool:
+    """Tells whether work on so many pairs of points goes to an accelerator or a mesh."""
+    accelerated = pairs >= LEAST_PAIRS_FOR_DEVICE and jax.default_backend() != "cpu"
+    return accelerated or current_mesh() is not None
+
+
 def pairwise[Tree](function: Callable[..., Tree], rows: Any, *shared: Any, partners: int) -> Tree:
     """Computes `function(rows, *shared)` in bounded memory, where a row meets `partners` points.
 
@@ -119,8 +125,7 @@ def pairwise[Tree](function: Callable[..., Tree], rows: Any, *shared: Any, partn
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return function(rows, *shared)
     n = len(leaves[0])
-    accelerated = n * partners >= LEAST_PAIRS_FOR_DEVICE and jax.default_backend() != "cpu"
-    if accelerated or current_mesh() is not None:
+    if leaves_host(n * partners):
         return _on_devices(function)(rows, *shared, size=min(n, DEVICE_PAIRS // partners + 1))
     blocks = [take(rows, block) for block in slices(n, max(HOST_PAIRS // partners, 64))]
     return concatenate(side_by_side(lambda block: function(block, *shared), blocks))

@@ -52,7 +52,8 @@ def kernel_means(x: Floats, y: Floats, values: Floats) -> tuple[Floats, Floats]:
 def _exponentiated(values: Array) -> Array:
     """Works in place on the host, where the time goes into passes over memory."""
     if isinstance(values, np.ndarray):
-        return np.exp(np.maximum(values, LEAST_EXPONENT, out=values), out=values)
+        # With both bounds, NumPy's `clip` is twice as fast as its `maximum`.
+        return np.exp(values.clip(LEAST_EXPONENT, np.inf, out=values), out=values)
     return namespace(values).exp(values)
 
 
