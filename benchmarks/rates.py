@@ -52,6 +52,7 @@ def _products(jaxpr):
 
 
 def training(dim, paths):
+    import jax
 
     import driftwell as dw
     from benchmarks.wells import Wells
@@ -61,7 +62,7 @@ def training(dim, paths):
         pass
 
     def measure(*arguments):
-        operations = _products(train.trace(*arguments).jaxpr)
+        operations = _products(jax.make_jaxpr(train.function)(*arguments))
         seconds = _least_seconds(lambda: train(*arguments))
         raise Measured(operations / training.CHUNK, seconds / training.CHUNK)
 

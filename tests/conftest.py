@@ -9,11 +9,11 @@ import pytest
 
 def pytest_configure(config: pytest.Config) -> None:
     """Workers, and the processes that tests start, inherit these settings."""
-    if hasattr(config, "workerinput") or config.option.markexpr != "not slow":
+    if hasattr(config, "workerinput"):
         return
     shared = tempfile.TemporaryDirectory()
     config.add_cleanup(shared.cleanup)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = shared.name
+    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = shared.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
 
 

@@ -1,5 +1,6 @@
 """Lets compiled code be reused for objects that differ only in their numbers."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import jax
@@ -26,3 +27,11 @@ class Compilable:
         made = object.__new__(cls)
         vars(made).update(zip(cls.structure + cls.numbers, (*structure, *numbers), strict=True))
         return made
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Static[Value]:
+    """An argument that is part of the compiled code, so that another value needs other code."""
+
+    value: Value

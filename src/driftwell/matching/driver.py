@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from driftwell.core.interrupts import first_interrupt_calls
+from driftwell.core.threads import compiled_code_threads
 from driftwell.equations.base import Equation
 from driftwell.matching.paths.flow import Flow
 from driftwell.matching.state import Context, SolverState
@@ -25,13 +26,15 @@ def drive(loop: Loop, problem: Equation, method: VelocityMatching, settings: Set
     method.check(problem)
     budget = Budget(settings.max_time, settings.max_steps)
     state, checkpoint = SolverState(), Checkpoint(problem, method, settings, budget)
-    context = Context(
-        problem, method, settings, budget, checkpoint, ChangeSearch(problem, settings.tol)
-    )
+    search = ChangeSearch(problem, settings.tol)
     finished, begun = (stored and Sweep._make(stored) for stored in checkpoint.read())
     for sweep in filter(None, (_earlier_sweep(settings), finished)):
         state = state.with_sweep(problem, sweep)
-    with interruptible(budget, checkpoint, lambda: bool(state.sweeps)):
+    with (
+        interruptible(budget, checkpoint, lambda: bool(state.sweeps)),
+        compiled_code_threads() as threads,
+    ):
+        context = Context(problem, method, settings, budget, checkpoint, search, threads)
         is_met = state.is_growth_measured and state.is_within(settings.tol)
         for reached in () if is_met else loop(context, state, begun):
             state = reached

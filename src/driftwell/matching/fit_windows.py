@@ -9,6 +9,7 @@ from driftwell.core.arrays import take, to_host
 from driftwell.equations.paths.simulation import find_blow_up
 from driftwell.equations.start import Start
 from driftwell.matching.error.residual_integral import ResidualIntegral
+from driftwell.matching.error.reversal import compile_backward_paths
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import Field
 from driftwell.matching.paths.flow import Flow
@@ -194,6 +195,9 @@ def _train_window(task: SweepTask, state: SweepState, window: Window) -> tuple[S
     last = next((w for w in reversed(state.sweep.flow.windows) if w.field is not None), None)
     if window.field is None:
         window = window.continuing(last) if last else window._replace(field=state.first_field)
+    if not budget.steps:
+        # The code that carries points compiles on another core, while training's is being traced.
+        task.context.threads.submit(_suitable_length, task.context, state, window)
     before, after = map(planner.timeline.progress, window.span[:2])
     left = (1 - before) / (after - before)
     left = max(1.0, finished.sweeps[-1].windows_after(state.time) if finished.sweeps else left)
@@ -240,14 +244,20 @@ def _measure_and_carry(
     """Adds a finished window to the flow, and carries all points through it."""
     equation, (flow, lengths, steps), end = context.equation, state.sweep, window.span.end
     times, rng = 2 * context.method.times, context.settings.rng
-    integral = state.integral.extended(equation, window, times, rng)
+    measuring = context.threads.submit(state.integral.extended, equation, window, times, rng)
     bulk = state.bulk.through(window)
+    state = state if end >= equation.t1 else _with_training_points_through(state, window)
+    integral = measuring.result()
+    if flow.error.figure <= context.settings.tol < integral.error.figure:
+        # The sweep will end with backward paths, and training leaves a core free to compile them.
+        context.threads.submit(compile_backward_paths, equation, window)
     equation.check_law(end, np.concatenate(bulk.x))
     flow = replace(flow, windows=(*flow.windows, window), error=integral.error)
     sweep = Sweep(flow, (*lengths, min(length, end - state.time)), steps)
-    state = state._replace(sweep=sweep, bulk=bulk, integral=integral, next_length=length)
-    if end >= equation.t1:
-        return state
+    return state._replace(sweep=sweep, bulk=bulk, integral=integral, next_length=length)
+
+
+def _with_training_points_through(state: SweepState, window: Window) -> SweepState:
     newton = state.gauss_newton
     newton = newton and newton._replace(paths=newton.paths and newton.paths.through(window))
     return state._replace(pool=state.pool.through(window, ROUGH), gauss_newton=newton)

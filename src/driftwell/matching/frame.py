@@ -111,10 +111,15 @@ class MovingFrame(NamedTuple):
         return MovingFrame.at_rest(origin, origin[:, None] + np.eye(dim))
 
     def at(self, span: TimeSpan, s: Scalar) -> AffineMap:
+        """Returns the map at s. The axes of an array of times follow the frame's own."""
         xp = namespace(self.means)
-        terms = self.means.shape[-2]
+        *leading, terms, dim = self.means.shape
         values, slopes = chebyshev.basis(s, terms), chebyshev.slopes(s, terms)
-        scale, scale_rate = (xp.einsum("k,...kij->...ij", b, self.scales) for b in (values, slopes))
+        entries, shape = (
+            self.scales.reshape(*leading, terms, -1),
+            (*leading, *np.shape(s), dim, dim),
+        )
+        scale, scale_rate = ((basis @ entries).reshape(shape) for basis in (values, slopes))
         # Rows carry the units of x, so equal row norms make the inverse as exact in any units.
         units = xp.sqrt((scale**2).sum(-1))
         balanced = scale / units[..., None]

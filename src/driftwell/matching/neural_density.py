@@ -18,10 +18,11 @@ UNITS_PER_INPUT, NARROWEST, WIDEST = 8, 64, 400
 
 @dataclass(frozen=True, kw_only=True)
 class NeuralDensity(Method):
-    """A network gives the log density g in each time window, and the velocity is b - D grad g.
+    """A network gives the log density g in each time window, and the velocity follows from it.
 
-    It suits an SDE whose paths circulate, shear or hop between wells. A flow would keep every
-    ripple that it has ever made, and a smooth g has none to keep.
+    That velocity is b - div D - D grad g. The method suits an SDE whose paths circulate, shear or
+    hop between wells. A flow would keep every ripple that it has ever made, and a smooth g has
+    none to keep.
 
     Args:
         width: units in the first hidden layer. None chooses from the dimension.

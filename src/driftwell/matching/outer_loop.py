@@ -6,14 +6,16 @@ import numpy as np
 
 from driftwell.matching.error.reversal import has_backward_paths
 from driftwell.matching.fit_windows import SweepTask, fit_windows
-from driftwell.matching.state import Context, SolverState, with_margin
+from driftwell.matching.state import Context, SolverState
 from driftwell.matching.sweep import Sweep
 from driftwell.matching.windows.planning import WindowPlanner
 
 # The first sweep takes this many steps a window: enough to place the windows and to be usable.
 FIRST_STEPS = 150
-# The error falls about as steps^-CONVERGENCE_ORDER.
-CONVERGENCE_ORDER = 1.5
+# The error falls about as steps^-2, until the network's size or the noise slows it to steps^-1.
+BEST_ORDER, WORST_ORDER = 2.0, 1.0
+# A sweep aims this far under the tolerance, since one that just misses costs a whole other.
+AIM = 1.25
 # Each sweep trains between these multiples of the one before.
 LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 # Training the same windows further is worthwhile from this multiple on.
@@ -28,7 +30,7 @@ def sweep_until_tol(
     context: Context, state: SolverState, begun: Sweep | None
 ) -> Iterator[SolverState]:
     """Yields the state after each sweep. Each sweep takes its window lengths from the last."""
-    equation, method, settings, budget, checkpoint, search = context
+    equation, method, settings, budget, checkpoint, search, _ = context
     planner = WindowPlanner(equation, search, method.longest_warp, settings.tol, settings.rng)
     untrained = method.first_field(equation, planner.first_window, planner.bulk, settings.rng)
     # The start's first step depends on the tolerance.
@@ -94,9 +96,18 @@ def _planned(context: Context, state: SolverState) -> tuple[SolverState, int | N
     may_go_on = most == in_time and not context.equation.interacts
     if most < (LEAST_FURTHER if may_go_on else 1.5) * steps:
         return state._replace(is_short_of_time=most == in_time), None
-    excess = with_margin(state.errors[-1]) / context.settings.tol
-    needed = steps * (2 * excess) ** (1 / CONVERGENCE_ORDER)
+    excess = state.errors[-1].figure / context.settings.tol
+    needed = steps * (AIM * excess) ** (1 / _order(state))
     wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
     # If one more sweep is all that fits, it gets everything that is left.
     chosen = min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
     return state._replace(is_short_of_time=chosen == in_time), int(chosen)
+
+
+def _order(state: SolverState) -> float:
+    """Returns the power of the steps with which the error fell between the last two sweeps."""
+    steps = [sweep.steps for sweep in state.sweeps[-2:]]
+    if not 0 < steps[0] < steps[-1]:
+        return BEST_ORDER
+    gain = state.errors[-2].figure / state.errors[-1].figure
+    return float(np.clip(np.log(gain) / np.log(steps[1] / steps[0]), WORST_ORDER, BEST_ORDER))

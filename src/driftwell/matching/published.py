@@ -32,7 +32,7 @@ PATH_TOLERANCE = 1e-4
 
 def train_one_field(context: Context, state: SolverState, _: Sweep | None) -> Iterator[SolverState]:
     """Trains one field over the whole horizon, in the problem's own units, for `method.steps`."""
-    equation, method, settings, budget, checkpoint, _search = context
+    equation, method, settings, budget, checkpoint, *_rest = context
     start, rng = start_of(equation, settings.tol, may_unroll=False), settings.rng
     bulk = WeightedPoints.quasi_random(start, rng)
     frame = MovingFrame.identity(len(start.weights), equation.dim)

@@ -1,5 +1,6 @@
 """What a run of velocity matching is given, and what it has reached."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -17,14 +18,6 @@ from driftwell.solution.checkpoint import Checkpoint
 from driftwell.solution.error import SUSPECT_ESTIMATE, Error
 from driftwell.solution.method import Settings
 
-# While the budget lasts, a run goes on until the bound meets `tol`, or the estimate this far over.
-MARGIN = 4.0
-
-
-def with_margin(error: Error) -> float:
-    """Returns the figure that a run tries to bring within `tol`."""
-    return replace(error, limits=None if error.limits is None else MARGIN * error.limits).figure
-
 
 class Context(NamedTuple):
     """Everything that all sweeps of one solve share."""
@@ -35,6 +28,7 @@ class Context(NamedTuple):
     budget: Budget
     checkpoint: Checkpoint
     search: ChangeSearch
+    threads: Executor
 
     def with_backward_paths(self, sweep: Sweep) -> Sweep:
         """Measures the error on backward paths too, if the residual misses the tolerance."""
@@ -74,7 +68,7 @@ class SolverState(NamedTuple):
         return sweep._replace(flow=replace(sweep.flow, error=self.errors[index]))
 
     def is_within(self, tol: float) -> bool:
-        return bool(self.sweeps) and with_margin(self.best.flow.error) <= tol
+        return bool(self.sweeps) and self.best.flow.error.figure <= tol
 
     def reusable_field(self, untrained: Field) -> Field:
         """Returns the last sweep's first field if it has the same form, and else `untrained`."""

@@ -37,7 +37,7 @@ class Program:
         return jaxpr_as_fun(self.jaxpr)(*arrays, *scalars, *arguments)[0]
 
     @cached_property
-    def _digest(self) -> str:
+    def digest(self) -> str:
         """Identifies the program. Checkpoints are matched by it, so it must never change."""
 
         def run(constants: Constants, *arguments: Array) -> Array:
@@ -55,13 +55,13 @@ class Program:
         return digest.hexdigest()
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return hash(self.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Program) and self._digest == other._digest
+        return isinstance(other, Program) and self.digest == other.digest
 
     def __repr__(self) -> str:
-        return f"Program({self._digest})"
+        return f"Program({self.digest})"
 
 
 def extract_constants(closed: ClosedJaxpr, rules: list[ClosedJaxpr]) -> tuple[Program, Constants]:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator, namespace
+from driftwell.core.compiled import Compiled
 from driftwell.core.errors import SolveError
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
@@ -129,7 +130,7 @@ def simulate(
         state = _advance(equation, state, t, step, COURANT / fineness, most_steps, seed)
         if state.t < t and state.taken >= most_steps:
             raise TooStiffError(f"the equation is too stiff to simulate in {most_steps:,} steps")
-        if state.t < t or not np.isfinite(state.x).all():
+        if state.t < t or not np.isfinite(np.asarray(state.x)).all():
             raise SolveError(
                 f"the drift or the diffusion blows up: simulated paths reach infinity or NaN at "
                 f"t = {float(state.t):.4g}, so no density exists up to t1 = {equation.t1:.4g}"
@@ -150,7 +151,7 @@ def find_blow_up(equation: Equation) -> str | None:
     return None
 
 
-@jax.jit
+@Compiled
 def _advance(
     equation: DriftDiffusion,
     state: SimulationState,

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebint, chebvander
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.compiled import Compiled
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.events import just_inside
@@ -97,7 +98,7 @@ def node_times(start: float, end: float, rng: Rng | None = None) -> Floats:
     return times.clip(*just_inside(*sorted((start, end))))
 
 
-@jax.jit
+@Compiled
 def simulated(
     equation: DriftDiffusion,
     stepping: Stepping,
@@ -171,7 +172,7 @@ def values_along(
     return PathValues(log_density, integral, leaks)
 
 
-@jax.jit
+@Compiled
 def _at_nodes(
     equation: DriftDiffusion, stepping: Stepping, window: DensityWindow, paths: Paths
 ) -> tuple[Array, Array, Array | None, Array]:

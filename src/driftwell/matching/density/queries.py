@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from driftwell.core.arrays import Floats
+from driftwell.core.compiled import Compiled
 from driftwell.core.devices import in_blocks
 from driftwell.distributions.hamiltonian import Target
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -17,9 +18,9 @@ from driftwell.matching.density.window import DensityWindow, shape_and_score
 
 LARGE_BLOCK = 1_024
 
-_scored = jax.jit(DensityWindow.log_density_and_score)
-_shape_and_score = jax.jit(shape_and_score)
-_velocity = jax.jit(DensityWindow.velocity)
+_scored = Compiled(DensityWindow.log_density_and_score)
+_shape_and_score = Compiled(shape_and_score)
+_velocity = Compiled(DensityWindow.velocity)
 
 
 def target_of(window: DensityWindow, s: float) -> Target:

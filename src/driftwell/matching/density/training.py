@@ -8,13 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.compiled import Compiled
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -34,7 +35,7 @@ from driftwell.matching.density.window import DensityWindow, shape_of
 from driftwell.matching.error.ratios import LARGEST_ERROR
 from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.recipe import WARM_UP_STEPS
-from driftwell.matching.training.soap import refresh_bases, scale_by_soap
+from driftwell.matching.training.soap import scale_by_soap
 
 # A round takes this many steps, each on this many points of the last few rounds.
 ROUND_STEPS, BATCH, ROUNDS_KEPT = 50, 128, 3
@@ -127,9 +128,14 @@ class Learner(NamedTuple):
         steps = done * ROUND_STEPS + np.arange(ROUND_STEPS)
         shares = np.minimum(1, (steps + 1) / WARM_UP_STEPS) * (1 - steps / (rounds * ROUND_STEPS))
         batches = rows[np.resize(rng.permutation(len(rows)), (ROUND_STEPS, BATCH))]
-        learner = _steps(self, batches, (pace * LEARNING_RATE * shares).astype(np.float32))
+        learner, gradients = _steps(
+            self, batches, (pace * LEARNING_RATE * shares).astype(np.float32)
+        )
         if done % REFRESH_ROUNDS == 0:
-            learner = learner._replace(optimiser=refresh_bases(learner.optimiser))
+            optimiser = learner.optimiser.refreshed(
+                self.weights, gradients, REFRESH_ROUNDS * ROUND_STEPS
+            )
+            learner = learner._replace(optimiser=optimiser)
         return jax.block_until_ready(learner)
 
 
@@ -237,13 +243,15 @@ def _loss(weights: Weights, rows: Array) -> Array:
     return (jax.lax.stop_gradient(weight * excess / (1 + BACKWARD_SHARE * excess)) * shape).mean()
 
 
-@jax.jit
-def _steps(learner: Learner, batches: Array, rates: Array) -> Learner:
-    def step(learner: Learner, batch: tuple[Array, Array]) -> tuple[Learner, Any]:
+@Compiled
+def _steps(learner: Learner, batches: Array, rates: Array) -> tuple[Learner, Array]:
+    """Takes one step on each batch, and also returns the gradients."""
+
+    def step(learner: Learner, batch: tuple[Array, Array]) -> tuple[Learner, Array]:
         (weights, average, optimiser), (rows, rate) = learner, batch
         gradient = jax.grad(_loss)(weights, rows)
-        weights, optimiser = optimiser.stepped(_SOAP, weights, gradient, rate)
+        weights, optimiser, gradient = optimiser.stepped(_SOAP, weights, gradient, rate)
         average = jax.tree.map(lambda a, w: a + AVERAGING * (w - a), average, weights)
-        return Learner(weights, average, optimiser), None
+        return Learner(weights, average, optimiser), gradient
 
-    return jax.lax.scan(step, learner, (batches, rates))[0]
+    return jax.lax.scan(step, learner, (batches, rates))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array
+from driftwell.core.compiled import Compiled
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.paths.simulation import COURANT, SimulationState
@@ -24,7 +25,7 @@ FAR, COLLAPSE = 100.0, 0.01
 GAUSS_NODES = 0.5 + np.array([-1, 1]) / 12**0.5
 
 
-@jax.jit
+@Compiled
 def crossed_back(
     equation: DriftDiffusion,
     window: Window,

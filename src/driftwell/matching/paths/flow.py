@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
-import jax
 import numpy as np
 from scipy import special
 
 from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.compiled import Compiled
 from driftwell.core.errors import SolveError
 from driftwell.core.storage import Archive
 from driftwell.distributions.base import Distribution, mix
@@ -243,6 +243,6 @@ def _average(shares: Floats, vectors: list[Floats]) -> Floats:
     return (shares[:, :, None] * np.array(vectors)).sum(0)
 
 
-@jax.jit
+@Compiled
 def _velocity(window: Window, t: Array, x: Array) -> Array:
     return window.velocity(t, x)[0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from driftwell.core import devices
 from driftwell.core.arrays import Array, Floats, stack, take
+from driftwell.core.compiled import Compiled
 from driftwell.core.errors import warn_of_shortfall
 from driftwell.matching.frame import PathPoints
 from driftwell.matching.networks.field import InvertibleField
@@ -82,7 +83,7 @@ def carry_components(
 
 def carry_in_steps(
     window: Window, points: PathPoints, s_from: float, s_to: float, steps: int
-) -> tuple[PathPoints, Floats]:
+) -> tuple[PathPoints, Array]:
     """Takes so many Runge-Kutta steps, and returns the points with their estimated errors."""
     resident = jax.device_put(window)
     ends = np.float64(s_from), np.float64(s_to)
@@ -95,10 +96,10 @@ def in_blocks[Tree](function: Callable[..., Tree], points: PathPoints | Array) -
     return devices.in_blocks(function, points, BLOCK if small else LARGE_BLOCK)
 
 
-_push = jax.jit(Window.push)
+_push = Compiled(Window.push)
 
 
-@jax.jit
+@Compiled
 def _fixed_steps(
     window: Window, points: PathPoints, s_from: Array, s_to: Array, steps: Array
 ) -> tuple[PathPoints, Array]:

@@ -5,11 +5,11 @@ Its energy, r^T D^-1 r / 4, bounds the rate at which the flow's KL divergence fr
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Scalar, stack, take, to_host
+from driftwell.core.compiled import Compiled
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation, LawOnPoints
 from driftwell.matching.frame import AffineMap, PathPoints
@@ -70,12 +70,11 @@ class Residual(NamedTuple):
 
 
 def residual_of(
-    equation: Equation, window: Window, s: Scalar, points: PathPoints, law: LawSamples
+    equation: Equation, affine: AffineMap, points: PathPoints, rate: Array, law: LawSamples
 ) -> Residual:
-    """Evaluates the residual at points of one component, which are given in z."""
-    affine, z = window.map_at(s), points.position
-    target = target_at(equation, affine, points, law)
-    residual = target.velocity - affine.velocity(z, window.rate(s, z)[0])
+    """Evaluates the residual at points of one component, given in z, that move at dz/ds = rate."""
+    target, z = target_at(equation, affine, points, law), points.position
+    residual = target.velocity - affine.velocity(z, rate)
     bound_energy: Array = jnp.full(len(z), np.nan)
     if equation.has_bound:
         unfloored = diffusion.inverse(target.diffusivity, 0.0)
@@ -89,7 +88,21 @@ def residual_of(
     )
 
 
-residual_at = jax.jit(residual_of)
+_residual = Compiled(residual_of)
+
+
+@Compiled
+def _rate(window: Window, s: Scalar, z: Array) -> Array:
+    return window.rate(s, z)[0]
+
+
+def residual_at(
+    equation: Equation, window: Window, s: Scalar, points: PathPoints, law: LawSamples
+) -> Residual:
+    """Calls compiled code that serves windows with a field and without one."""
+    z = points.position
+    rate = np.zeros(z.shape) if window.field is None else np.asarray(_rate(window, s, z))
+    return _residual(equation, to_host(window.map_at(s)), points, rate, law)
 
 
 def residuals(

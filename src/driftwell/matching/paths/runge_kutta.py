@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar
+from driftwell.core.arrays import Array, Floats, Scalar, take
 
 
 class Tableau(NamedTuple):
@@ -24,6 +24,8 @@ def _tableau(rows: list[list[float]], weights: list[float], lower: list[float]) 
 
 
 CLASSIC = _tableau([[], [1 / 2], [0, 1 / 2], [0, 0, 1]], [1 / 6, 1 / 3, 1 / 3, 1 / 6], [0, 0, 1, 0])
+# The weights at a share of a classic step: the terms in that share, its square and its cube.
+CLASSIC_DENSE_OUTPUT = np.array([[6, 0, 0, 0], [-9, 6, 6, -3], [4, -4, -4, 4]]) / 6
 # Cash and Karp (1990): order five with an embedded order four, in six stages.
 CASH_KARP = _tableau(
     [
@@ -52,23 +54,57 @@ def step[Tree](
     rates: Callable[[Array, Tree], Tree], state: Tree, s: Scalar, length: Array, tableau: Tableau
 ) -> tuple[Tree, Tree]:
     """Returns the state at s + length, and an estimate of its error."""
+    slopes = _slopes(rates, state, s, length, tableau)
+    moved = jax.tree.map(jnp.add, state, _combined(length * tableau.weights, slopes))
+    return moved, _combined(length * tableau.error_weights, slopes)
 
-    def combine(weights: Array, slopes: Tree) -> Tree:
-        def weigh(leaf: Array) -> Scalar:
-            factors = (length * weights).astype(leaf.dtype)
-            return sum(factors[i] * leaf[i] for i in range(len(leaf)))
 
-        return jax.tree.map(weigh, slopes)
+def states_at[Tree](
+    rates: Callable[[Array, Tree], Tree], state: Tree, times: Array, steps: int
+) -> Tree:
+    """Takes so many classic steps from 0 to the last of the rising `times`, and stacks the states.
+
+    The earlier times are read off the steps' dense output, and so cost no evaluation.
+    """
+    length = times[-1] / steps
+
+    def advance(index: Array, states: Tree) -> Tree:
+        slopes = _slopes(rates, take(states, -1), index * length, length, CLASSIC)
+        share = jnp.clip(times / length - index, 0, 1)[:, None]
+        first, second, third = CLASSIC_DENSE_OUTPUT
+        weights = length * share * (first + share * (second + share * third))
+        return jax.tree.map(jnp.add, states, _combined(weights, slopes))
+
+    copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(times), *leaf.shape)), state)
+    return jax.lax.fori_loop(0, steps, advance, copies)
+
+
+def _slopes[Tree](
+    rates: Callable[[Array, Tree], Tree], state: Tree, s: Scalar, length: Array, tableau: Tableau
+) -> Tree:
+    """Returns the rates at a step's stages, on a new first axis."""
 
     def stage(index: Array, slopes: Tree) -> Tree:
-        row = jnp.asarray(tableau.stages)[index]
-        slope = rates(s + length * row.sum(), jax.tree.map(jnp.add, state, combine(row, slopes)))
+        row = length * jax.lax.dynamic_index_in_dim(tableau.stages, index, keepdims=False)
+        slope = rates(s + row.sum(), jax.tree.map(jnp.add, state, _combined(row, slopes)))
         return jax.tree.map(
-            lambda all_, one: all_.at[index].set(one.astype(all_.dtype)), slopes, slope
+            lambda all_, one: jax.lax.dynamic_update_index_in_dim(
+                all_, one.astype(all_.dtype), index, 0
+            ),
+            slopes,
+            slope,
         )
 
     count = len(tableau.weights)
     empty = jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape), leaf.dtype), state)
-    slopes = jax.lax.fori_loop(0, count, stage, empty)
-    moved = jax.tree.map(jnp.add, state, combine(tableau.weights, slopes))
-    return moved, combine(tableau.error_weights, slopes)
+    return jax.lax.fori_loop(0, count, stage, empty)
+
+
+def _combined[Tree](weights: Array, slopes: Tree) -> Tree:
+    """Sums the stages' slopes, with the weights on the last axis."""
+
+    def weigh(leaf: Array) -> Scalar:
+        factors, new_axes = weights.astype(leaf.dtype), [None] * (leaf.ndim - 1)
+        return sum(factors[..., i, *new_axes] * leaf[i] for i in range(len(leaf)))
+
+    return jax.tree.map(weigh, slopes)

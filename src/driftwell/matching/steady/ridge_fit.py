@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from driftwell.core.arrays import Array, Floats, Rng, slices
+from driftwell.core.compiled import Compiled
 from driftwell.core.devices import in_blocks
 from driftwell.equations.diffusion import as_matrices
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -178,7 +179,7 @@ def _trained(fit: _Fit, blocks: list[_Operator], must_stop: Callable[[], bool]) 
     return fit
 
 
-@jax.jit
+@Compiled
 def _coefficients(equation: DriftDiffusion, x: Array) -> tuple[Array, Array, Array]:
     """Returns b - 2 div D, the divergence of b - div D, and D."""
     slopes = jax.vmap(jax.jacfwd(lambda point: equation.net_drift(0.0, point[None])[0]))(x)

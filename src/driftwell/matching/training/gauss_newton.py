@@ -7,12 +7,12 @@ to the weights. They serve one dimension: in more, a few thousand paths leave th
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, special
 
 from driftwell.core.arrays import Array, Floats, Rng, stack, take, to_host
+from driftwell.core.compiled import Compiled
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation
 from driftwell.equations.start import Start
@@ -191,7 +191,7 @@ def _jacobian(slopes: _Slopes) -> Array:
     return (in_time.reshape(n, -1, 3 * nodes) @ sources).reshape(n * nodes, -1)
 
 
-@jax.jit
+@Compiled
 def _linearise(
     equation: Equation, window: Window, s: Array, points: PathPoints, law: LawSamples
 ) -> _Slopes:
@@ -200,8 +200,9 @@ def _linearise(
 
     def motion(y: Array) -> tuple[Array, Array]:
         state = PathPoints(y[:, :1], y[:, 1], y[:, 2:])
-        residual_rate = residual_of(equation, window, s, state, law).rate
-        return jnp.column_stack(window.path_rates(s, state)), residual_rate[:, 0]
+        rates = window.path_rates(s, state)
+        residual_rate = residual_of(equation, affine, state, rates.position, law).rate
+        return jnp.column_stack(rates), residual_rate[:, 0]
 
     def shapes(z: Array) -> Array:
         inputs, factors = window.confinement(z)

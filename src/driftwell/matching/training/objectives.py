@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from driftwell.core.arrays import Array, Scalar
 from driftwell.equations import diffusion
 from driftwell.equations.base import Equation, LawOnPoints
-from driftwell.matching.frame import PathPoints
+from driftwell.matching.frame import AffineMap, PathPoints
 from driftwell.matching.networks.field import InvertibleField, divergence_of
 from driftwell.matching.paths.residual import LawSamples, target_at
 from driftwell.matching.paths.window import Window
 
-# A local time, the points of the paths there in z, and the mean field.
-Instant = tuple[Scalar, PathPoints, LawSamples]
+# A local time, the frame's map then, the points of the paths there in z, and the mean field.
+Instant = tuple[Scalar, AffineMap, PathPoints, LawSamples]
 
 
 def carried_score(equation: Equation, window: Window, weights: Array, at: Instant) -> Array:
@@ -22,8 +22,8 @@ def carried_score(equation: Equation, window: Window, weights: Array, at: Instan
     E[u . score + div u] = 0 then serves as a control variate: its share rises from 0 to 1 with
     the roughness, and turns this loss into integration by parts without moving its minimum.
     """
-    s, points, law = at
-    z, affine = points.position, window.map_at(s)
+    s, affine, points, law = at
+    z = points.position
     target = target_at(equation, affine, points, law)
     if target.metric.ndim == 2:
         coupling = jnp.diag((target.metric * target.diffusivity).mean(0))
@@ -46,8 +46,8 @@ def carried_score(equation: Equation, window: Window, weights: Array, at: Instan
 
 def by_parts(equation: Equation, window: Window, weights: Array, at: Instant) -> Array:
     """Needs no score, since E[v . D score] = -E[div(D v)]. As published, it has no metric."""
-    s, points, law = at
-    z, affine = points.position, window.map_at(s)
+    s, affine, points, law = at
+    z = points.position
     scoreless = LawOnPoints(jnp.zeros(len(z)), jnp.zeros_like(z), *law)
 
     def flux(points: Array) -> Array:

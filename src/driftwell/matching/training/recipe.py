@@ -5,7 +5,6 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -40,7 +39,7 @@ class VelocityMatching(Method):
     """Self-consistent velocity matching, which fits a velocity to the one its own law asks for.
 
     Args:
-        paths: paths in a training step. The default suits the device.
+        paths: paths in a training step: by default 128 on a CPU, and 2,048 on an accelerator.
         times: times on each path, in each window.
         learning_rate: the peak rate, which long trainings in many dimensions lower.
         objective: "score" matches against the score carried along each path, and "by_parts"
@@ -110,13 +109,9 @@ class VelocityMatching(Method):
 
     def follow_paths(self, window: Window, points: PathPoints, local_times: Array) -> PathPoints:
         """Carries points from s = 0 to each of the rising `local_times`, and stacks the results."""
-
-        def advance(state: PathPoints, span: tuple[Array, Array]) -> tuple[PathPoints, PathPoints]:
-            moved = runge_kutta.step(window.path_rates, state, *span, runge_kutta.CLASSIC)[0]
-            return moved, moved
-
-        starts = jnp.concatenate([jnp.zeros_like(local_times[:1]), local_times[:-1]])
-        return jax.lax.scan(advance, points, (starts, local_times - starts))[1]
+        # A planned window is short enough for one step. A whole horizon is not.
+        steps = self.times if self.steps else 1
+        return runge_kutta.states_at(window.path_rates, points, local_times, steps)
 
     def length_factor(self, window: Window, points: PathPoints) -> float:
         """Returns the factor by which a trained window could have been longer."""

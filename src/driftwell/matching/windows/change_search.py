@@ -107,7 +107,7 @@ class ChangeSearch:
 
     def _rates(self, window: Window, k: int, z: PathPoints, mean_field: MeanField) -> Rates:
         """Returns a function of times that gives the residual dz/dt there, as (times, n, d)."""
-        equation, own, z = jax.device_put((self._equation, window.component(k), z))
+        (equation, z), own = jax.device_put((self._equation, z)), window.component(k)
 
         def rates(times: Floats) -> Floats:
             local = window.span.local_time(times)

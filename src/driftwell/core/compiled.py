@@ -1,0 +1,52 @@
+"""Compiles the solvers' inner loops, and keeps the code for later processes.
+
+JAX's own cache is a global setting, and it finds a program only after tracing it again. Here the
+key is the arguments' structure, which holds the digest of each of the user's functions.
+"""
+
+import threading
+from collections.abc import Callable
+from functools import update_wrapper
+from typing import Any
+
+import jax
+
+from driftwell.core import code_cache
+from driftwell.core.devices import current_mesh
+
+# XLA hands sums and their neighbours to a library too, which is slower for arrays as small as ours.
+OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+
+class Compiled[Result]:
+    """Stands for `jax.jit` on a function that reads nothing but its arguments and constants."""
+
+    def __init__(self, function: Callable[..., Result]) -> None:
+        update_wrapper(self, function)
+        self.function, self._nested = function, jax.jit(function)
+        self._executables: dict[tuple, jax.stages.Compiled] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Result:
+        leaves, structure = jax.tree.flatten(arguments)
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        if is_traced or current_mesh() or jax.default_device.value:
+            return self._nested(*arguments)
+        # The types of what stored code returns do not equal others, though their parts do.
+        key = structure, tuple((t.shape, t.dtype, t.weak_type) for t in map(jax.typeof, leaves))
+        with self._lock:
+            if (executable := self._executables.get(key)) is None:
+                executable = self._executables[key] = self._stored_or_new(leaves, *key)
+        return executable(*leaves)
+
+    def _stored_or_new(self, leaves: list, structure: Any, types: tuple) -> jax.stages.Compiled:
+        def flat(*leaves: Any) -> Result:
+            return self.function(*structure.unflatten(leaves))
+
+        flat.__name__ = self.function.__name__
+        place = self.function.__module__, self.function.__qualname__
+        path = code_cache.path_for(place, structure, str(types))
+        if not (executable := code_cache.read(path)):
+            executable = jax.jit(flat).lower(*leaves).compile(OPTIONS)
+            code_cache.write(path, executable)
+        return executable
