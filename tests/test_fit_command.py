@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 
 import driftwell as dw
 from driftwell.cli.commands import app
+from driftwell.cli.observations.reading import TableOptions, read_observations
 from driftwell.cli.problems.problem_file import read_problem
+from driftwell.cli.tables.dialect import Dialect
 from driftwell.core.arrays import precise, take, to_host
 from driftwell.fitting.model.parameters import ParameterLayout
 from driftwell.fitting.model.traced_model import TracedModel
@@ -117,6 +119,13 @@ def test_a_series_gives_the_exact_estimates_and_a_report(run):
     with pytest.raises(ValueError, match="--force"):
         run(SPRING, table, "--free", "s")
     assert Path("out/fit.html").read_text() == "mine"
+
+
+def test_a_slip_in_the_first_spelling_of_a_wall_changes_nothing(tmp_path):
+    model = read_problem(EXAMPLES / "choices.toml").model
+    (table := tmp_path / "d.csv").write_text("rt,choice\n0.5,high.\n0.6,low\n0.7,high\n")
+    data, _ = read_observations(table, model, [], TableOptions(Dialect(), None, {}, [], []))
+    assert data.rows.wall.tolist() == [1, 0, 1]
 
 
 @SLOW

@@ -15,6 +15,7 @@ from driftwell.cli.model_file import sample_file
         ('{"y": [{"a": 1}, {"a": 2}]}', "'y' lists records"),
         ('{"y": [-1.5, "n/a"]}', "text among numbers"),
         ('{"y": ["1,5", "2,5"]}', "numbers in quotes"),
+        ('{"y": "0.5"}', "'y' is a number in quotes"),
     ],
 )
 def test_faults_are_named(tmp_path, text, message):

@@ -37,6 +37,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _entry(name: str, value: object) -> object:
     if isinstance(value, float) and math.isnan(value):
         raise ValueError(f"{name!r} is NaN")
+    if isinstance(value, str) and QUOTED_NUMBER.fullmatch(value):
+        raise ValueError(f"{name!r} is a number in quotes")
     if not isinstance(value, list):
         return value
     try:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from driftwell.cli.observations.columns import Columns
+from driftwell.cli.tables.dialect import folded
 from driftwell.cli.tables.files import TableFile
 from driftwell.core.arrays import Floats
 
@@ -77,6 +78,6 @@ class Cells:
 
 
 def plain_word(label: str) -> str:
-    """Spells alike the labels that differ in letter case or spacing, or as 1.0 does from +1."""
-    word = re.sub(r"[\s_]+", "_", label.strip().casefold()).replace("\N{MINUS SIGN}", "-")
+    """Spells alike labels that differ in case, spacing or a full stop, or as 1.0 does from +1."""
+    word = folded(label).removesuffix(".").replace("\N{MINUS SIGN}", "-")
     return re.sub(r"^\+?(-?\d+)([.,]0*)?$", r"\1", word)

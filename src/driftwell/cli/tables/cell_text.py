@@ -132,7 +132,12 @@ def parse_column(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> 
 
 
 def _with_leading_signs(cells: pa.Array) -> pa.Array:
-    """Rewrites ($5), $(5) and $-5 as -$5, and $- as $0, unless all the numbers are written so."""
+    """Rewrites ($5), $(5) and $-5 as -$5, and $- as $0, unless all the numbers are written so.
+
+    It also rewrites 5.00-, as ledgers have it. Among whole numbers, 2- may be a grade.
+    """
+    if matching(cells, r"\d[.,]\d+-$").any():
+        cells = pc.replace_substring_regex(cells, r"^([^-]*\d)-$", r"-\1")
     is_special = matching(cells, rf"^(?:\(|(?:{_CURRENCY}) *[-(])")
     if not is_special.any() or not matching(cells.filter(~is_special), r"\d").any():
         return cells
