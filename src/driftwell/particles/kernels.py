@@ -9,12 +9,13 @@ from driftwell.core.devices import pairwise
 LEAST_EXPONENT = -60.0
 # Under this sum of weights, those that were raised to the least exponent could count.
 LEAST_MASS = np.exp(LEAST_EXPONENT / 2)
+# Within this distance of the origin, the kernel keeps five digits in float32.
 FLOAT32_RADIUS = 12.0
 
 
-def cheapest_dtype(*sets: Array) -> type:
-    """Returns float32 if points are so near the origin that the kernel keeps five digits."""
-    near = all((points * points).sum(1).max() < FLOAT32_RADIUS**2 for points in sets)
+def cheapest_dtype(*sets: Array, radius: float = FLOAT32_RADIUS) -> type:
+    """Returns float32 if all points lie within `radius` of the origin."""
+    near = all((points * points).sum(1).max() < radius**2 for points in sets)
     return np.float32 if near else np.float64
 
 

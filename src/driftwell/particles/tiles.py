@@ -29,6 +29,8 @@ NEGLIGIBLE = 1e-4
 # A slope gives far particles more weight, so q is searched this much deeper. That serves slopes up
 # to about one log ratio a bandwidth; steeper rows are fitted again, at a cost in time alone.
 SLOPE_ALLOWANCE = 8.0
+# Within this distance of the origin float32 finds a depth to about 0.05, which serves a search.
+FLOAT32_SEARCH_RADIUS = 500.0
 
 
 class _Neighbours(NamedTuple):
@@ -40,6 +42,8 @@ class _Neighbours(NamedTuple):
 
 def fit_tiles(x: Floats, q: KernelSamples, p: KernelSamples, settings: FitSettings) -> LocalFit:
     """Fits each tile to its neighbours, and refits the rows whose slope makes far ones count."""
+    dtype = cheapest_dtype(x, q.points, p.points, radius=FLOAT32_SEARCH_RADIUS)
+    q, p = (y._replace(columns=y.columns.astype(dtype)) for y in (q, p))
 
     def fit_rows(x: Floats, allowance: float, start: LocalFit | None) -> tuple[LocalFit, Array]:
         def fit_tile(rows: np.ndarray) -> tuple[LocalFit, Array]:
@@ -106,7 +110,7 @@ def _tiles(x: Floats) -> list[np.ndarray]:
 
 def _neighbours(x: Floats, columns: Array, depth: float) -> _Neighbours:
     """Finds the samples within `depth` for any row of x, given their `kernel_columns`."""
-    logits = np.asarray(with_ones(x) @ columns)
+    logits = np.asarray(with_ones(x).astype(columns.dtype) @ columns)
     nearest = logits.argmax(1)
     least = np.take_along_axis(logits, nearest[:, None], 1) - depth
     return _Neighbours(np.flatnonzero((logits >= least).any(0)), nearest)
