@@ -75,7 +75,7 @@ def test_solve_writes_all_results(tmp_path):
     assert samples["x"][-1000:].mean() == pytest.approx(0.52161, abs=0.1)
     assert dw.load(out / "solution.safetensors").names == ("x",)
     page = (out / "report.html").read_text()
-    assert page.count("data:image/png") == 2
+    assert page.count("data:image/png") == 3
     assert "<script" not in page
     assert len(list(out.iterdir())) == 4
     assert sys.platform != "linux" or any((tmp_path / "cache/driftwell").glob("*-cache"))

@@ -113,7 +113,8 @@ def test_a_series_gives_the_exact_estimates_and_a_report(run):
     assert "201 rows as a series of 1 path" in printed and "ignored columns: '<i>'" in printed
     page = Path("out/fit.html").read_text("utf-8")
     assert "<b>" not in page and "<i>" not in page and "&lt;i&gt;" in page
-    assert page.index("Converged") < page.index("Standard error") < page.index("<img")
+    assert page.index("Converged") < page.index("standard error") < page.index("<img")
+    assert page.count("fitted</mtext>") == 2
 
     Path("out/fit.html").write_text("mine")
     with pytest.raises(ValueError, match="--force"):

@@ -131,7 +131,7 @@ def test_draws_are_numbered_and_a_report_keeps_text_as_text(tmp_path):
     impute(tmp_path, content, draws=2, report=tmp_path / "r.html")
     assert pd.read_csv(tmp_path / "out-2.csv").notna().all(axis=None)
     page = (tmp_path / "r.html").read_text()
-    assert ("<script" in page, "&lt;script" in page, page.count("<img")) == (False, True, 1)
+    assert ("<script" in page, "&lt;script" in page, page.count("<img")) == (False, True, 3)
 
 
 def test_parquet_keeps_its_types_and_index(tmp_path):

@@ -11,11 +11,13 @@ from driftwell.cli.observations.reading import TableOptions, read_observations
 from driftwell.cli.output_files import OutputFiles
 from driftwell.cli.problems.file_model import FileModel
 from driftwell.cli.problems.problem_file import Job
+from driftwell.cli.problems.statement import parameter_lines
 from driftwell.cli.results import write_page
 from driftwell.core.errors import SolveError
 from driftwell.equations.drift_diffusion import require_sde
 from driftwell.fitting.fit import fit
 from driftwell.fitting.result import Fit
+from driftwell.report.problem import Problem
 
 FIT_FILES, RECORD = ("fit-estimates.csv", "fit.html"), ".fit.outputs"
 
@@ -46,7 +48,11 @@ def fit_into(
     result = fit(model, start, data, bounds, seed, progress, tol=tol, max_time=max_time)
     if result.status == "interrupted":
         raise KeyboardInterrupt
-    writers = partial(_write_estimates, result), partial(write_page, _page(result, job, notes))
+    unfixed = dict.fromkeys(data.conditions, "is a column of the data") | dict.fromkeys(
+        free, "is fitted"
+    )
+    problem = job.problem.restated(Parameters=parameter_lines(model.scope, unfixed), Time=[])
+    writers = partial(_write_estimates, result), partial(write_page, _page(result, problem, notes))
     outputs.write(dict(zip(FIT_FILES, writers, strict=True)))
     return "\n".join([*notes, result.summary(), f"report: {folder / FIT_FILES[-1]}"])
 
@@ -83,7 +89,7 @@ def _write_estimates(result: Fit, path: Path) -> None:
             writer.writerow([label, *(f"{number:.12g}" for number in (*numbers, *ties))])
 
 
-def _page(result: Fit, job: Job, notes: list[str]) -> str:
+def _page(result: Fit, problem: Problem, notes: list[str]) -> str:
     from driftwell.fitting.plots import fit_figure  # Matplotlib is slow to import
     from driftwell.report.fit_page import render_fit_page
 
@@ -92,4 +98,4 @@ def _page(result: Fit, job: Job, notes: list[str]) -> str:
         figure = fit_figure(result.likelihood.objectives, result.parameters, shown=False)
     except (ValueError, SolveError) as error:
         figure, notes = None, [*notes, f"the fit could not be drawn: {error}"]
-    return render_fit_page(result, figure, job.title, notes, job.source)
+    return render_fit_page(result, figure, notes, problem)

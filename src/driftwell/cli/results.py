@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import driftwell
 from driftwell.cli.output_files import OutputFiles
 from driftwell.cli.problems.problem_file import Job
 from driftwell.core.arrays import Floats
@@ -58,27 +59,32 @@ def _solved(job: Job, checkpoint: Path, settings: dict[str, Any]) -> Solution:
 
 
 def _write_results(solution: Solution, job: Job, outputs: OutputFiles) -> None:
-    from driftwell.report.page import render_page  # Matplotlib is slow to import
+    # These import Matplotlib, which is slow.
+    from driftwell.cli.law_survey import moments_with_errors, survey_of
+    from driftwell.report.page import render_page
 
-    times = np.unique(np.maximum(job.times, solution.t0))
+    times = np.unique(job.times.clip(solution.t0, solution.t1))
     draws = solution.snapshots(times, job.samples)
     columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
     facts = {
+        "Version": f"driftwell {driftwell.__version__}",
         "Time of this run": f"{solution.seconds:.1f} s",
         "Its steps": f"{solution.steps:,}",
     }
-    page = render_page(solution, job.title, facts, job.source)
+    means, covs, slices = survey_of(solution, times)
+    lasts = slices[-1].t == solution.t1
+    moments = moments_with_errors(solution.at(solution.t1), slices[-1]) if lasts else None
+    page = render_page(solution, moments, slices, job.problem, facts)
     writers: list[Callable[[Path], object]] = [
         solution.save,
-        partial(write_table, _moments(solution, times)),
+        partial(write_table, _moments(solution, times, means, covs)),
         partial(write_table, {"t": times.repeat(job.samples), **columns}),
         partial(write_page, page),
     ]
     outputs.write(dict(zip(FILES, writers, strict=True)))
 
 
-def _moments(solution: Solution, times: Floats) -> dict[str, Floats]:
-    means, covs = solution.moments(times)
+def _moments(solution: Solution, times: Floats, means: Floats, covs: Floats) -> dict[str, Floats]:
     names, columns = solution.names, {"t": times}
     for i, name in enumerate(names):
         columns |= {f"mean_{name}": means[:, i], f"var_{name}": covs[:, i, i]}

@@ -29,16 +29,21 @@ TIMES = 501
 
 def steady_into(folder: Path, job: Job, force: bool, rates: int, **options: Any) -> str:
     """Returns what to print."""
-    from driftwell.report.steady_page import render_steady_page  # Matplotlib is slow to import
+    # These import Matplotlib, which is slow.
+    from driftwell.cli.law_survey import moments_with_errors, slice_of
+    from driftwell.report.steady_page import render_steady_page
 
     outputs, settings = OutputFiles(folder, STEADY_FILES[0], force), _settings(job, options)
     outputs.check(STEADY_FILES)
     limits = {key: settings[key] for key in ("tol", "max_time") if key in settings}
     slowest = relaxation_rates(job.equation, rates, **limits) if rates else []
     law = stationary(job.equation, names=job.names, **settings)
-    figures = _production(law) | {f"rate {k}": f"{r:.7g}" for k, r in enumerate(slowest, 1)}
+    figures = _production(law) | {f"rate {k}": _rate(r) for k, r in enumerate(slowest, 1)}
     columns = dict(zip(law.names, law.sample(job.samples).T, strict=True))
-    page = render_steady_page(law, job.title, figures, job.source)
+    # With an interaction there may be several steady laws, of which the start picks one.
+    problem = job.problem.restated(Time=[], **({} if job.equation.interacts else {"Start": []}))
+    points = slice_of(law)
+    page = render_steady_page(law, moments_with_errors(law, points), points, figures, problem)
     writers = law.save, partial(write_table, columns), partial(write_page, page)
     outputs.write(dict(zip(STEADY_FILES, writers, strict=True)))
     return _printed(law.summary(), figures, folder / STEADY_FILES[-1])
@@ -46,7 +51,7 @@ def steady_into(folder: Path, job: Job, force: bool, rates: int, **options: Any)
 
 def passage_into(folder: Path, job: Job, force: bool, **options: Any) -> str:
     """Returns what to print. An equation that has no backward form is followed up to its t1."""
-    from driftwell.report.steady_page import render_passage_page
+    from driftwell.report.steady_page import render_followed_passage_page, render_passage_page
 
     outputs, settings = OutputFiles(folder, PASSAGE_FILES[0], force), _settings(job, options)
     outputs.check(PASSAGE_FILES)
@@ -69,13 +74,16 @@ def passage_into(folder: Path, job: Job, force: bool, **options: Any) -> str:
             settings.setdefault("max_time", DENSITY_SECONDS)
             with suppress(SolveError):
                 solution = solve(longer, **settings)
-    figures = {name: f"{value:.7g}" for name, value in passage.figures().items()}
+    values = passage.figures()
     if result:
-        figures = {_by_t1(name, result.t1): value for name, value in figures.items()}
+        values = {_by_t1(name, result.t1): value for name, value in values.items()}
+        page = render_followed_passage_page(values, result, job.problem)
+    else:
+        page = render_passage_page(passage, solution, job.problem.restated(Time=[]))
+    figures = {name: f"{value:.7g}" for name, value in values.items()}
     times = np.linspace(0, solution.t1, TIMES) if solution else np.empty(0)
     columns = {"t": times} | (exit_columns(solution, times) if solution else {})
     summary = (result or passage).summary().splitlines()[0]
-    page = render_passage_page(passage.status, summary, solution, job.title, figures, job.source)
     writers = (result or passage).save, partial(write_table, columns), partial(write_page, page)
     outputs.write(dict(zip(PASSAGE_FILES, writers, strict=True)))
     return _printed(summary, figures, folder / PASSAGE_FILES[-1])
@@ -85,6 +93,10 @@ def _settings(job: Job, options: dict[str, Any]) -> dict[str, Any]:
     if "max_steps" in job.settings:
         raise ValueError("solver.max_steps is for driftwell solve: use solver.max_time")
     return job.settings | options
+
+
+def _rate(rate: complex) -> str:
+    return f"{rate.real:.7g}" + (f"{rate.imag:+.7g}j" if rate.imag else "")
 
 
 def _production(law: Law) -> dict[str, str]:

@@ -7,7 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from driftwell.core.arrays import Floats
-from driftwell.report.html import grid, image, listing, page, paragraphs, table
+from driftwell.report import html
+from driftwell.report.numbers import short, with_error
+from driftwell.report.problem import Problem
+from driftwell.report.problem_page import problem_page
 
 VERDICTS = {
     "converged": "Converged: the likelihood is at a maximum that fixes every free parameter.",
@@ -44,44 +47,50 @@ class FitLike(Protocol):
 
 
 def render_fit_page(
-    fit: FitLike, figure: Figure | None, title: str, notes: Sequence[str], source: str
+    fit: FitLike, figure: Figure | None, notes: Sequence[str], problem: Problem
 ) -> str:
-    """Returns the page. `title`, the data's `notes` and the `source` are shown as plain text."""
+    """Returns the page. The data's `notes` are shown as plain text."""
     labels = [label for label, *_ in fit.rows()]
-    estimates = [(label, f"{value:.6g}", _error(error)) for label, value, error in fit.rows()]
-    facts = {
-        "Log likelihood": f"{fit.log_likelihood:.2f}",
-        "AIC": f"{fit.aic:.2f}",
-        "BIC": f"{fit.bic:.2f}",
-        "Numerical error of the estimates": f"{fit.error.estimates:.1g} standard errors",
-        "Numerical error of the log likelihood": f"{fit.error.log_likelihood:.1g}",
-        "Method": fit.method,
-        "Time of the fit": f"{fit.seconds:.1f} s",
-    }
+    estimates = [(label, _estimate(value, error)) for label, value, error in fit.rows()]
+    account = (
+        "The standard errors come from the likelihood's curvature, and hold if the model does."
+    )
+    if any(fit.error):
+        account += (
+            f" Numerical error moves the estimates by about {short(fit.error.estimates, 1)} "
+            f"standard errors, and the log likelihood by {short(fit.error.log_likelihood, 1)}. "
+            "Those two figures are estimates, not bounds."
+        )
+    else:
+        account += " No numerical error was found in the likelihood."
+    scores = {"Log likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+    answer = [
+        html.verdict(fit.status, VERDICTS[fit.status]),
+        html.paragraphs(fit.remarks),
+        "<h2>The most likely parameters</h2>",
+        html.grid(["", "Estimate ± standard error"], estimates),
+        html.note(account),
+        html.table({name: f"{score:.2f}" for name, score in scores.items()}),
+    ]
     correlations = [
         [label, *(f"{tie:z.2f}" if np.isfinite(tie) else "" for tie in ties)]
         for label, ties in zip(labels, fit.correlations, strict=True)
     ]
-    body = f"""<p class="verdict {fit.status}">{VERDICTS[fit.status]}</p>
-{grid(["Parameter", "Estimate", "Standard error"], estimates)}
-<h2>The fit</h2>
-{table(facts)}
-{paragraphs(fit.remarks)}
-{image(figure, "The fitted model over the data") if figure else ""}
-<h2>Correlations of the estimates</h2>
-{grid(["", *labels], correlations)}
-<h2>Data</h2>
-{listing("\n".join(notes))}
-<h2>Problem</h2>
-{listing(source)}"""
-    return page(title, body)
-
-
-def _error(error: float) -> str:
-    return (
-        "none: on a bound"
-        if np.isnan(error)
-        else "undetermined"
-        if np.isinf(error)
-        else f"{error:.3g}"
+    sections = []
+    if figure:
+        title = "The fitted model over the data"
+        sections.append(html.section(title, html.scrolling(html.image(figure, title))))
+    if len(labels) > 1:
+        table = html.grid(["", *labels], correlations)
+        sections.append(html.section("Correlations of the estimates", table))
+    run = f"The fit took {fit.seconds:.1f} s. Its method: {fit.method}."
+    sections.append(
+        html.section("The data and the run", html.listing("\n".join(notes)), html.note(run))
     )
+    return problem_page(problem, answer, sections)
+
+
+def _estimate(value: float, error: float) -> str:
+    if np.isfinite(error):
+        return with_error(value, error)
+    return f"{short(value, 6)}, {'on a bound' if np.isnan(error) else 'undetermined'}"

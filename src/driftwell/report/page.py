@@ -1,64 +1,48 @@
 """Builds the HTML report on a solution."""
 
-import numpy as np
+from collections.abc import Sequence
+from functools import partial
 
-from driftwell.core.arrays import Floats
-from driftwell.report.exits import exits_figure
-from driftwell.report.html import image, listing, page, table
-from driftwell.report.interface import ErrorLike, SolutionLike
-from driftwell.report.plots import error_figure, marginals_figure
+from driftwell.report import html
+from driftwell.report.accuracy import divergence_account, divergence_verdict
+from driftwell.report.answer import Moments, fates_table, moments_table
+from driftwell.report.density_sections import marginals_section, pairs_section
+from driftwell.report.errors import draw_error
+from driftwell.report.exits import exits_section
+from driftwell.report.interface import SolutionLike
+from driftwell.report.numbers import short
+from driftwell.report.problem import Problem
+from driftwell.report.problem_page import problem_page
+from driftwell.report.slices import Slice
+from driftwell.report.tiles import tile, tiled
 
-VERDICTS = {
-    "converged": "Converged: the error is within the tolerance.",
-    "stalled": "Short of the tolerance: the solver stopped before the error was within it.",
-    "time_limit": "Short of the tolerance: the time ran out.",
-    "interrupted": "Short of the tolerance: the run was interrupted.",
-}
 
-
-def render_page(solution: SolutionLike, title: str, facts: dict[str, str], source: str) -> str:
-    """Returns the page. `title`, `facts` and the problem's `source` are shown as plain text."""
-    (mean,), (cov,) = solution.moments(np.array([solution.t1]))
-    exits = ""
+def render_page(
+    solution: SolutionLike,
+    moments: Moments | None,
+    slices: Sequence[Slice],
+    problem: Problem,
+    facts: dict[str, str],
+) -> str:
+    """Returns the page. If little mass lasts, there are no `moments` and `slices` end early."""
+    answer = [divergence_verdict(solution), f"<h2>The law at t = {short(solution.t1, 6)}</h2>"]
+    sections = []
     if solution.loses_mass:
-        picture = image(exits_figure(solution, shown=False), "The exit time's density at each wall")
-        exits = f"<h2>Exits</h2>{picture}<p>What follows is of the mass that is left.</p>"
-    remark = "" if len(mean) <= 6 else f"<p>The first six of {len(mean)} variables.</p>"
-    body = f"""{verdict(solution.status)}
-{table(error_rows(solution.error, solution.tol) | facts)}
-{exits}
-<h2>Marginals over time</h2>
-{remark}{image(marginals_figure(solution, None, shown=False), "Each variable's density over time")}
-<h2>At t = {solution.t1:.6g}</h2>
-{table(moment_rows(solution.names, mean, cov))}
-<h2>Error</h2>
-<p>The KL divergence from this solution to the true law, up to each time.</p>
-{image(error_figure(solution, shown=False), "The error over time")}
-<h2>Problem</h2>
-{listing(source)}"""
-    return page(title, body)
+        left = "The paths that are left:" if moments else "Too little is left to know its law."
+        answer += [fates_table(solution), html.paragraphs([left])]
+        sections += [exits_section(solution), html.note(_about_survivors(solution, slices[-1].t))]
+    if moments:
+        answer.append(moments_table(solution.names, moments))
+    answer += ["<h2>Its error</h2>", divergence_account(solution)]
+    error = tile(partial(draw_error, solution=solution), "The error over time")
+    sections += [
+        marginals_section(slices, solution.names),
+        pairs_section(slices, solution.names),
+        html.section("The error over time, and the run", tiled([error, html.table(facts)])),
+    ]
+    return problem_page(problem, answer, sections)
 
 
-def verdict(status: str) -> str:
-    return f'<p class="verdict {status}">{VERDICTS[status]}</p>'
-
-
-def error_rows(error: ErrorLike, tol: float) -> dict[str, str]:
-    bound = (
-        "none for this equation and method" if error.kl_bound is None else f"{error.kl_bound:.2g}"
-    )
-    return {
-        "Bound on the KL divergence": bound,
-        "Estimated error": f"{error.estimate:.2g}",
-        "Tolerance": f"{tol:.2g}",
-    }
-
-
-def moment_rows(names: tuple[str, ...], mean: Floats, cov: Floats) -> dict[str, str]:
-    spread = np.sqrt(np.diag(cov))
-    # A mean is shown to a thousandth of its standard deviation.
-    digits = (3 - np.floor(np.log10(spread))).astype(int)
-    return {
-        name: f"mean {round(m, k) + 0.0:.12g}, standard deviation {sd:.4g}"
-        for name, m, sd, k in zip(names, mean, spread, digits, strict=True)
-    }
+def _about_survivors(solution: SolutionLike, end: float) -> str:
+    text = "The densities below are of the paths that are left, scaled to a mass of one."
+    return text + f" They end at t = {end:.3g}, when too few are left." * (end < solution.t1)

@@ -1,44 +1,85 @@
 """Builds the HTML reports on a steady law and on a first passage."""
 
+from collections.abc import Mapping
+
+from driftwell.report import html
+from driftwell.report.accuracy import (
+    divergence_account,
+    divergence_verdict,
+    probability_limit,
+    verdict,
+)
+from driftwell.report.answer import Moments, moments_table, probability
 from driftwell.report.currents import current_figure
-from driftwell.report.exits import exits_figure
-from driftwell.report.html import image, listing, page, table
-from driftwell.report.interface import LawLike, SolutionLike
-from driftwell.report.page import error_rows, moment_rows, verdict
-from driftwell.report.plots import profiles_figure
+from driftwell.report.density_sections import pairs_section, steady_marginals_section
+from driftwell.report.exits import exits_section
+from driftwell.report.interface import LawLike, PassageLike, SolutionLike
+from driftwell.report.numbers import short, with_error
+from driftwell.report.problem import Problem
+from driftwell.report.problem_page import problem_page
+from driftwell.report.slices import Slice
+from driftwell.report.tiles import tiled
+
+# A passage's error is relative to a probability, or to this if that is less.
+LEAST_PROBABILITY = 1e-3
 
 
-def render_steady_page(law: LawLike, title: str, figures: dict[str, str], source: str) -> str:
-    """Returns the page. `title`, `figures` and the problem's `source` are shown as plain text."""
-    pictures = image(current_figure(law, None, shown=False), "The steady density and its current")
-    if len(law.names) > 1:
-        pictures += image(profiles_figure(law), "Each variable's steady density")
-    body = f"""{verdict(law.status)}
-{table(figures | error_rows(law.error, law.tol))}
-<h2>The steady law</h2>
-{pictures}
-{table(moment_rows(law.names, *law.moments()))}
-<h2>Problem</h2>
-{listing(source)}"""
-    return page(title, body)
+def render_steady_page(
+    law: LawLike, moments: Moments, points: Slice, figures: dict[str, str], problem: Problem
+) -> str:
+    """Returns the page. `figures` are shown as plain text."""
+    answer = [
+        divergence_verdict(law),
+        "<h2>The steady law</h2>",
+        moments_table(law.names, moments),
+        html.table(figures),
+        "<h2>Its error</h2>",
+        divergence_account(law, when=""),
+    ]
+    sections, has_current = [steady_marginals_section(points, law.names)], not law.is_at_rest()
+    # The current of two variables is drawn over their density.
+    if len(law.names) > 2 or not has_current:
+        sections.append(pairs_section([points], law.names))
+    if has_current:
+        picture = html.image(current_figure(law, None, shown=False), "The steady current")
+        sections.append(html.section("The probability current", tiled([picture])))
+    return problem_page(problem, answer, sections)
 
 
 def render_passage_page(
-    status: str,
-    summary: str,
-    solution: SolutionLike | None,
-    title: str,
-    figures: dict[str, str],
-    source: str,
+    passage: PassageLike, solution: SolutionLike | None, problem: Problem
 ) -> str:
     """Returns the page. It draws the exit times if there is a `solution` that has them."""
-    picture = "<p>Their density was not computed.</p>"
-    if solution:
-        picture = image(exits_figure(solution, shown=False), "The exit time's density at each wall")
-    body = f"""{verdict(status)}
-{table(figures | {"run": summary})}
-<h2>Exit times</h2>
-{picture}
-<h2>Problem</h2>
-{listing(source)}"""
-    return page(title, body)
+    rows = {
+        name: probability(value, passage.error * max(value, LEAST_PROBABILITY))
+        if _is_probability(name)
+        else with_error(value, passage.error * value)
+        for name, value in passage.figures().items()
+    }
+    account = (
+        f"Each ± is the estimated relative error of the worst figure, {short(passage.error)}, "
+        "which comes from comparing two grids. It is an estimate, not a bound."
+    )
+    status = verdict(passage.status, passage.error, passage.tol, "the estimated relative error")
+    answer = [status, "<h2>The first passage</h2>", html.table(rows), html.note(account)]
+    missing = html.section("Exits", html.paragraphs(["Their density was not computed."]))
+    return problem_page(problem, answer, [exits_section(solution) if solution else missing])
+
+
+def render_followed_passage_page(
+    figures: Mapping[str, float], solution: SolutionLike, problem: Problem
+) -> str:
+    """Returns the page on a passage that was followed in time, whose error is a divergence."""
+    limit = probability_limit(solution.error.figure)
+    rows = {
+        name: probability(value, limit) if _is_probability(name) else short(value, 4)
+        for name, value in figures.items()
+    }
+    answer = [divergence_verdict(solution), "<h2>The first passage</h2>", html.table(rows)]
+    answer.append(html.note("The mean time and its spread have no error bars of their own."))
+    answer += ["<h2>Its error</h2>", divergence_account(solution)]
+    return problem_page(problem, answer, [exits_section(solution)])
+
+
+def _is_probability(name: str) -> bool:
+    return name.startswith("P(")

@@ -1,34 +1,38 @@
 """Builds the HTML report on a table, which compares groups of each column's values."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from driftwell.report import html
-from driftwell.report.drawing import COLOURS, new_figure, visible_range
+from driftwell.report.drawing import COLOURS, visible_range
+from driftwell.report.tiles import tile, tiled
 
-MOST_COLUMNS, ACROSS, MOST_LEVELS = 18, 3, 8
+MOST_COLUMNS, MOST_LEVELS = 18, 8
 Groups = Mapping[str, np.ndarray]
 
 
-def render_table_page(title: str, summary: str, columns: Mapping[str, Groups]) -> str:
+def render_table_page(title: str, lead: str, summary: str, columns: Mapping[str, Groups]) -> str:
     """Returns the page, with a panel for each column and a histogram for each of its groups."""
-    body, shown = html.listing(summary), list(columns.items())[:MOST_COLUMNS]
+    body = html.verdict("plain", lead) + html.listing(summary)
+    shown = list(columns.items())[:MOST_COLUMNS]
     if shown:
-        rows = math.ceil(len(shown) / ACROSS)
-        figure = new_figure((9, 2.4 * rows))
-        for index, (name, groups) in enumerate(shown, 1):
-            axes = figure.add_subplot(rows, ACROSS, index)
-            is_numeric = all(values.dtype.kind in "iuf" for values in groups.values())
-            (_draw_numbers if is_numeric else _draw_levels)(axes, groups)
-            axes.set_title(f"{name:.36}", parse_math=False, fontsize="medium")
-        figure.axes[0].legend(fontsize="small")
-        body += f"<h2>Columns ({len(shown)} of {len(columns)})</h2>"
-        body += html.image(figure, "The values of each column")
+        tiles = [
+            tile(partial(_draw_column, name=name, groups=groups), f"The values of {name}")
+            for name, groups in shown
+        ]
+        body += html.section(f"Columns ({len(shown)} of {len(columns)})", tiled(tiles))
     return html.page(title, body)
+
+
+def _draw_column(axes: Axes, name: str, groups: Groups) -> None:
+    is_numeric = all(values.dtype.kind in "iuf" for values in groups.values())
+    (_draw_numbers if is_numeric else _draw_levels)(axes, groups)
+    axes.set_title(f"{name:.36}", parse_math=False)
+    axes.legend()
 
 
 def _draw_numbers(axes: Axes, groups: Groups) -> None:
@@ -49,3 +53,5 @@ def _draw_levels(axes: Axes, groups: Groups) -> None:
     labels = [f"{level!s:.14}" for level in levels]
     axes.set_yticks(np.arange(len(levels)) + 0.2, labels, parse_math=False)
     axes.set_xlabel("share")
+    # The levels' names need a wider margin than numbers do.
+    axes.set_position(axes.get_position().shrunk(0.78, 1).anchored("E", axes.get_position()))

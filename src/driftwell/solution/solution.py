@@ -192,13 +192,13 @@ class Solution(Result):
 
     def plot_error(self) -> Figure:
         """Draws the bound and the estimate over time."""
-        from driftwell.report.plots import error_figure
+        from driftwell.report.errors import error_figure
 
         return error_figure(self, shown=True)
 
     def plot(self, variables: Sequence[int | str] | None = None) -> Figure:
         """Draws the marginals over time of the first six variables unless others are named."""
-        from driftwell.report.plots import marginals_figure
+        from driftwell.report.marginals import marginals_figure
 
         return marginals_figure(self, variables, shown=True)
 

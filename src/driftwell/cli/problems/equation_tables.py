@@ -36,10 +36,14 @@ def _porous_medium(top: Table, scope: Scope, **common: Any) -> Equation:
     return PorousMedium(scope.number("m", top.get("m")), drift=drift, **common)
 
 
+def energy_table(top: Table) -> Table:
+    return Table("energy", top.get("energy"), ("potential", "interaction", "entropy", "internal"))
+
+
 def _gradient_flow(top: Table, scope: Scope, **common: Any) -> Equation:
     functions = {"potential": terms.Potential, "interaction": terms.Interaction}
     numbers = {"entropy": terms.Entropy, "internal": terms.InternalEnergy}
-    table, energy = Table("energy", top.get("energy"), (*functions, *numbers)), terms.Energy()
+    table, energy = energy_table(top), terms.Energy()
     for key, term in functions.items():
         if key in table:
             energy += term(scope.function(table.path(key), table.get(key), [scope.variables]))

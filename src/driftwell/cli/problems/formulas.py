@@ -60,16 +60,15 @@ def parse(where: str, source: object, names: Collection[str]) -> Formula:
     """Reads a number, or a text that may use `names`. Error messages call it `where`."""
     if isinstance(source, bool) or not isinstance(source, int | float | str):
         raise ValueError(f"{where} must be a number or a formula in quotes, found {source!r:.60}")
-    text = " ".join(str(source).translate(TYPOGRAPHY).split())
+    text = _tidied(str(source))
     if len(text) > LONGEST:
         raise ValueError(f"{where} has {len(text):,} characters, over the limit of {LONGEST:,}")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(_as_python(text), mode="eval").body
+        tree = syntax_tree(text)
     except SyntaxError, ValueError, RecursionError, MemoryError:
         hint = " (write a product as 2*x)" if re.search(r"[\d)] ?[^\W\d]|\w \w", text) else ""
         raise ValueError(f"{where}: cannot read the formula {source!r:.80}{hint}") from None
-    formula = partial(_evaluate, tree, 0, {_as_python(name): name for name in names})
+    formula = partial(_evaluate, tree, 0, {as_python(name): name for name in names})
     try:
         # One trial visits every node, and so finds every mistake.
         with np.errstate(all="ignore"):
@@ -87,7 +86,17 @@ def names_in(formula: Formula) -> set[str]:
     return set(values)
 
 
-def _as_python(text: str) -> str:
+def syntax_tree(text: str) -> ast.expr:
+    """Returns a formula's tree, whose nodes are not yet checked."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(as_python(_tidied(text)), mode="eval").body
+
+
+def _tidied(text: str) -> str:
+    return " ".join(text.translate(TYPOGRAPHY).split())
+
+
+def as_python(text: str) -> str:
     """Respells a text for Python's parser, which normalises names and refuses `lambda` as one."""
     text = re.sub(r"[²³⁴]", lambda digit: f"**{unicodedata.digit(digit[0])}", text)
     text = re.sub(r"\w+", lambda word: word[0] + "__" * (word[0] in RESERVED), text)

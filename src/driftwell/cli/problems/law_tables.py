@@ -40,31 +40,42 @@ NAMED_LAWS = {
 
 
 def read_initial(content: object, scope: Scope, where: str = "initial") -> Any:
-    if isinstance(content, dict) and _is_by_variable(content, scope):
+    if isinstance(content, dict) and is_by_variable(content, scope):
         entries = zip(scope.by_variable(where, content).items(), scope.variables, strict=True)
         return Product(
             *(read_initial(own, scope.of_one(name), key) for (key, own), name in entries)
         )
+    kind, table = start_table(content, where)
+    return STARTS[kind][1](table, scope)
+
+
+def start_table(content: object, where: str) -> tuple[str, Table]:
+    """Returns the kind of a start, and its keys."""
     given = {key.lower() for key in content} if isinstance(content, dict) else set()
     implied = next((kind for key, kind in IMPLIED_KINDS.items() if key in given), "gaussian")
-    keys, build = STARTS[kind_of(f"{where}.kind", content, STARTS, implied)]
-    return build(Table(where, content, ("kind", *keys)), scope)
+    kind = kind_of(f"{where}.kind", content, STARTS, implied)
+    return kind, Table(where, content, ("kind", *STARTS[kind][0]))
 
 
-def _is_by_variable(content: dict, scope: Scope) -> bool:
+def is_by_variable(content: dict, scope: Scope) -> bool:
     """Tells tables such as [initial.x] from keys such as mean, which may be tables too."""
     names = [key for key in content if key in scope.variables and key.lower() not in ALL_KEYS]
     return any(isinstance(content[name], dict) for name in names)
 
 
-def read_domain(content: object, scope: Scope) -> Domain:
+def domain_table(content: object) -> tuple[str, Table]:
+    """Returns the kind of a domain, and its keys."""
     kind = kind_of("domain.kind", content, ("box", "periodic", "reflecting", "absorbing"), "box")
-    periodic = kind == "periodic"
-    table = Table("domain", content, ("kind", "low", "high", *(() if periodic else ("walls",))))
+    walls = () if kind == "periodic" else ("walls",)
+    return kind, Table("domain", content, ("kind", "low", "high", *walls))
+
+
+def read_domain(content: object, scope: Scope) -> Domain:
+    kind, table = domain_table(content)
     low, high = (
         _bound(table, scope, key, far) for key, far in (("low", -np.inf), ("high", np.inf))
     )
-    if periodic:
+    if kind == "periodic":
         return Periodic(low, high)
     walls = table.get("walls", "no_flux" if kind == "box" else kind)
     if isinstance(walls, dict):
@@ -101,14 +112,18 @@ def _gaussian(table: Table, scope: Scope) -> Gaussian:
     return Gaussian(_vector(table, scope, "mean"), cov)
 
 
-def _mixture(table: Table, scope: Scope) -> GaussianMixture:
+def mixture_tables(table: Table) -> list[Table]:
     entries = table.get("parts")
     if not isinstance(entries, list) or not entries:
         raise ValueError("initial.parts must be a list of tables: write each as [[initial.parts]]")
-    tables = [
+    return [
         Table(f"initial.parts[{index}]", entry, ("weight", *GAUSSIAN_KEYS))
         for index, entry in enumerate(entries)
     ]
+
+
+def _mixture(table: Table, scope: Scope) -> GaussianMixture:
+    tables = mixture_tables(table)
     weights = [scope.number(t.path("weight"), t.get("weight", 1 / len(tables))) for t in tables]
     means, covs = zip(*(_moments(_gaussian(part, scope)) for part in tables), strict=True)
     return GaussianMixture(weights, list(means), list(covs))

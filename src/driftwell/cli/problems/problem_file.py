@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from driftwell.cli.problems.equation_tables import EQUATIONS
 from driftwell.cli.problems.file_model import FileModel
 from driftwell.cli.problems.law_tables import read_domain, read_initial
 from driftwell.cli.problems.scope import Scope
+from driftwell.cli.problems.statement import statement_of
 from driftwell.cli.problems.toml_table import Table, kind_of
 from driftwell.core import checks
 from driftwell.core.arrays import Floats
@@ -21,6 +22,7 @@ from driftwell.grid.method import Grid
 from driftwell.matching.coupling_flow import CouplingFlow
 from driftwell.matching.neural_density import NeuralDensity
 from driftwell.matching.neural_ode import NeuralODE
+from driftwell.report.problem import Problem, Statement
 from driftwell.solving.choice import Automatic
 
 LARGEST_FILE = 2**20
@@ -40,7 +42,8 @@ METHODS = {
 class Job:
     """Holds a problem, the `settings` for `solve`, and the times and number of draws to write.
 
-    `model` gives the equation for other values of the parameters.
+    `model` gives the equation for other values of the parameters, and `statement` is the problem
+    as mathematics.
     """
 
     title: str
@@ -52,6 +55,11 @@ class Job:
     samples: int
     states_t1: bool
     model: FileModel
+    statement: Statement = field(default_factory=dict)
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.title, self.statement, self.source)
 
 
 def read_problem(path: Path, needs_t1: bool = True) -> Job:
@@ -79,7 +87,8 @@ def _hint(source: str, error: tomllib.TOMLDecodeError) -> str:
 def _job(source: str, content: dict[str, Any], path: Path, needs_t1: bool) -> Job:
     if not content:
         raise ValueError("it is empty")
-    keys, build = EQUATIONS[kind_of("equation", content, EQUATIONS, "fokker_planck")]
+    kind = kind_of("equation", content, EQUATIONS, "fokker_planck")
+    keys, build = EQUATIONS[kind]
     top = Table("", content, (*COMMON_KEYS, *COMMON_TABLES, *keys))
     scope = Scope(top.get("variables"), top.get("parameters", {}))
     settings = _settings(top.get("solver", {}), scope)
@@ -94,7 +103,9 @@ def _job(source: str, content: dict[str, Any], path: Path, needs_t1: bool) -> Jo
 
     equation, model = equation_in(scope), FileModel(top.get("fit", {}), scope, equation_in)
     title, names = str(top.get("title", path.stem)), scope.variables
-    return Job(title, source, names, equation, settings, times, samples, "t1" in top, model)
+    run = settings, times, samples, "t1" in top
+    statement = statement_of(kind, top, scope, equation.domain)
+    return Job(title, source, names, equation, *run, model, statement)
 
 
 def _breakpoints(times: object, scope: Scope) -> list[float]:

@@ -38,7 +38,7 @@ class Scope:
             taken.add(spelling)
         self.variables: list[str] = variables
         self.parameters: dict[str, Any] = {}
-        self._sources = parameters
+        self.sources = parameters
         for name, source in parameters.items():
             self.parameters[name] = (
                 values[name] if name in values else self.number(f"parameters.{name}", source)
@@ -46,11 +46,11 @@ class Scope:
 
     def of_one(self, variable: str) -> Scope:
         """Returns the same parameters with one of the variables alone."""
-        return Scope([variable], self._sources, self.parameters)
+        return Scope([variable], self.sources, self.parameters)
 
     def with_values(self, values: Mapping[str, Any]) -> Scope:
         """Returns the scope in which some parameters have these values, and the others follow."""
-        return Scope(self.variables, self._sources, values)
+        return Scope(self.variables, self.sources, values)
 
     def parameter_name(self, where: str, name: object) -> str:
         """Returns a name if it is that of a parameter, and fails otherwise."""
@@ -64,7 +64,7 @@ class Scope:
         found, known = names_in(parse(where, source, self.parameters)), list(self.parameters)
         for place, name in reversed(list(enumerate(known))):
             if name in found:
-                found |= names_in(parse(where, self._sources[name], known[:place]))
+                found |= names_in(parse(where, self.sources[name], known[:place]))
         return found
 
     def number(self, where: str, source: object) -> float:
@@ -87,7 +87,7 @@ class Scope:
 
     def numbers(self, where: str, source: object, default: float | None = None) -> Floats:
         """Reads a number, nested lists of them, or a table with one for each variable."""
-        values = self._nested(where, source, self.number, default)
+        values = self.nested(where, source, self.number, default)
         return checks.real_array(where, values, infinite=True)
 
     def vector(self, where: str, source: object, default: float | None = None) -> Floats:
@@ -114,7 +114,7 @@ class Scope:
         known = [*(name for group in groups for name in group), *self.parameters]
         if taken := next((name for name in known if known.count(name) > 1), None):
             raise ValueError(f"the name {taken!r} has a meaning of its own in {where}: rename it")
-        formulas = self._nested(where, source, lambda at, text: parse(at, text, known), default)
+        formulas = self.nested(where, source, lambda at, text: parse(at, text, known), default)
         checks.real_array(where, jax.tree.map(lambda _: 0.0, formulas))
 
         def evaluate(*arrays: Array) -> Array:
@@ -134,7 +134,7 @@ class Scope:
             raise ValueError(f"{where} gives nothing for the variable {missing[0]!r}")
         return {f"{where}.{name}": table.get(name, default) for name in self.variables}
 
-    def _nested(self, where: str, source: object, read: Callable, default: float | None) -> Any:
+    def nested(self, where: str, source: object, read: Callable, default: float | None) -> Any:
         """Calls `read` on each entry. A table becomes a list in the order of the variables."""
         if isinstance(source, list):
             entries = {f"{where}[{index}]": item for index, item in enumerate(source)}
@@ -142,4 +142,4 @@ class Scope:
             entries = self.by_variable(where, source, default)
         else:
             return read(where, source)
-        return [self._nested(place, item, read, default) for place, item in entries.items()]
+        return [self.nested(place, item, read, default) for place, item in entries.items()]

@@ -56,7 +56,9 @@ def impute_file(
     tables = imputer.sample(file.table, draws) if draws else [imputer.transform(file.table)]
     before, after = InputTable(file.table), InputTable(tables[0])
     filled = [gaps_in(a) & ~gaps_in(b) for a, b in zip(before.columns, after.columns, strict=True)]
-    summary = f"{imputer.summary()}\nfilled {np.sum(filled):,} cells in {len(before):,} rows"
+    count = f"{np.sum(filled):,} cells in {len(before):,} rows"
+    summary = f"{imputer.summary()}\nfilled {count}"
+    lead = f"Filled {count}." + " Each column's error below is an estimate." * (method == "auto")
     columns = zip(after.names, before.columns, after.columns, filled, strict=True)
     plots = {
         name: {"observed": old[~gaps_in(old)], "filled": new[rows]}
@@ -64,7 +66,7 @@ def impute_file(
         if report and rows.any()
     }
     written = dict(zip(outputs, tables, strict=True))
-    return file.remark + _write(file.write, path, written, summary, report, plots)
+    return file.remark + _write(file.write, path, written, lead, summary, report, plots)
 
 
 class AdaptOptions(NamedTuple):
@@ -116,6 +118,10 @@ def adapt_file(
     sets = {"target": target, "after": result, "before": source}
     plots = {c: {key: part[c].to_numpy() for key, part in sets.items()} for c in moved if report}
     summary = adapter.summary()
+    lead = (
+        "The estimated divergence from the target was {:.2g}, and with the result's rows and "
+        "weights it is {:.2g}.".format(*adapter.divergences_)
+    )
     if adapter.kind_ == "none" and adapter.change_ != "none":
         summary += "\n--add-weights NAME writes the weights" * (added is None)
         summary += "\n--assume measurement moves the rows all the same" * (options.assume is None)
@@ -127,7 +133,7 @@ def adapt_file(
         if added is not None and isinstance(file, TextFile):
             add_column(path, dialect, added, adapter.sample_weight_)
 
-    return file.remark + _write(write, path, {output: result}, summary, report, plots)
+    return file.remark + _write(write, path, {output: result}, lead, summary, report, plots)
 
 
 def _check_choices(options: AdaptOptions) -> None:
@@ -194,6 +200,7 @@ def _write(
     write: Callable[[pa.Table, Path], None],
     source: Path,
     tables: Mapping[Path, pa.Table],
+    lead: str,
     summary: str,
     report: Path | None,
     plots: Mapping[str, Mapping[str, np.ndarray]],
@@ -206,7 +213,7 @@ def _write(
             from driftwell.report.table_page import render_table_page  # Matplotlib loads slowly
 
             shown = {printable(c): {k: _shown(v) for k, v in plots[c].items()} for c in plots}
-            page = render_table_page(source.name, summary, shown)
+            page = render_table_page(source.name, lead, summary, shown)
             pending.enter_context(replacing(report)).write_text(page, "utf-8", "replace")
     first, *others = tables
     wrote = f"{first} to {others[-1]}" if others else first
