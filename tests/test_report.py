@@ -50,7 +50,7 @@ def test_the_page_leads_with_the_answer_and_needs_no_other_file(ring):
     assert sorted(order, key=page.index) == list(order)
     assert page.count('alt="The density of angle and v, t = ') == 6
     assert not re.search(r'<script|<link|url\(|src="(?!data:)', page)
-    killed, error = re.search(r"Killed</th><td>([\d.]+) ±\s([\d.]+)", page).groups()
+    killed, error = re.search(r"Killed</th><td>([\d.]+) ±\s([\d.]+)<", page).groups()
     assert abs(float(killed) - 1 + np.exp(-0.5)) < float(error) < 0.01
 
 
@@ -121,6 +121,7 @@ def test_a_smoothed_histogram_is_near_the_density():
     ("text", "shown"),
     [
         (with_error(1.234567, 0.00523), "1.2346±0.0052"),
+        (with_error(0.5, 1.3e-8), "0.500000000±1.3x10⁻⁸"),
         (with_error(-1e-9, 0.3), "0.00±0.30"),
         (with_error(2.5e-9, 1.2e-11), "(2.500±0.012)x10⁻⁹"),
         (with_error(12345, 678), "(1.234±0.068)x10⁴"),

@@ -63,7 +63,7 @@ def _write_results(solution: Solution, job: Job, outputs: OutputFiles) -> None:
     from driftwell.cli.law_survey import moments_with_errors, survey_of
     from driftwell.report.page import render_page
 
-    times = np.unique(job.times.clip(solution.t0, solution.t1))
+    times = np.unique(np.clip(job.times, solution.t0, solution.t1))
     draws = solution.snapshots(times, job.samples)
     columns = dict(zip(solution.names, draws.reshape(-1, solution.dim).T, strict=True))
     facts = {

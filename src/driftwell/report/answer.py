@@ -40,7 +40,8 @@ def moments_table(names: Sequence[str], moments: Moments) -> str:
     if others := rows[MOST_ROWS:]:
         table += html.folded(f"{len(others)} more", html.grid(header, others))
     notes = ["Each ± is a 95% interval, for the solver's error and that of the averaging."]
-    notes += [_on_circle(names[k], moments, k) for k in np.flatnonzero(moments.wraps)[:MOST_ROWS]]
+    periodic = [k for k, wraps in enumerate(moments.wraps) if wraps][:MOST_ROWS]
+    notes += [_on_circle(names[k], moments, k) for k in periodic]
     return table + html.note(" ".join(notes))
 
 

@@ -8,6 +8,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.image import NonUniformImage
 
+from driftwell.core.arrays import Floats
 from driftwell.report.drawing import BINS, COLOUR_MAP, new_figure
 from driftwell.report.interface import SolutionLike, Variables, columns_of
 from driftwell.report.slices import Slice, edges_around, middles
@@ -44,13 +45,17 @@ def draw_history(axes: Axes, slices: Sequence[Slice], column: int, name: str) ->
     # On a circle, a mean and quantiles would depend on where it is cut.
     if not slices[0].path.domain.wraps[column]:
         means = [each.points[:, column].mean() for each in slices]
-        unseen = [(each.points[:, column] < edges[0]).mean() for each in slices]
-        below = np.c_[unseen, densities * (edges[1] - edges[0])].cumsum(1)
-        quantiles = [np.interp([0.05, 0.95], own, edges, np.nan, np.nan) for own in below]
+        quantiles = [_quantiles(each.points[:, column]) for each in slices]
         axes.plot(times, means, color="darkorange", label="mean")
         axes.plot(times, quantiles, ":", color="darkorange", label=["5% and 95%", "_"])
     axes.set(xlabel="t", xlim=box[:2], ylim=box[2:])
     axes.set_ylabel(name, parse_math=False)
+
+
+def _quantiles(values: Floats) -> Floats:
+    """A grid's points repeat its nodes, so each node's mass is spread to both sides of it."""
+    nodes, counts = np.unique(values, return_counts=True)
+    return np.interp([0.05, 0.95], (counts.cumsum() - counts / 2) / len(values), nodes)
 
 
 def draw_profile(axes: Axes, law: Slice, column: int, name: str, is_steady: bool = False) -> None:

@@ -29,7 +29,9 @@ def with_error(value: float, error: float) -> str:
     error = max(error, abs(value) * 10.0**-MOST_DIGITS)
     size, last = _exponent(max(abs(value), error)), _exponent(error) - 1
     shift = size if size < -4 or size > 5 or last > 0 else 0
-    pair = (f"{each / 10.0**shift:z.{shift - last}f}" for each in (value, error))
+    pair = [f"{each / 10.0**shift:z.{shift - last}f}" for each in (value, error)]
+    if pair[1].startswith("0.00000"):
+        pair[1] = short(error / 10.0**shift)
     text = " ±\N{NO-BREAK SPACE}".join(pair).replace("-", MINUS)
     return f"({text}){_scale(shift)}" if shift else text
 

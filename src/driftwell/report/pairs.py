@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -78,13 +79,17 @@ def draw_pair(
     """Shades a pair's density, with contours around the densest half and nine tenths of it."""
     density, (across, up) = law.density(pair, edges), edges
     box = across[0], across[-1], up[0], up[-1]
-    shading = {"cmap": COLOUR_MAP, "norm": PowerNorm(0.7, 0), "interpolation": "bilinear"}
+    shading: dict[str, Any] = {
+        "cmap": COLOUR_MAP,
+        "norm": PowerNorm(0.7, 0),
+        "interpolation": "bilinear",
+    }
     axes.imshow(density.T, origin="lower", extent=box, aspect="auto", **shading)
     falling = np.sort(density, axis=None)[::-1]
     levels = np.unique(np.interp(CONTOUR_MASSES, falling.cumsum() / falling.sum(), falling))
     # In a flat law the contours would trace only noise.
     if falling[-1] < falling[0] / 2:
-        lines = {"colors": "darkorange", "linewidths": 0.8}
+        lines: dict[str, Any] = {"colors": "darkorange", "linewidths": 0.8}
         axes.contour(middles(across), middles(up), density.T, levels, **lines)
     axes.set_xlabel(names[pair[0]], parse_math=False)
     axes.set_ylabel(names[pair[1]], parse_math=False)
