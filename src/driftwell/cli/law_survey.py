@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from driftwell.core.arrays import Floats, generator, precise
+from driftwell.grid.moving_path import MovingPath
 from driftwell.grid.path import GridPath
 from driftwell.grid.queries.marginals import marginal_density
 from driftwell.matching.density.path import DensityPath
@@ -56,8 +57,12 @@ def slice_of(law: Law) -> Slice:
 
 
 def _slice(path: ProbabilityPath, t: float, rule: tuple[Floats, Floats]) -> Slice:
-    exact = partial(marginal_density, path.slabs) if isinstance(path, GridPath) else None
-    return Slice(path, t, rule, exact)
+    if isinstance(path, GridPath):
+        return Slice(path, t, rule, partial(marginal_density, path.slabs))
+    if isinstance(path, MovingPath):
+        # Walls move only in one dimension, where the marginal is the whole law.
+        return Slice(path, t, rule, lambda t, _, x: np.exp(path.log_density(t, x)))
+    return Slice(path, t, rule)
 
 
 def _last_trusted_time(solution: Solution) -> float:

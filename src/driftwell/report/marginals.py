@@ -34,7 +34,7 @@ def marginals_figure(solution: SolutionLike, variables: Variables, shown: bool) 
 def draw_history(axes: Axes, slices: Sequence[Slice], column: int, name: str) -> None:
     """Shades a variable's density over time, under its mean and two quantiles."""
     edges, times = edges_around(slices, column, BINS), np.array([each.t for each in slices])
-    densities = np.array([each.density([column], [edges]) for each in slices])
+    densities = np.array([each.density([column], [edges], quick=True) for each in slices])
     # A narrow start would otherwise leave all that follows pale.
     shading = PowerNorm(0.7, 0, np.quantile(densities.max(1), 0.9), clip=True)
     box = times[0], times[-1], edges[0], edges[-1]

@@ -44,12 +44,16 @@ class Slice:
         """Tells whether the joint density of so many axes is known without a histogram."""
         return axes == self.points.shape[1] or self._marginal is not None
 
-    def density(self, axes: Sequence[int], edges: Sequence[Floats]) -> Floats:
-        """Returns the joint density of some rising axes, in the bins between even `edges`."""
+    def density(self, axes: Sequence[int], edges: Sequence[Floats], quick: bool = False) -> Floats:
+        """Returns the joint density of some rising axes, in the bins between even `edges`.
+
+        If it must be `quick`, the path's own density is not used, since a flow integrates for it.
+        """
+        is_exact = self._marginal is not None if quick else self.is_exact(len(axes))
         x, widths = self.points[:, axes], np.array([own[1] - own[0] for own in edges])
         spread_in_bins = np.ptp(np.quantile(x, [0.16, 0.84], axis=0), axis=0) / 2 / widths
         # A law that is narrower than a bin could fall between the bins' middles.
-        if self.is_exact(len(axes)) and spread_in_bins.min() > 1:
+        if is_exact and spread_in_bins.min() > 1:
             grid = np.stack(np.meshgrid(*map(middles, edges), indexing="ij"), -1)
             return self._exact(axes, grid.reshape(-1, len(axes))).reshape(grid.shape[:-1])
         blur = BANDWIDTH * spread_in_bins * self.effective_count ** (-1 / (len(axes) + 4))
