@@ -85,9 +85,9 @@ def moments_with_errors(law: Law, near: Slice) -> Moments:
         offsets, angles = x - centre, wavenumbers * x
         return np.stack([offsets, offsets**2, np.cos(angles), np.sin(angles)], 1)
 
-    found = _estimated(law, integrand, near)
+    values, errors = map(np.asarray, _estimated(law, integrand, near))
     # The law of the paths that are left is off by the error over their mass.
-    (shift, square, cosine, sine), errors = found.value, found.error / np.sqrt(law.survival())
+    (shift, square, cosine, sine), errors = values, errors / np.sqrt(law.survival())
     spread = np.sqrt((square - shift**2).clip(1e-300))
     length, length_error = np.hypot(cosine, sine), np.hypot(*errors[2:])
     radius = domain.period / (2 * np.pi)

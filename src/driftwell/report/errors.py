@@ -22,4 +22,6 @@ def draw_error(axes: Axes, solution: SolutionLike) -> None:
     axes.axhline(solution.tol, color="0.4", linestyle="--", label="tolerance")
     axes.set(xlabel="t", xlim=(solution.t0, solution.t1))
     axes.set(ylabel="KL divergence (nats)", yscale="log")
+    # Over fewer decades the minor ticks get labels, which crowd out the axis's own.
+    axes.set_ylim(bottom=min(axes.get_ylim()[0], axes.get_ylim()[1] / 100))
     axes.legend(fontsize="small")
