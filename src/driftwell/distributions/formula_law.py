@@ -63,8 +63,7 @@ class Density(ForeignLaw):
         self.error = noise / 2
 
     def draw(self, rng: Rng, n: int) -> Floats:
-        given = self.log_density_and_score, 1.0, self._proposal, whole_space(self.dim)
-        return tempered_draws(*given, max(n, BLOCK), rng)[:n]
+        return tempered_draws(self.log_density_and_score, self._proposal, max(n, BLOCK), rng)[:n]
 
     @precise()
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:

@@ -63,11 +63,10 @@ class Proposal:
         return x - wraps * period * np.round((x - self._centre) / period)
 
 
-def tempered_draws(
-    target: Target, power: float, proposal: Proposal, domain: Domain, n: int, rng: Rng
-) -> Floats:
-    """Returns n draws from the target's density to this `power`."""
-    return domain.fold(_tempered(target, power, proposal, n, LAST_MOVES, None, rng)[0])
+def tempered_draws(target: Target, proposal: Proposal, n: int, rng: Rng) -> Floats:
+    """Returns n draws from the target's density."""
+    x = tempered(target, 1.0, proposal, n, rng)[0].resampled(n, rng).x
+    return proposal.domain.fold(moved(target, proposal.domain, x, LAST_MOVES, rng))
 
 
 def log_mass_of(
@@ -92,7 +91,7 @@ def log_mass_of(
     def measured(rng: Rng) -> float:
         if is_plain:
             return proposal.log_mass(log_density, PLAIN_POINTS, rng)[0]
-        return _tempered(target, 1.0, proposal, TEMPERED_POINTS, 0, factor, rng)[1]
+        return tempered(target, 1.0, proposal, TEMPERED_POINTS, rng, factor)[1]
 
     logs = list(threads.map(measured, rng.spawn(LEAST_RUNS)))
     while True:
@@ -104,37 +103,30 @@ def log_mass_of(
         logs += threads.map(measured, rng.spawn(LEAST_RUNS // 2))
 
 
-def _tempered(
-    target: Target,
-    power: float,
-    proposal: Proposal,
-    n: int,
-    moves: int,
-    factor: Floats | None,
-    rng: Rng,
-) -> tuple[Floats, float]:
-    """Returns draws that have had so many last moves, and the log of the density's mass."""
+def tempered(
+    target: Target, power: float, proposal: Proposal, n: int, rng: Rng, factor: Floats | None = None
+) -> tuple[Population, float]:
+    """Returns n weighted points of the target's density to this `power`, and its log mass."""
 
     def between(share: float, x: Floats) -> tuple[Floats, Floats]:
-        own = [share * power * part for part in target(x)]
-        if share < 1:
-            own = [a + (1 - share) * b for a, b in zip(own, proposal(x), strict=True)]
-        return own[0], own[1]
+        pairs = zip(target(x), proposal(x), strict=True)
+        log_density, score = (share * power * a + (1 - share) * b for a, b in pairs)
+        return log_density, score
 
     (x, inside), share = proposal.draw(rng, n), 0.0
     log_mass = np.log(inside)
-    while share < 1:
+    while True:
         gaps = power * target(x)[0] - proposal(x)[0]
         gaps = np.fmax(gaps - (highest := np.nanmax(gaps)), -1e6)
         excess = partial(_excess_size, gaps)
         step = 1 - share if excess(1 - share) >= 0 else optimize.brentq(excess, 0, 1 - share)
-        share = 1.0 if step == 1 - share else share + step
-        log_mass += step * highest + np.log(np.exp(step * gaps).mean())
-        x = Population(x, np.exp(step * gaps)).resampled(n, rng).x
-        x = moved(
-            partial(between, share), proposal.domain, x, moves if share == 1 else 1, rng, factor
-        )
-    return x, log_mass
+        weights = np.exp(step * gaps)
+        log_mass += step * highest + np.log(weights.mean())
+        points = Population(x, weights / weights.mean())
+        if step == 1 - share:
+            return points, log_mass
+        share, x = share + step, points.resampled(n, rng).x
+        x = moved(partial(between, share), proposal.domain, x, 1, rng, factor)
 
 
 def _excess_size(log_weights: Floats, power: float) -> float:

@@ -1,6 +1,6 @@
 """The probability path that a smooth log density gives, one time window after another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -10,13 +10,15 @@ import jax
 import numpy as np
 from scipy import special
 
-from driftwell.core.arrays import Floats, Rng, slices
+from driftwell.core.arrays import Floats, Rng, concatenate, slices, take
 from driftwell.core.runge_kutta import classic_step
 from driftwell.core.storage import Archive
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.distributions.base import Distribution
 from driftwell.distributions.domains import Domain
-from driftwell.distributions.tempering import Proposal, tempered_draws
+from driftwell.distributions.hamiltonian import Target
+from driftwell.distributions.population import Population
+from driftwell.distributions.tempering import Proposal, tempered, tempered_draws
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.events import just_inside
@@ -67,13 +69,19 @@ class DensityPath(ProbabilityPath):
         return self._velocity(self._at(t), t, x)
 
     def draw(self, t: float, n: int, rng: Rng) -> Floats:
-        return self._draws(t, 1.0, n, rng)
+        return self._in_groups(tempered_draws, t, n, rng)
 
     def quadrature(self, times: Floats, n: int, rng: Rng) -> Iterator[tuple[Floats, Floats]]:
         power = tail_power(self.dim)
+
+        def weighted(target: Target, proposal: Proposal, n: int, rng: Rng) -> Population:
+            return tempered(target, power, proposal, n, rng)[0]
+
         for t in times:
-            x = self._draws(t, power, n, rng)
-            yield x, special.softmax((1 - power) * self.log_density(t, x))
+            x, weights = self._in_groups(weighted, t, n, rng)
+            x = self.domain.fold(x)
+            weights = weights * special.softmax((1 - power) * self.log_density(t, x))
+            yield x, weights / weights.sum()
 
     def transport(self, x: Floats, t_from: float, t_to: float) -> Floats:
         """Takes Runge-Kutta steps, as many in each window as its backward paths took."""
@@ -158,12 +166,14 @@ class DensityPath(ProbabilityPath):
         window, anchors, *_ = self._at(t)
         return window.to_x(float(window.local_time(t)), anchors)
 
-    def _draws(self, t: float, power: float, n: int, rng: Rng) -> Floats:
-        """Draws from the density to this power."""
+    def _in_groups[Rows](
+        self, make: Callable[[Target, Proposal, int, Rng], Rows], t: float, n: int, rng: Rng
+    ) -> Rows:
+        """Makes n points of the law at t, in groups that run side by side."""
         window, groups = self._at(t).window, max(2, -(-n // LARGEST_GROUP))
         size = max(LEAST_GROUP, LARGE_BLOCK * -(-n // (groups * LARGE_BLOCK)))
         target = target_of(window, float(window.local_time(t)))
         with compiled_code_threads() as threads, serial_blas():
             proposal = Proposal(self.domain, self._anchors(t))
-            draw = partial(tempered_draws, target, power, proposal, self.domain, size)
-            return np.concatenate(list(threads.map(draw, rng.spawn(groups))))[:n]
+            parts = threads.map(partial(make, target, proposal, size), rng.spawn(groups))
+            return take(concatenate(list(parts)), slice(n))
