@@ -13,6 +13,13 @@ import numpy as np
 from benchmarks.harness import timed
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLE_COMMANDS = (
+    "solve double_well.toml",
+    "solve oscillators.toml",
+    "steady double_well.toml",
+    "passage decision.toml",
+    "fit choices.toml choices.csv",
+)
 SIZES = {
     "solution": (1_000, 100_000, 1_000_000),
     "particles": (100, 1_000, 10_000),
@@ -25,7 +32,10 @@ def jobs(options):
     for group, sizes in SIZES.items():
         for size in sizes:
             yield group, f"{size:,}", globals()[group], size
+    for line in EXAMPLE_COMMANDS:
+        yield "example", line, example, *line.split()
     yield "start-up", "once", start_up
+    yield "compiling", "a flow in 10-D", compiling
 
 
 def _twice(calls):
@@ -130,5 +140,25 @@ def start_up():
     scripts = "import jax", "import driftwell", "from driftwell import solve"
     figures = {s: least(partial(subprocess.run, [sys.executable, "-c", s])) for s in scripts}
     with tempfile.TemporaryDirectory() as folder:
-        figures["--help"] = least(_command(folder, "--help"))
-        return figures | _twice({"solve": _command(folder, "solve", EXAMPLES / "double_well.toml")})
+        return figures | {"--help": least(_command(folder, "--help"))}
+
+
+def example(*words):
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [EXAMPLES / word if "." in word else word for word in words]
+        return _twice({"seconds": _command(folder, *arguments)})
+
+
+def compiling():
+    """What a first solve takes beyond a repeat of it, with an empty cache and with a filled one."""
+    script = "from benchmarks.calls import _first_solves_excess as f; print(f())"
+    run = partial(subprocess.check_output, [sys.executable, "-c", script])
+    return {name: float(run()) for name in ("first process", "second process")}
+
+
+def _first_solves_excess():
+    from benchmarks.wells import Wells
+    from driftwell import solve
+
+    first, repeat = (timed(solve, Wells(10).problem(), tol=1e-2, progress=False) for _ in range(2))
+    return first[1] - repeat[1]

@@ -1,5 +1,9 @@
 """Compiled code is found again by a later process, and never mistaken for other code."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -104,3 +108,31 @@ def test_jaxs_own_switch_turns_it_off(folder):
     finally:
         jax.config.update("jax_enable_compilation_cache", True)
     assert not folder.exists()
+
+
+def test_code_is_stored_whole_when_jaxs_own_cache_holds_it_too(tmp_path):
+    script = """
+import jax.numpy as jnp, numpy as np
+from driftwell.core.compiled import Compiled
+print(Compiled(lambda x: jnp.sin(x) * jnp.arange(2))(np.zeros(2, np.float32) + np.pi / 2)[1])
+"""
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(tmp_path),
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    # Another count of cores misses our cache and hits JAX's. The third run loads what it stored.
+    for cores in "122":
+        line, own = [sys.executable, "-c", script], {"PYTHON_CPU_COUNT": cores}
+        assert float(subprocess.check_output(line, env=environment | own)) == pytest.approx(1)
+
+
+def test_nothing_is_stored_once_the_source_has_changed_under_a_process(folder, monkeypatch):
+    monkeypatch.setattr(code_cache, "IMPORTED_AT", 0.0)
+    in_new_process(equation(lambda t, x: -x))
+    assert not folder.exists()
+
+
+def test_it_runs_without_jit():
+    with jax.disable_jit():
+        np.testing.assert_array_equal(in_new_process(equation(lambda t, x: -x))[0], -X)

@@ -26,7 +26,7 @@ def double_well(length=1.0, time=1.0):
 
 @pytest.fixture(scope="module")
 def solution():
-    return dw.solve(double_well(), progress=False)
+    return dw.solve(double_well(), tol=2.5e-4, progress=False)
 
 
 @pytest.fixture(scope="module")

@@ -145,6 +145,7 @@ def test_a_wall_that_moves_is_a_drift_the_other_way(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_bounds_that_meet_share_out_all_the_mass():
     """Between walls that close evenly, the odds of the two at a time t are exp(2 drift bound)."""
     solution = wiener(0.8, 2.0, dw.Box(lambda t: t / 1.5 - 1, lambda t: 1 - t / 1.5, "absorbing"))

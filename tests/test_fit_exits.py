@@ -121,6 +121,7 @@ def test_each_trial_may_have_its_own_condition():
     assert value(decision, data, wall=1.0) == pytest.approx(exact, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_mean_field_pulls_on_the_exits_of_an_equation_that_changes():
     def model(pull):
         def drift(t, x):

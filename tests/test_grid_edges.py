@@ -48,6 +48,7 @@ def test_mass_sticks_where_the_drift_dies_out_too():
     assert (law.sample(20_000) > 1 - 1e-9).mean() == pytest.approx(fixed, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_variance_that_reaches_zero_beside_its_price():
     speed, level, vol, t1 = 1.5, 0.04, 0.5, 0.5
     mixing = np.array([[1, 0], [-0.7 * vol, 0.51**0.5 * vol]])

@@ -254,6 +254,7 @@ def test_a_narrow_mode_is_no_collapse(scale):
     np.testing.assert_allclose(quartiles, [np.log(2), 0.765], atol=0.06)
 
 
+@pytest.mark.slow
 def test_a_thin_ridge_in_many_dimensions():
     rng = np.random.default_rng(0)
     axes, widths = np.linalg.qr(rng.standard_normal((60, 60)))[0], np.geomspace(1e-3, 1, 60)

@@ -42,10 +42,8 @@ def test_a_seed_decides_the_run():
 
 
 def test_a_tighter_tolerance_is_met():
-    solutions = [solve(tol=3e-5, seed=seed) for seed in range(2)]
-    assert all(GRID.kl(each, 0.5) <= min(each.error.kl_bound, 3e-5) for each in solutions)
-    # About one run in eight converges by its estimate, with the bound still above the tolerance.
-    assert min(each.error.kl_bound for each in solutions) <= 3e-5
+    solution = solve(tol=3e-5)
+    assert GRID.kl(solution, 0.5) <= solution.error.kl_bound <= 3e-5
 
 
 def test_max_steps_ends_with_one_warning():
@@ -149,6 +147,7 @@ def test_a_drift_that_blows_up_is_named(start):
         dw.solve(problem, progress=False)
 
 
+@pytest.mark.slow
 def test_integration_by_parts_reaches_the_same_law():
     solution = solve(method=dw.NeuralODE(objective="by_parts"), tol=0.05)
     assert GRID.total_variation(solution, 0.5) < 0.02

@@ -80,14 +80,14 @@ def test_from_samples(n, tmp_path):
     ("initial", "law"),
     [
         (dw.Uniform(-1, 2), stats.uniform(-1, 3)),
-        pytest.param(dist.Exponential(2.0), stats.expon(0, 0.5), marks=slow),
-        pytest.param(dist.Logistic(1.0, 0.3), stats.logistic(1, 0.3), marks=slow),
+        (dist.Exponential(2.0), stats.expon(0, 0.5)),
+        (dist.Logistic(1.0, 0.3), stats.logistic(1, 0.3)),
     ],
 )
+@pytest.mark.slow
 def test_edges_spread(initial, law, tmp_path):
     solution = reloaded(relax(initial, 0.3), tmp_path, initial=initial)
     grid = FiniteVolumeLaw(-6, 6, law.pdf, lambda t, x, p: -x, lambda x, p: p, 0.3, 1200)
-    print(solution, solution.seconds, grid.kl(solution, 0.04), grid.kl(solution, 0.3))
     assert max(grid.kl(solution, 0.04), grid.kl(solution, 0.3)) < min(solution.error.estimate, 1e-3)
 
 

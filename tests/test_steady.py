@@ -97,6 +97,7 @@ def test_mass_that_runs_off_has_no_steady_law(drift):
         dw.stationary(equation(drift, 1.0))
 
 
+@pytest.mark.slow
 def test_inertia_gives_boltzmanns_law_and_rates_that_oscillate():
     problem = equation(lambda x: jnp.stack([x[1], -x[0] - 0.6 * x[1]]), [0.0, 0.6], [0.0, 0.0])
     x = np.array([[0.0, 0.0], [1.0, -2.0]])
@@ -196,6 +197,7 @@ def test_killing_in_a_square_and_its_file(tmp_path):
     assert (found.killed, found.mean_time) == pytest.approx((1 - out, (1 - out) / 4), rel=1e-8)
 
 
+@pytest.mark.slow
 def test_three_dimensions():
     law = dw.stationary(equation(lambda x: -x * np.array([1, 2, 3]), 1.0, [0.0] * 3), dw.Grid())
     assert law.density(np.zeros(3)) == pytest.approx(6**0.5 / (2 * np.pi) ** 1.5, rel=3e-3)

@@ -45,6 +45,7 @@ def test_stirred_wells_along_slanted_axes(tmp_path):
     assert dw.load(tmp_path / "law").log_density(x) == pytest.approx(law.log_density(x))
 
 
+@pytest.mark.slow
 def test_tempering_measures_a_mass_in_many_dimensions():
     rng, line = np.random.default_rng(0), np.linspace(-3, 3, 6_001)
     chances = np.exp(wells(line[:, None])[0])

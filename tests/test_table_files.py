@@ -63,12 +63,10 @@ def test_a_line_of_units_is_no_row(tmp_path):
     assert (tmp_path / "out.csv").read_text() == text().replace("size\n", "size\n,cm,(kg),\n")
 
 
-def test_names_of_groups_above_the_header_are_no_names_of_columns(tmp_path):
-    (tmp_path / "t").write_text("Details,Values,\nname,x,y\na,1,2\nb,3,4\n")
-    assert open_table(tmp_path / "t", Dialect()).table.to_pylist() == [
-        {"name": "a", "x": 1, "y": 2},
-        {"name": "b", "x": 3, "y": 4},
-    ]
+def test_a_column_with_no_name_does_not_make_the_units_a_header(tmp_path):
+    (tmp_path / "t").write_text("time,temp,,pressure\ns,C,F,kPa\n1,2,3,4\n5,6,7,8\n")
+    table = open_table(tmp_path / "t", Dialect()).table
+    assert table["pressure"].to_pylist() == [4, 8]
 
 
 def test_quoted_decimal_commas(tmp_path):
@@ -83,6 +81,7 @@ def test_quoted_decimal_commas(tmp_path):
         (["1.234,5", "\N{MINUS SIGN}3", "1 000"], [1234.5, -3, 1000]),
         (["12 %", "7,5 %", "None"], [12, 7.5, None]),
         (["1.234,50-", "7,25", "3-"], [-1234.5, 7.25, -3]),
+        (["0.5-", "1.5-", "2.5-"], ["0.5-", "1.5-", "2.5-"]),
         (["2-", "2", "1-"], ["2-", "2", "1-"]),
         (["None", "mild", "Mild"], ["None", "mild", "mild"]),
         (["01234", "12345", "54321"], ["01234", "12345", "54321"]),

@@ -100,6 +100,7 @@ def test_random_numbers_are_those_of_the_users_own_call(draw):
         np.testing.assert_allclose(found, function(X), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_random_force_with_a_checkpoint(tmp_path):
     key = random.key(0)
     force = 0.3 * float(random.normal(key, (1,))[0])
@@ -146,6 +147,7 @@ def test_code_that_runs_in_float32_runs(name):
     np.testing.assert_allclose(slope, jax.jacrev(function)(jnp.asarray(X)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_drift_with_a_float32_loop_is_solved():
     shares = jnp.asarray([[0.0], [0.25], [0.75]])
 

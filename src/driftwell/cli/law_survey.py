@@ -76,7 +76,7 @@ def _last_trusted_time(solution: Solution) -> float:
 
 @precise()
 def moments_with_errors(law: Law, near: Slice) -> Moments:
-    """Gives the error bars of `Law.expectation`. `near` is the same law, and centres the powers."""
+    """Gives each moment a 95% error bar. `near` is the same law, and centres the powers."""
     domain, centre = law.path.domain, near.points.mean(0)
     wavenumbers = 2 * np.pi / domain.period * domain.wraps
 
@@ -87,7 +87,7 @@ def moments_with_errors(law: Law, near: Slice) -> Moments:
 
     values, errors = map(np.asarray, _estimated(law, integrand, near))
     # The law of the paths that are left is off by the error over their mass.
-    (shift, square, cosine, sine), errors = values, errors / np.sqrt(law.survival())
+    (shift, square, cosine, sine), errors = values, errors / np.sqrt(min(law.survival(), 1))
     spread = np.sqrt((square - shift**2).clip(1e-300))
     length, length_error = np.hypot(cosine, sine), np.hypot(*errors[2:])
     radius = domain.period / (2 * np.pi)

@@ -1,0 +1,6 @@
+"""What all other packages build on."""
+
+import time
+
+# Source that changes after this may differ from the code that is running.
+IMPORTED_AT = time.time()

@@ -5,9 +5,8 @@ import io
 import os
 import pickle
 import platform
+import sys
 from contextlib import suppress
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -18,6 +17,7 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled
 
+from driftwell.core import IMPORTED_AT
 from driftwell.core.files import replacing
 
 LARGEST_CACHE = 2**27
@@ -29,11 +29,16 @@ def path_for(*parts: Any) -> Path | None:
     """Returns the file for code that these parts define, or None if it must not be stored."""
     if not jax.config.values["jax_enable_compilation_cache"] or jax.process_count() > 1:
         return None
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    if not sources or any(path.stat().st_mtime > IMPORTED_AT for path in sources):
+        return None
     describer = _Describer(text := io.BytesIO())
     # Otherwise the bytes would tell which equal objects are the same object.
     describer.fast = True
     try:
-        describer.dump((parts, _installation(), str(jax.config.values), os.getenv("XLA_FLAGS")))
+        describer.dump(
+            (parts, _installation(sources), str(jax.config.values), os.getenv("XLA_FLAGS"))
+        )
     except pickle.PicklingError, TypeError, ValueError:
         return None
     name = hashlib.sha256(text.getvalue()).hexdigest()
@@ -46,7 +51,8 @@ def read(path: Path | None) -> Compiled | None:
     with suppress(Exception):
         if path:
             code, inputs, outputs = pickle.loads(path.read_bytes())
-            path.touch()
+            with suppress(OSError):
+                os.utime(path)
             structures = inputs, jax.tree.structure(outputs)
             return deserialize_and_load(code, *structures, execution_devices=jax.devices()[:1])
     return None
@@ -83,13 +89,11 @@ class _Describer(pickle.Pickler):
         return None
 
 
-@cache
-def _installation() -> tuple[Any, ...]:
+def _installation(sources: list[Path]) -> tuple[Any, ...]:
     """Describes the code and the machine. A home folder may be shared by unlike machines."""
-    source = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        source.update(path.read_bytes())
+    source = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+    versions = [getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES]
     device = jax.local_devices()[0]
     processor = platform.node(), np.show_config("dicts")["SIMD Extensions"]
     machine = processor, os.process_cpu_count(), device.device_kind, device.client.platform_version
-    return source.hexdigest(), list(map(version, LIBRARIES)), machine
+    return source.hexdigest(), versions, machine

@@ -4,6 +4,7 @@ JAX's own cache is a global setting, and it finds a program only after tracing i
 key is the arguments' structure, which holds the digest of each of the user's functions.
 """
 
+import secrets
 import threading
 from collections.abc import Callable
 from functools import update_wrapper
@@ -16,6 +17,7 @@ from driftwell.core.devices import current_mesh
 
 # XLA hands sums and their neighbours to a library too, which is slower for arrays as small as ours.
 OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+DEBUGGING_SETTINGS = "jax_disable_jit", "jax_debug_nans", "jax_debug_infs"
 
 
 class Compiled[Result]:
@@ -30,7 +32,8 @@ class Compiled[Result]:
     def __call__(self, *arguments: Any) -> Result:
         leaves, structure = jax.tree.flatten(arguments)
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        if is_traced or current_mesh() or jax.default_device.value:
+        is_debugged = any(getattr(jax.config, name) for name in DEBUGGING_SETTINGS)
+        if is_traced or is_debugged or current_mesh() or jax.default_device.value:
             return self._nested(*arguments)
         # The types of what stored code returns do not equal others, though their parts do.
         key = structure, tuple((t.shape, t.dtype, t.weak_type) for t in map(jax.typeof, leaves))
@@ -43,10 +46,11 @@ class Compiled[Result]:
         def flat(*leaves: Any) -> Result:
             return self.function(*structure.unflatten(leaves))
 
-        flat.__name__ = self.function.__name__
         place = self.function.__module__, self.function.__qualname__
         path = code_cache.path_for(place, structure, str(types))
         if not (executable := code_cache.read(path)):
+            # Code from JAX's own cache would be stored without its kernels, so the name is new.
+            flat.__name__ = f"{self.function.__name__}_{secrets.token_hex(8) if path else ''}"
             executable = jax.jit(flat).lower(*leaves).compile(OPTIONS)
             code_cache.write(path, executable)
         return executable

@@ -66,6 +66,11 @@ def fates_table(solution: SolutionLike) -> str:
     if solution.problem and solution.problem.killing:
         fates["Killed"] = max(1 - math.fsum(fates.values()), 0)
     limit = probability_limit(solution.error.figure)
+    if math.fsum(fates.values()) > 1 + limit:
+        # A negative killing rate has made mass, which Pinsker's limit does not cover.
+        return html.table(
+            {fate: short(mass, 4) for fate, mass in fates.items() if fate != "Killed"}
+        )
     return html.table({fate: probability(share, limit) for fate, share in fates.items()})
 
 

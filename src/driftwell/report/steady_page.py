@@ -20,7 +20,7 @@ from driftwell.report.problem_page import problem_page
 from driftwell.report.slices import Slice
 from driftwell.report.tiles import tiled
 
-# A passage's error is relative to a probability, or to this if that is less.
+# A passage's error is relative to a probability plus this.
 LEAST_PROBABILITY = 1e-3
 
 
@@ -51,7 +51,7 @@ def render_passage_page(
 ) -> str:
     """Returns the page. It draws the exit times if there is a `solution` that has them."""
     rows = {
-        name: probability(value, passage.error * max(value, LEAST_PROBABILITY))
+        name: probability(value, passage.error * (_computed_part(name, value) + LEAST_PROBABILITY))
         if _is_probability(name)
         else with_error(value, passage.error * value)
         for name, value in passage.figures().items()
@@ -79,6 +79,11 @@ def render_followed_passage_page(
     answer.append(html.note("The mean time and its spread have no error bars of their own."))
     answer += ["<h2>Its error</h2>", divergence_account(solution)]
     return problem_page(problem, answer, [exits_section(solution)])
+
+
+def _computed_part(name: str, probability: float) -> float:
+    """The chance of never leaving is what the others leave over, and so has their error."""
+    return 1 - probability if name == "P(never)" else probability
 
 
 def _is_probability(name: str) -> bool:

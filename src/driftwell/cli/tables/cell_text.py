@@ -134,9 +134,10 @@ def parse_column(cells: pa.Array, decimal: str, marks: Collection[str] = ()) -> 
 def _with_leading_signs(cells: pa.Array) -> pa.Array:
     """Rewrites ($5), $(5) and $-5 as -$5, and $- as $0, unless all the numbers are written so.
 
-    It also rewrites 5.00-, as ledgers have it. Among whole numbers, 2- may be a grade.
+    It also rewrites 5.00-, as ledgers have it. Among whole numbers, 2- may be a grade, and where
+    all end in a dash they are open bands.
     """
-    if matching(cells, r"\d[.,]\d+-$").any():
+    if matching(cells, r"\d[.,]\d+-$").any() and matching(cells, r"\d$").any():
         cells = pc.replace_substring_regex(cells, r"^([^-]*\d)-$", r"-\1")
     is_special = matching(cells, rf"^(?:\(|(?:{_CURRENCY}) *[-(])")
     if not is_special.any() or not matching(cells.filter(~is_special), r"\d").any():

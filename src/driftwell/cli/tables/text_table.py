@@ -123,8 +123,6 @@ class TextTable:
         while len(rows) > 2 and self._is_total(rows):
             rows = rows[:-1]
         if len(rows) > 2 and self._gives_units(*map(self._record, rows[:2])):
-            if _groups_columns(self._record(header), self._record(rows[0])):
-                header = rows[0]
             rows = rows[1:]
         for row in rows[ends[rows] > width]:
             raise ValueError(
@@ -160,11 +158,6 @@ class TextTable:
         cells = [a for a, b in zip(first, second, strict=False) if _NUMBER.fullmatch(b)]
         are_gaps = all(c in self._gaps or c.lower() in GAPS | GAPS_AMONG_NUMBERS for c in cells)
         return (not are_gaps or set(first) <= {"", "-"}) and not any(map(_NUMBER.fullmatch, first))
-
-
-def _groups_columns(upper: list[str], lower: list[str]) -> bool:
-    """Whether a line holds merged cells above the names: it leaves blanks where those go on."""
-    return len(upper) == len(lower) and all(lower) and not all(upper[1:])
 
 
 def _is_data(first: list[str]) -> bool:
