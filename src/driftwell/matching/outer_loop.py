@@ -15,9 +15,9 @@ FIRST_STEPS = 150
 # The error falls about as steps^-2, until the network's size or the noise slows it to steps^-1.
 BEST_ORDER, WORST_ORDER = 2.0, 1.0
 # A sweep aims this far under the tolerance, since one that just misses costs a whole other.
-AIM = 1.25
-# Each sweep trains between these multiples of the one before. A rough one predicts no further.
-LEAST_GROWTH, MOST_GROWTH = 2.0, 5.0
+AIM = 1.75
+# Each sweep trains between these multiples of the one before.
+LEAST_GROWTH, MOST_GROWTH = 2.0, 8.0
 # Training the same windows further is worthwhile from this multiple on.
 LEAST_FURTHER = 0.3
 # Until they have been timed, the backward paths after a sweep count as this share of `max_time`.
@@ -99,9 +99,8 @@ def _planned(context: Context, state: SolverState) -> tuple[SolverState, int | N
     excess = state.errors[-1].figure / context.settings.tol
     needed = steps * (AIM * excess) ** (1 / _order(state))
     wanted = np.clip(needed, LEAST_GROWTH * steps, MOST_GROWTH * steps)
-    # If little could follow this sweep, it gets all that it needs. Further training follows sooner.
-    is_last = most - wanted < (1.0 if may_go_on else 3.0) * wanted
-    chosen = min(needed if is_last and needed > wanted else wanted, most)
+    # If one more sweep is all that fits, it gets everything that is left.
+    chosen = min(needed, most) if needed > wanted and most < 4 * wanted else min(wanted, most)
     return state._replace(is_short_of_time=chosen == in_time), int(chosen)
 
 
