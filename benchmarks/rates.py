@@ -21,9 +21,11 @@ def _least_seconds(call):
 def _figures(operations, seconds):
     import jax
 
-    size = 2_048 if jax.default_backend() == "cpu" else 8_192
-    square = jax.numpy.ones((size, size), np.float32)
-    peak = 2 * size**3 / _least_seconds(lambda: jax.numpy.dot(square, square, precision="highest"))
+    # On a CPU, BLAS reaches a higher rate than XLA does.
+    xp, size = (np, 2_048) if jax.default_backend() == "cpu" else (jax.numpy, 8_192)
+    square = xp.ones((size, size), np.float32)
+    with jax.default_matmul_precision("highest"):
+        peak = 2 * size**3 / _least_seconds(lambda: square @ square)
     return {
         "ms": 1e3 * seconds,
         "gflops": operations / seconds / 1e9,

@@ -15,19 +15,17 @@ import jax
 from driftwell.core import code_cache
 from driftwell.core.devices import current_mesh
 
-# XLA hands sums and their neighbours to a library too, which is slower for arrays as small as ours.
-OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 DEBUGGING_SETTINGS = "jax_disable_jit", "jax_debug_nans", "jax_debug_infs"
 
 
 class Compiled[Result]:
     """Stands for `jax.jit` on a function that reads nothing but its arguments and constants."""
 
-    def __init__(self, function: Callable[..., Result]) -> None:
+    def __init__(self, function: Callable[..., Result], **xla_options: str) -> None:
         update_wrapper(self, function)
         self.function, self._nested = function, jax.jit(function)
         self._executables: dict[tuple, jax.stages.Compiled] = {}
-        self._lock = threading.Lock()
+        self._options, self._lock = xla_options, threading.Lock()
 
     def __call__(self, *arguments: Any) -> Result:
         leaves, structure = jax.tree.flatten(arguments)
@@ -51,6 +49,6 @@ class Compiled[Result]:
         if not (executable := code_cache.read(path)):
             # Code from JAX's own cache would be stored without its kernels, so the name is new.
             flat.__name__ = f"{self.function.__name__}_{secrets.token_hex(8) if path else ''}"
-            executable = jax.jit(flat).lower(*leaves).compile(OPTIONS)
+            executable = jax.jit(flat).lower(*leaves).compile(self._options or None)
             code_cache.write(path, executable)
         return executable

@@ -134,7 +134,8 @@ def _single(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
-@Compiled
+# By default XLA hands sums to a library too, which is slower for arrays as small as these.
+@partial(Compiled, xla_cpu_experimental_ynn_fusion_type="LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT")
 def _train_chunk(
     mesh: Static[Mesh | None],
     method: VelocityMatching,
