@@ -18,16 +18,16 @@ from driftwell.core.devices import current_mesh
 DEBUGGING_SETTINGS = "jax_disable_jit", "jax_debug_nans", "jax_debug_infs"
 
 
-class Compiled[Result]:
+class Compiled:
     """Stands for `jax.jit` on a function that reads nothing but its arguments and constants."""
 
-    def __init__(self, function: Callable[..., Result], **xla_options: str) -> None:
+    def __init__(self, function: Callable[..., Any], **xla_options: str) -> None:
         update_wrapper(self, function)
         self.function, self._nested = function, jax.jit(function)
         self._executables: dict[tuple, jax.stages.Compiled] = {}
         self._options, self._lock = xla_options, threading.Lock()
 
-    def __call__(self, *arguments: Any) -> Result:
+    def __call__(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
         is_debugged = any(getattr(jax.config, name) for name in DEBUGGING_SETTINGS)
@@ -41,7 +41,7 @@ class Compiled[Result]:
         return executable(*leaves)
 
     def _stored_or_new(self, leaves: list, structure: Any, types: tuple) -> jax.stages.Compiled:
-        def flat(*leaves: Any) -> Result:
+        def flat(*leaves: Any) -> Any:
             return self.function(*structure.unflatten(leaves))
 
         place = self.function.__module__, self.function.__qualname__

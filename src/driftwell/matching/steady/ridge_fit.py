@@ -102,8 +102,7 @@ def ridge_fit(
     directions = directions[:MOST_PROJECTIONS] if len(directions) else np.eye(equation.dim)[:1]
     blocks = []
     for rows in slices(len(x), ROWS_AT_ONCE):
-        found = in_blocks(partial(_coefficients, equation), x[rows], BLOCK)
-        drift, source, noise = map(np.asarray, found)
+        drift, source, noise = in_blocks(partial(_coefficients, equation), x[rows], BLOCK)
         noise = noise if equation.diffusion.depends_on_state else noise[:1]
         z = (x[rows] - mean) @ whitener
         blocks.append(_Operator(z, source, drift @ whitener, whitener.T @ noise @ whitener))
