@@ -116,7 +116,7 @@ def _chunks(task: Training, rng: Rng) -> Iterator[Batch]:
         local_times = _single((np.arange(method.times) + shifts) / method.times)
         rates = _single(method.learning_rates(taken, steps, equation.dim) * (taken < steps))
         by_step = local_times, _maps_at(window, local_times), rates
-        yield Batch(*devices.placed(take(points, rows), axis=2), *devices.placed(by_step))
+        yield Batch._make(devices.placed(take(points, rows), axis=2) + devices.placed(by_step))
 
 
 def _maps_at(window: Window, local_times: Array) -> AffineMap:
@@ -126,7 +126,7 @@ def _maps_at(window: Window, local_times: Array) -> AffineMap:
     clock = np.broadcast_arrays(maps.time, maps.dt_ds, maps.log_determinant)
     return jax.tree.map(
         lambda leaf: leaf.reshape(-1, steps, times, *leaf.shape[2:]).swapaxes(0, 1),
-        maps._replace(time=clock[0], dt_ds=clock[1]),
+        AffineMap._make([*clock[:2], *maps[2:]]),
     )
 
 
