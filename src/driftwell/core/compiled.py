@@ -15,17 +15,19 @@ import jax
 from driftwell.core import code_cache
 from driftwell.core.devices import current_mesh
 
+# By default XLA hands sums to a library too, which is slower for a flow's small arrays.
+OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 DEBUGGING_SETTINGS = "jax_disable_jit", "jax_debug_nans", "jax_debug_infs"
 
 
 class Compiled:
     """Stands for `jax.jit` on a function that reads nothing but its arguments and constants."""
 
-    def __init__(self, function: Callable[..., Any], **xla_options: str) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function)
         self.function, self._nested = function, jax.jit(function)
         self._executables: dict[tuple, jax.stages.Compiled] = {}
-        self._options, self._lock = xla_options, threading.Lock()
+        self._lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
@@ -49,6 +51,6 @@ class Compiled:
         if not (executable := code_cache.read(path)):
             # Code from JAX's own cache would be stored without its kernels, so the name is new.
             flat.__name__ = f"{self.function.__name__}_{secrets.token_hex(8) if path else ''}"
-            executable = jax.jit(flat).lower(*leaves).compile(self._options or None)
+            executable = jax.jit(flat).lower(*leaves).compile(dict(OPTIONS))
             code_cache.write(path, executable)
         return executable

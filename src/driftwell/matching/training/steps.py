@@ -134,8 +134,7 @@ def _single(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
-# By default XLA hands sums to a library too, which is slower for arrays as small as these.
-@partial(Compiled, xla_cpu_experimental_ynn_fusion_type="LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT")
+@Compiled
 def _train_chunk(
     mesh: Static[Mesh | None],
     method: VelocityMatching,
