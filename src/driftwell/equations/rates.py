@@ -15,12 +15,22 @@ BLOCK = 256
 OFFSET = 1e-2
 # A drift whose Jacobian is lopsided by a smaller share, under the metric of D, has a potential.
 ASYMMETRY = 0.02
+# Loops are this share of the spread, since larger ones would straddle a sharp ridge.
+LOOP_SIZE = 1e-4
 
 _drift = jax.jit(DriftDiffusion.drift)
 
 
 def drift_at(equation: DriftDiffusion, t: float, x: Floats) -> Floats:
     return in_blocks(partial(_drift, equation, np.float64(t)), x, BLOCK)
+
+
+def force_at(equation: DriftDiffusion, t: float, x: Floats) -> Floats:
+    """Returns D^-1 b, which for a constant D and a reversible drift is the steady law's score."""
+    inverses = np.linalg.inv(
+        equation.diffusion.matrices_at(t, x if equation.diffusion.depends_on_state else x[:1])
+    )
+    return (inverses @ drift_at(equation, t, x)[:, :, None])[:, :, 0]
 
 
 def slopes_and_drift(equation: DriftDiffusion, t: float, x: Floats) -> tuple[Floats, Floats]:
@@ -53,12 +63,8 @@ def is_reversible(equation: DriftDiffusion, t: float, x: Floats) -> bool:
     """Tells whether D^-1 b is a gradient, so that it does no work around small loops."""
     if not equation.has_bound:
         return False
-    u, v = OFFSET * x.std(0) * np.random.default_rng(0).standard_normal((2, *x.shape))
-
-    def force(y: Floats) -> Floats:
-        matrices = equation.diffusion.matrices_at(t, y)
-        return np.linalg.solve(matrices, drift_at(equation, t, y)[:, :, None])[:, :, 0]
-
+    u, v = LOOP_SIZE * x.std(0) * np.random.default_rng(0).standard_normal((2, *x.shape))
+    force = partial(force_at, equation, t)
     works = np.array([((force(x + a) - force(x - a)) * b).sum(1) for a, b in ((u, v), (v, u))])
     return bool(np.abs(works[0] - works[1]).mean() <= ASYMMETRY * np.abs(works).mean())
 

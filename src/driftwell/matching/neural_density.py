@@ -7,7 +7,9 @@ from driftwell.core.devices import current_mesh
 from driftwell.equations.base import Equation
 from driftwell.equations.drift_diffusion import DriftDiffusion, require_sde
 from driftwell.equations.paths.attractors import Attractors
-from driftwell.matching.density.network import Perceptron
+from driftwell.equations.wells import wells_of
+from driftwell.matching.density.frame import embedded_size
+from driftwell.matching.density.network import EDGE_GAINS, Perceptron
 from driftwell.matching.density.run import DensityRun
 from driftwell.matching.steady.run import SteadyRun
 from driftwell.solution.method import Method, Outcome, Settings
@@ -38,13 +40,17 @@ class NeuralDensity(Method):
         sde = require_sde(problem, "NeuralDensity")
         if sde.interacts or current_mesh():
             raise ValueError("NeuralDensity takes no interaction and no devices: use NeuralODE")
-        return DensityRun(sde, self, settings).outcome(self._network(sde, settings))
+        wells = wells_of(sde)
+        network = self._network(sde, settings, len(wells.means) if wells else 0)
+        return DensityRun(sde, self, settings).outcome(network, wells)
 
     def steady(self, sde: DriftDiffusion, attractors: Attractors, settings: Settings) -> Outcome:
         """Finds the steady law of an equation that has no interaction."""
         return SteadyRun(sde, settings).outcome(attractors, self._network(sde, settings))
 
-    def _network(self, sde: DriftDiffusion, settings: Settings) -> Perceptron:
-        inputs = sde.dim + int(sde.domain.wraps.sum())
+    def _network(self, sde: DriftDiffusion, settings: Settings, wells: int = 0) -> Perceptron:
+        inputs = embedded_size(sde.domain)
         first = self.width or min(max(UNITS_PER_INPUT * inputs, NARROWEST), WIDEST)
-        return Perceptron.untrained(settings.rng, inputs, (first, *[min(first, NARROWEST)] * 2))
+        widths = first + len(EDGE_GAINS) * wells, *[min(first, NARROWEST)] * 2
+        network = Perceptron.untrained(settings.rng, inputs + wells, widths)
+        return network.for_wells(wells) if wells else network

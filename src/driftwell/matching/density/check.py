@@ -193,5 +193,5 @@ def smoothed(values: Floats) -> Floats:
 
 
 def _features(window: DensityWindow, x: Floats) -> Floats:
-    z = window.to_z(1.0, x)
-    return np.c_[window.network.hidden(1.0, z)[-1][:, -MOST_UNITS:], z, np.ones(len(z))]
+    inputs = window.inputs(1.0, x)
+    return np.c_[window.network.hidden(1.0, inputs)[-1][:, -MOST_UNITS:], inputs, np.ones(len(x))]

@@ -82,6 +82,10 @@ def _ramped(series: Array, first: Scalar, last: Scalar) -> Floats:
     return series
 
 
+def embedded_size(domain: Domain) -> int:
+    return domain.dim + int(domain.wraps.sum())
+
+
 def embedded(domain: Domain, x: Array) -> Array:
     """Puts each angle's cosine in its place, and its sine after all the coordinates."""
     if not domain.is_periodic:

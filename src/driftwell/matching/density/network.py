@@ -6,6 +6,7 @@ from itertools import pairwise
 from operator import add
 from typing import NamedTuple, Self
 
+import jax
 import numpy as np
 
 from driftwell.core.arrays import Array, Rng, Scalar, namespace
@@ -16,6 +17,10 @@ TIME_TERMS = 6
 TIME_GAIN = 3.0
 # Smooth first features extrapolate into the tails better than sharp ones do.
 FIRST_GAIN = 0.6
+# Each well has units of these gains, which bend at several distances from its ridges.
+EDGE_GAINS = np.array([6.0, 12.0, 24.0, 48.0])
+# The bypass has a positive weight, so that the mass stays finite. Its kink is smoothed this much.
+SMOOTHING = 0.04
 _TERM_SIZES = np.r_[1, np.full(TIME_TERMS - 1, 0.5)].astype(np.float32)
 
 
@@ -25,10 +30,13 @@ class Perceptron(NamedTuple):
     Attributes:
         layers: matrices with a row for each input, then one for the time and one for the bias.
         outputs: for each layer (units + 1, TIME_TERMS), with a bias in the last row.
+        bypass: a series (1, TIME_TERMS), or None. One more input then skips the layers, and its
+            weight is the series' smoothed positive part.
     """
 
     layers: Sequence[Array]
     outputs: Sequence[Array]
+    bypass: Array | None = None
 
     @classmethod
     def untrained(cls, rng: Rng, inputs: int, widths: tuple[int, ...]) -> Self:
@@ -42,8 +50,23 @@ class Perceptron(NamedTuple):
         zeros = [np.zeros((width + 1, TIME_TERMS), np.float32) for width in widths]
         return cls([layer.astype(np.float32) for layer in layers], zeros)
 
+    def for_wells(self, count: int) -> Self:
+        """Aims some untrained units at each of the last inputs, which are `WellFeatures`."""
+        first, aimed = np.array(self.layers[0]), len(EDGE_GAINS) * count
+        first[:, :aimed] = 0
+        first[-2 - count : -2, :aimed] = np.kron(EDGE_GAINS, np.eye(count))
+        first[-1, :aimed] = np.repeat(4 - EDGE_GAINS, count)
+        return self._replace(
+            layers=[first, *self.layers[1:]], bypass=np.zeros((1, TIME_TERMS), np.float32)
+        )
+
+    @property
+    def input_size(self) -> int:
+        return len(self.layers[0]) - 2 + (self.bypass is not None)
+
     def hidden(self, s: Scalar, z: Array) -> list[Array]:
         """Returns each hidden layer. s is one time, or one for each row of z."""
+        z = z[:, : len(self.layers[0]) - 2]
         return [z := _activation(_affine(layer, s, z)) for layer in self.layers]
 
     def __call__(self, s: Scalar, z: Array) -> Array:
@@ -51,7 +74,10 @@ class Perceptron(NamedTuple):
         pairs = zip(self.hidden(s, z), self.outputs, strict=True)
         series = reduce(add, (layer @ output[:-1] + output[-1] for layer, output in pairs))
         terms = (chebyshev.basis(s, TIME_TERMS) * _TERM_SIZES).astype(series.dtype)
-        return (series * terms).sum(-1)
+        output = (series * terms).sum(-1)
+        if self.bypass is None:
+            return output
+        return output + _positive(terms @ self.bypass[0])[0] * z[:, -1]
 
     def with_derivatives(
         self, s: Array, z: Array, directions: Array, drift: Array
@@ -64,6 +90,13 @@ class Perceptron(NamedTuple):
         terms = chebyshev.basis(s, TIME_TERMS) * _TERM_SIZES
         slopes, operator, series = directions, drift, 0 * terms
         all_slopes = all_operators = 0 * z[:, 0]
+        if self.bypass is not None:
+            weight, slope = _positive(terms @ self.bypass[0])
+            all_slopes, all_operators = weight * slopes[..., -1], weight * operator[:, -1]
+            time_slopes = chebyshev.slopes(s, TIME_TERMS) * _TERM_SIZES
+            all_operators += slope * (time_slopes @ self.bypass[0]) * z[:, -1]
+            series += weight * z[:, -1:] * np.eye(TIME_TERMS, dtype=np.float32)[0]
+            z, slopes, operator = z[:, :-1], slopes[..., :-1], operator[:, :-1]
         for layer, output in zip(self.layers, self.outputs, strict=True):
             u, slopes = _affine(layer, s, z), slopes @ layer[:-2]
             operator = operator @ layer[:-2] + TIME_GAIN * layer[-2]
@@ -91,7 +124,8 @@ class Perceptron(NamedTuple):
         series = np.zeros((TIME_TERMS, TIME_TERMS))
         series[:, :2] = np.c_[end + pace * (end - middle), pace * (end - middle)] / _TERM_SIZES[:2]
         outputs = [m @ series for m in self.outputs]
-        return type(self)(*([m.astype(np.float32) for m in part] for part in (layers, outputs)))
+        bypass = None if self.bypass is None else self.bypass @ series
+        return jax.tree.map(np.float32, type(self)(layers, outputs, bypass))
 
 
 def _affine(layer: Array, s: Scalar, z: Array) -> Array:
@@ -108,6 +142,12 @@ def activation_derivatives(u: Array) -> tuple[Array, Array]:
     q = _reciprocal_root(u)
     gate_slope = 2 * q * q * q
     return 0.5 + 0.5 * u * q + u * gate_slope, gate_slope * (2 - 3 * u * u * q * q)
+
+
+def _positive(u: Array) -> tuple[Array, Array]:
+    """Returns a smooth positive part, and its slope."""
+    root = namespace(u).sqrt(u * u + SMOOTHING**2)
+    return (u + root) / 2, (1 + u / root) / 2
 
 
 def _reciprocal_root(u: Array) -> Array:

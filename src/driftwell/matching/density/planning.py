@@ -12,6 +12,7 @@ from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
 from driftwell.equations.start import Start
+from driftwell.equations.wells import Wells
 from driftwell.matching.density.frame import Registration, fitted_frame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
@@ -25,7 +26,8 @@ from driftwell.matching.density.paths import (
 from driftwell.matching.density.queries import first_shape_of
 from driftwell.matching.density.registration import can_register, registered
 from driftwell.matching.density.training import LogDensity, WindowTask
-from driftwell.matching.density.window import DensityWindow, shape_of
+from driftwell.matching.density.well_features import WellFeatures
+from driftwell.matching.density.window import DensityWindow
 from driftwell.matching.fit_windows import LONGEST_TRAVEL
 from driftwell.matching.frame import PathPoints, TimeSpan
 from driftwell.matching.paths.points import WeightedPoints
@@ -61,10 +63,14 @@ class SweepFailure(Exception):
 
 def _paces(last: DensityWindow, x: Floats) -> Floats:
     """Returns how fast the log density changed at points x, in the last frame and at rest."""
-    z = last.to_z(1.0, x)
-    in_frame = shape_of(last.network, 1.0, z) - shape_of(last.network, 0.0, z)
+    inputs = last.inputs(1.0, x)
+    in_frame = last.shape(1.0, inputs) - last.shape(0.0, inputs)
     at_rest = last.log_density(1.0, x) - last.log_density(0.0, x)
     return np.abs([in_frame, at_rest]).mean(1) / (last.end - last.start)
+
+
+def _fastest_rate(equation: DriftDiffusion, t: float, x: Floats) -> float:
+    return float(np.quantile(drift_rates(equation, t, x), 0.99))
 
 
 def pilot_paths(
@@ -78,7 +84,7 @@ def pilot_paths(
 ) -> tuple[Stepping, Floats]:
     """Simulates the points, and returns their paths as (times, n, d)."""
     times = node_times(start, end)
-    rate = np.quantile(drift_rates(equation, times[INTERVALS // 2], starts.x), 0.99)
+    rate = _fastest_rate(equation, times[INTERVALS // 2], starts.x)
     least = LEAST_STEPS_AT_WALLS if equation.domain.has_walls else 2
     steps = np.clip(np.ceil((end - start) / INTERVALS * rate / COURANT), least, MOST_STEPS)
     stepping = stepping._replace(steps=np.int64(steps), reach=np.full(equation.dim, np.inf))
@@ -97,11 +103,19 @@ class DensityPlanner:
     """Plans windows from simulated paths."""
 
     def __init__(
-        self, equation: DriftDiffusion, start: Start, x: Floats, search: ChangeSearch
+        self,
+        equation: DriftDiffusion,
+        start: Start,
+        x: Floats,
+        search: ChangeSearch,
+        wells: Wells | None,
     ) -> None:
         """Takes points x of the start."""
+        self._first_wells = wells and WellFeatures.of(wells, x)
         self._equation, self._search, self._stepping = equation, search, Stepping.of(equation)
         rate = mixing_rate(equation, start.time, x) * START_HASTE[equation.domain.has_walls]
+        # A sharp ridge empties sooner still, though few points lie on it.
+        rate = max(rate, _fastest_rate(equation, start.time, x))
         jumps = {float(t) for t in equation.breakpoints if t < equation.t1 * (1 - 1e-11)}
         self.timeline = Timeline(start.time, equation.t1, 1 / rate, LONGEST_WARP, jumps)
 
@@ -125,7 +139,10 @@ class DensityPlanner:
         in_frame, at_rest = _paces(last, x) if last else (0, np.inf)
         change = USUAL_CHANGE * (ROUGH_STRETCH if is_rough else 1)
         length = min(np.clip(change / max(in_frame, 1e-300), *limits), longest)
-        register = self._registration(network, at_rest * limits[1] < SLOW_CHANGE)
+        wells = last.wells if last else self._first_wells
+        # Wells stay where they are, however the frame moves.
+        is_slow = at_rest * limits[1] < SLOW_CHANGE
+        register = None if wells else self._registration(network, is_slow)
         evenly_left = (equation.t1 - t) / length
         while min(length, stop - t) > 1e-9 * (t + timeline.time_scale):
             span = timeline.span(t, length, stop)
@@ -143,8 +160,9 @@ class DensityPlanner:
             if frame:
                 stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0
                 guess = network.continued(EXTRAPOLATION * stretch)
-                window = DensityWindow(span.start, span.end, equation.domain, frame, guess)
                 ends = Population(equation.domain.fold(paths[-1]), starts.weights)
+                wells = wells and wells.until(*ends)
+                window = DensityWindow(span.start, span.end, equation.domain, frame, guess, wells)
                 done, reached = map(timeline.progress, span[:2])
                 left = max(evenly_left, (1 - done) / (reached - done))
                 return WindowTask(equation, stepping, window, before, starts, ends, left)

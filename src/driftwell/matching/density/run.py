@@ -7,6 +7,7 @@ import numpy as np
 from driftwell.core.threads import compiled_code_threads, serial_blas
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.first_step import start_of
+from driftwell.equations.wells import Wells
 from driftwell.matching.density.effort import FIRST_ROUNDS, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.path import DensityPath
@@ -45,11 +46,11 @@ class DensityRun:
             if isinstance(path, DensityPath):
                 self._offer(path.given(equation))
 
-    def outcome(self, network: Perceptron) -> Outcome:
+    def outcome(self, network: Perceptron, wells: Wells | None) -> Outcome:
         budget = self._budget
         with interruptible(budget, self._checkpoint, lambda: self.best is not None):
             if not self._is_met:
-                self._sweep_until_tol(network)
+                self._sweep_until_tol(network, wells)
         status = budget.status(self._is_short_of_time)
         if not self.best:
             return Outcome(self.partial, budget.steps, status, str(self._failure))
@@ -63,11 +64,11 @@ class DensityRun:
         if not self.best or path.error.figure < self.best.error.figure:
             self.best = path
 
-    def _sweep_until_tol(self, network: Perceptron) -> None:
+    def _sweep_until_tol(self, network: Perceptron, wells: Wells | None) -> None:
         equation, budget = self._equation, self._budget
         tol, rng, report = self._settings.tol, self._settings.rng, self._settings.report
         start = start_of(equation, tol, may_unroll=False)
-        planner = DensityPlanner(equation, start, start.draw(rng, 512), self._search)
+        planner = DensityPlanner(equation, start, start.draw(rng, 512), self._search, wells)
         # The start's first step depends on the tolerance.
         given = self.partial.trained if self.partial and self.partial.t0 == start.time else ()
 

@@ -12,6 +12,7 @@ from driftwell.distributions.domains import Domain
 from driftwell.matching.density.frame import DensityFrame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.velocity_fit import VelocityFit
+from driftwell.matching.density.well_features import WellFeatures
 from driftwell.matching.density.window import DensityWindow
 
 
@@ -46,6 +47,8 @@ def packed_windows(windows: tuple[TrainedWindow, ...]) -> Arrays:
         "record": [each.record for each in windows],
         "drift": [each.velocity_fit() for each in windows],
     }
+    if windows[0].window.wells:
+        parts["wells"] = [each.window.wells for each in windows]
     arrays = {"anchors": np.array([each.anchors for each in windows])}
     for name, trees in parts.items():
         whole = stack(trees)
@@ -57,9 +60,10 @@ def unpacked_windows(arrays: Arrays, times: Floats, domain: Domain) -> tuple[Tra
     frames = DensityFrame(**unpacked("frame", arrays))
     networks = Perceptron(**unpacked("network", arrays))
     records, fits = Record(**unpacked("record", arrays)), VelocityFit(**unpacked("drift", arrays))
+    wells = WellFeatures(**stored) if (stored := unpacked("wells", arrays)) else None
     return tuple(
         TrainedWindow(
-            DensityWindow(times[k], times[k + 1], domain, take(frames, k), take(networks, k)),
+            DensityWindow(times[k], times[k + 1], domain, *take((frames, networks, wells), k)),
             arrays["anchors"][k],
             take(records, k),
             partial(take, fits, k),

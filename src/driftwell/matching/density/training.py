@@ -20,7 +20,7 @@ from driftwell.distributions.domains import Domain
 from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching import chebyshev
-from driftwell.matching.density.frame import TERMS
+from driftwell.matching.density.frame import TERMS, embedded_size
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
     BLOCK,
@@ -92,14 +92,16 @@ class Weights(NamedTuple):
         frame = planned.frame.adjusted(series.swapaxes(0, 1) * _TERM_SIZES[:, None, None])
         return planned._replace(frame=frame, network=self.network)
 
-    def shape(self, s: Array, z: Array) -> Array:
-        """Returns the log density less the planned frame's level, at points z of that frame."""
+    def shape(self, s: Array, inputs: Array) -> Array:
+        """Returns the log density less the planned frame's level, at inputs in that frame."""
         if self.reframing is None:
-            return shape_of(self.network, s, z)
-        terms = chebyshev.basis(s, TERMS) * _TERM_SIZES
+            return shape_of(self.network, s, inputs, inputs.shape[1])
+        dim, terms = len(self.reframing) - 1, chebyshev.basis(s, TERMS) * _TERM_SIZES
+        z = inputs[:, :dim]
         shifts = (z @ self.reframing[:-1] + self.reframing[-1]).reshape(len(z), TERMS, -1)
-        volumes = jnp.einsum("iti->t", self.reframing[:-1].reshape(z.shape[1], TERMS, -1))
-        return shape_of(self.network, s, z + (shifts * terms[:, :, None]).sum(1)) + terms @ volumes
+        volumes = jnp.einsum("iti->t", self.reframing[:-1].reshape(dim, TERMS, -1))
+        inputs = jnp.concatenate([z + (shifts * terms[:, :, None]).sum(1), inputs[:, dim:]], 1)
+        return shape_of(self.network, s, inputs, dim) + terms @ volumes
 
 
 class Learner(NamedTuple):
@@ -113,14 +115,14 @@ class Learner(NamedTuple):
     def begin(
         cls, network: Perceptron, domain: Domain, optimiser: OptimiserState | None = None
     ) -> Learner:
-        inputs = len(network.layers[0]) - 2
-        zeros = np.zeros((inputs + 1, TERMS * inputs), np.float32)
+        size = embedded_size(domain)
+        zeros = np.zeros((size + 1, TERMS * size), np.float32)
         weights = Weights(network, None if domain.has_walls else zeros)
         return cls(weights, weights, optimiser or OptimiserState.begin(_SOAP, weights))
 
     def compile(self) -> None:
         """Compiles a round's steps, so that another thread can plan the first window meanwhile."""
-        rows = np.zeros((1, len(self.weights.network.layers[0]) + 1), np.float32)
+        rows = np.zeros((1, self.weights.network.input_size + 3), np.float32)
         self.after_round(rows, 0, 1, 0.0, np.random.default_rng(0))
 
     def after_round(self, rows: Array, done: int, rounds: int, pace: float, rng: Rng) -> Learner:
@@ -165,15 +167,15 @@ def train(
                 labels.append(rows)
             recent.append(np.concatenate(labels))
             if done < 0:
-                pace = _pace(task.window.network, recent[0])
+                pace = _pace(task.window, recent[0])
         if fitting:
             yield (learner := fitting.result())
 
 
-def _pace(network: Perceptron, rows: Array) -> float:
+def _pace(window: DensityWindow, rows: Array) -> float:
     """Returns a share of the learning rate. Long steps would undo a first guess that is good."""
-    z, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
-    squares = np.minimum((shape_of(network, s, z) - label) ** 2, 4)
+    inputs, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
+    squares = np.minimum((window.shape(s, inputs) - label) ** 2, 4)
     return min(1, np.sqrt(weight @ squares / (weight.sum() + 1e-30)) / FULL_PACE_GAP)
 
 
@@ -203,7 +205,7 @@ def _backward(
 def _labelled(
     task: WindowTask, window: DensityWindow, paths: Paths, weights: Floats, is_backward: bool
 ) -> Array:
-    """Returns a row of z, s, the label and the weight for each point of the paths."""
+    """Returns a row of the inputs, s, the label and the weight for each point of the paths."""
     first, s = -1 if is_backward else 0, task.window.local_time(np.asarray(paths.times))
     log_density, integral, leaks = values_along(task.equation, task.stepping, window, paths)
     with np.errstate(all="ignore"):
@@ -229,7 +231,7 @@ def training_rows(
     planned: DensityWindow, s: Floats, x: Floats, labels: Array, weights: Floats
 ) -> Array:
     columns = np.broadcast_arrays(s[:, None], labels - planned.frame.at(s)[2][:, None], weights)
-    return np.concatenate([planned.to_z(s, x), np.stack(columns, 2)], 2, dtype=np.float32)
+    return np.concatenate([planned.inputs(s, x), np.stack(columns, 2)], 2, dtype=np.float32)
 
 
 def _loss(weights: Weights, rows: Array) -> Array:
@@ -237,8 +239,8 @@ def _loss(weights: Weights, rows: Array) -> Array:
 
     The denominator is the density of forward and backward paths together, over the forward ones'.
     """
-    z, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
-    shape = weights.shape(s, z)
+    inputs, (s, label, weight) = rows[:, :-3], rows[:, -3:].T
+    shape = weights.shape(s, inputs)
     excess = jnp.expm1(jnp.clip(shape - label, -LARGEST_ERROR, LARGEST_ERROR))
     return (jax.lax.stop_gradient(weight * excess / (1 + BACKWARD_SHARE * excess)) * shape).mean()
 

@@ -48,5 +48,5 @@ class VelocityFit(NamedTuple):
 def _features(window: DensityWindow, t: float, x: Floats) -> Floats:
     # The units nearly cancel in the fit, so they need more digits than float32 has.
     network = jax.tree.map(lambda weights: np.asarray(weights, float), window.network)
-    z = window._replace(network=network).to_z(float(window.local_time(t)), x)
-    return np.concatenate([*network.hidden(0.5, z), z, score_at(window, t, x), 1 + 0 * z[:, :1]], 1)
+    inputs = window._replace(network=network).inputs(float(window.local_time(t)), x)
+    return np.c_[*network.hidden(0.5, inputs), inputs, score_at(window, t, x), np.ones(len(x))]

@@ -8,25 +8,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Scalar, slices, to_host
+from driftwell.core.arrays import Array, Floats, Scalar, namespace, slices, to_host
 from driftwell.distributions.domains import Domain
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching.density.frame import DensityFrame, embedded, inverse, unembedded
 from driftwell.matching.density.network import Perceptron
+from driftwell.matching.density.well_features import WellFeatures
 
 # NumPy is fastest on blocks whose hidden layers fit the cache.
 HOST_BLOCK = 1_024
 
 
 class DensityWindow(NamedTuple):
-    """The log density g = level(s) - |z|^2 / 2 + network(s, z), as s runs from 0 to 1."""
+    """The log density g = level(s) - |z|^2 / 2 + network(s, z), as s runs from 0 to 1.
+
+    If there are `wells`, the network reads their features after z.
+    """
 
     start: float
     end: float
     domain: Domain
     frame: DensityFrame
     network: Perceptron
+    wells: WellFeatures | None = None
 
     def time(self, s: Scalar) -> Any:
         return self.start + s * (self.end - self.start)
@@ -49,8 +54,18 @@ class DensityWindow(NamedTuple):
         mean, whitener, _ = self.frame.at(s)
         return unembedded(self.domain, mean + z @ inverse(whitener))
 
+    def inputs(self, s: Scalar, x: Array) -> Array:
+        """Returns what the network reads, for the arguments of `to_z`."""
+        z = self.to_z(s, x)
+        if self.wells is None:
+            return z
+        return namespace(z).concatenate([z, self.wells(s, x).astype(z.dtype)], -1)
+
+    def shape(self, s: Scalar, inputs: Array) -> Array:
+        return shape_of(self.network, s, inputs, self.frame.means.shape[1])
+
     def log_density(self, s: Scalar, x: Array) -> Array:
-        return self.frame.at(s)[2] + shape_of(self.network, s, self.to_z(s, x))
+        return self.frame.at(s)[2] + self.shape(s, self.inputs(s, x))
 
     def host_log_density(self, s: float, x: Floats) -> Floats:
         """Evaluates any number of points in NumPy, which compiles nothing."""
@@ -81,10 +96,13 @@ class DensityWindow(NamedTuple):
         y = embedded(self.domain, x)
         if self.domain.is_periodic:
             drift, directions = _on_circles(self.domain, y, drift, directions)
-        drift = (y - mean) @ whitener_rate + (drift - mean_rate) @ whitener
-        single = s, (y - mean) @ whitener, directions @ whitener, drift
-        s, z, directions, drift = (jnp.asarray(part, jnp.float32) for part in single)
-        value, slopes, operator = self.network.with_derivatives(s, z, directions, drift)
+        moving = (y - mean) @ whitener_rate + (drift - mean_rate) @ whitener
+        in_z = inputs = _single((y - mean) @ whitener, directions @ whitener, moving)
+        if self.wells is not None:
+            features = _single(*self.wells.with_derivatives(s, x, directions, drift))
+            inputs = list(map(_joined, in_z, features, strict=True))
+        value, slopes, operator = self.network.with_derivatives(*_single(s), *inputs)
+        z, directions, drift = in_z
         slopes -= (directions * z).sum(2)
         operator += (directions**2).sum((0, 2)) - (drift * z).sum(1) - (slopes**2).sum(0)
         jacobians = jax.vmap(jax.jacfwd(lambda at: equation.net_drift(t, at[None])[0]))(x)
@@ -92,13 +110,21 @@ class DensityWindow(NamedTuple):
         return level + (value - (z * z).sum(1) / 2), operator + source
 
 
-def shape_of(network: Perceptron, s: Scalar, z: Array) -> Array:
-    """Returns the log density less its level."""
-    return network(s, z) - (z * z).sum(1) / 2
+def shape_of(network: Perceptron, s: Scalar, inputs: Array, dim: int) -> Array:
+    """Returns the log density less its level. The first `dim` inputs are z."""
+    return network(s, inputs) - (inputs[:, :dim] ** 2).sum(1) / 2
 
 
 def shape_and_score(network: Perceptron, z: Array) -> tuple[Array, Array]:
-    return _with_gradients(partial(shape_of, network, 0.0), z.astype(jnp.float32))
+    return _with_gradients(partial(shape_of, network, 0.0, dim=z.shape[1]), *_single(z))
+
+
+def _single(*parts: Array) -> list[Array]:
+    return [jnp.asarray(part, jnp.float32) for part in parts]
+
+
+def _joined(first: Array, last: Array) -> Array:
+    return jnp.concatenate([jnp.broadcast_to(first, (*last.shape[:-1], first.shape[-1])), last], -1)
 
 
 def _with_gradients(rowwise: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
