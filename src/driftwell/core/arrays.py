@@ -65,6 +65,11 @@ def generator(seed: Seed) -> Rng:
     return np.random.default_rng(words.ravel().tolist())
 
 
+def noise_key(seed: Array | int, step: Array | np.integer | int) -> jax.Array:
+    """Returns the key of one step in compiled code. JAX's usual kind takes a second to compile."""
+    return jax.random.fold_in(jax.random.key(seed, impl="philox4x32"), step)
+
+
 def namespace(array: Scalar) -> Any:
     """Returns `jax.numpy` for a JAX array, and otherwise NumPy, which compiles nothing."""
     return jax.numpy if isinstance(array, jax.Array) else np

@@ -8,11 +8,13 @@ import numpy as np
 from scipy import linalg, special
 
 from driftwell.core import checks
-from driftwell.core.arrays import Floats, Rng
+from driftwell.core.arrays import Floats, Rng, slices
 from driftwell.core.parametric import Deferrable
 from driftwell.core.quadrature import normal_points, thinned, uniform_points
 from driftwell.distributions.domains import Domain
 
+# A mixture is evaluated on blocks of so many values, which fit the cache.
+BLOCK_VALUES = 2**15
 # A density takes this many numbers for each point.
 MOST_MEAN_ENTRIES = 200_000
 
@@ -96,10 +98,14 @@ class Gaussian(Distribution):
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
         if not self.has_density:
             raise ValueError("a Gaussian with a variance of zero has no density")
-        inverse = linalg.solve_triangular(self._factor, np.eye(self.dim), lower=True)
-        z = (x - self.mean) @ inverse.T
-        volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
-        return -(z**2).sum(1) / 2 - volume, -z @ inverse
+        whitener, log_volume = self.whitening()
+        z = (x - self.mean) @ whitener.T
+        return -(z**2).sum(1) / 2 - log_volume, -z @ whitener
+
+    def whitening(self) -> tuple[Floats, float]:
+        """Returns the matrix that standardises an offset, and minus the peak's log density."""
+        log_volume = np.log(np.diag(self._factor)).sum() + self.dim * np.log(2 * np.pi) / 2
+        return linalg.solve_triangular(self._factor, np.eye(self.dim), lower=True), log_volume
 
 
 class GaussianMixture(Distribution):
@@ -130,7 +136,18 @@ class GaussianMixture(Distribution):
         return mixed_draws(self.weights, self.parts, rng, n)
 
     def log_density_and_score(self, x: Floats) -> tuple[Floats, Floats]:
-        return mix_with_scores(self.weights, [part.log_density_and_score(x) for part in self.parts])
+        whiteners, log_volumes = map(
+            np.array, zip(*map(Gaussian.whitening, self.parts), strict=True)
+        )
+        log_density, score = np.empty(len(x)), np.empty(x.shape)
+        for rows in slices(len(x), max(BLOCK_VALUES // self.means.size, 64)):
+            # NumPy is fastest with the points on the last axis.
+            z = whiteners @ (np.ascontiguousarray(x[rows].T) - self.means[:, :, None])
+            logs = -np.einsum("kin,kin->kn", z, z) / 2 - log_volumes[:, None]
+            log_density[rows], shares = mix(self.weights, logs)
+            z *= shares[:, None]
+            score[rows] = -z.reshape(self.means.size, -1).T @ whiteners.reshape(-1, self.dim)
+        return log_density, score
 
 
 def widening_in(dim: int) -> float:
@@ -154,5 +171,7 @@ def mix_with_scores(weights: Floats, parts: list[tuple[Floats, Floats]]) -> tupl
 def mix(weights: Floats, log_densities: Floats) -> tuple[Floats, Floats]:
     """Returns a mixture's log density (n,) and the responsibilities (k, n) of its components."""
     joint = np.log(weights)[:, None] + log_densities
-    total = special.logsumexp(joint, axis=0)
-    return total, np.exp(joint - np.where(np.isfinite(total), total, 0.0))
+    top = np.nan_to_num(joint.max(0), posinf=0, neginf=0)
+    total = (terms := np.exp(joint - top)).sum(0)
+    with np.errstate(divide="ignore"):
+        return top + np.log(total), terms / np.where(total > 0, total, 1)

@@ -27,7 +27,8 @@ class NeuralDensity(Method):
     none to keep.
 
     Args:
-        width: units in the first hidden layer. None chooses from the dimension.
+        width: units in the first hidden layer. None chooses from the dimension. Each well that a
+            sharp ridge bounds adds four more.
     """
 
     width: int | None = None
@@ -50,7 +51,9 @@ class NeuralDensity(Method):
 
     def _network(self, sde: DriftDiffusion, settings: Settings, wells: int = 0) -> Perceptron:
         inputs = embedded_size(sde.domain)
-        first = self.width or min(max(UNITS_PER_INPUT * inputs, NARROWEST), WIDEST)
+        # The wells' own units do most of the work, in any dimension.
+        usual = NARROWEST if wells else min(max(UNITS_PER_INPUT * inputs, NARROWEST), WIDEST)
+        first = self.width or usual
         widths = first + len(EDGE_GAINS) * wells, *[min(first, NARROWEST)] * 2
         network = Perceptron.untrained(settings.rng, inputs + wells, widths)
         return network.for_wells(wells) if wells else network

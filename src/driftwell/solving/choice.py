@@ -14,6 +14,7 @@ from driftwell.equations.drift_diffusion import DriftDiffusion, as_sde
 from driftwell.equations.first_step import start_of
 from driftwell.equations.paths.simulation import find_blow_up
 from driftwell.equations.rates import drift_rates, is_reversible
+from driftwell.equations.wells import wells_of
 from driftwell.grid.limits import MOST_DIMENSIONS
 from driftwell.grid.meshes.coefficients import fields_at
 from driftwell.grid.method import Grid, solved_on_grid
@@ -141,9 +142,14 @@ def _is_noisy_at_wall(sde: DriftDiffusion, x: Floats, side: int, axis: int) -> b
 
 
 def _troubles_a_flow(sde: DriftDiffusion) -> bool:
-    """A flow keeps the ripples that circulation and hopping make, and fails to fill a wall."""
+    """A flow keeps the ripples that circulation and hopping make, and fails to fill a wall.
+
+    It also leaves a bridge of mass across a sharp ridge.
+    """
     if sde.dim == 1 and not sde.domain.has_walls:
         return False
+    if wells_of(sde):
+        return True
     root = Stepping.of(sde).root
     rank = sde.dim if root is None else root.shape[2]
     x = start_of(sde, 1.0, may_unroll=False).draw(np.random.default_rng(0), 256)

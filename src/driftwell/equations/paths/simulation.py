@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator, namespace
+from driftwell.core.arrays import Array, Floats, Rng, Scalar, generator, namespace, noise_key
 from driftwell.core.compiled import Compiled
 from driftwell.core.errors import SolveError
 from driftwell.equations import diffusion
@@ -56,7 +56,7 @@ class SimulationState(NamedTuple):
 
     def key(self, seed: Array) -> Array:
         """Returns the random key of the next step."""
-        return jax.random.fold_in(jax.random.key(seed), self.taken)
+        return noise_key(seed, self.taken)
 
     def normals(self, seed: Array) -> Array:
         """Returns the next step's noise for paths that are independent."""

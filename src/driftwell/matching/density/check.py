@@ -37,6 +37,8 @@ ASTRAY_DIVERGENCE, MOST_PATH_DIVERGENCE = 0.3, 1.0
 RIDGE = 1e-3
 # The regression takes at most this many of the last layer's units.
 MOST_UNITS = 64
+# With fewer pairs for each of its features, a regression would amplify the error that it passes on.
+PAIRS_PER_FEATURE = 4
 # A regression's noise gathers in about this many slow modes.
 SLOW_MODES = 4
 # Coarse paths bias the log mass by up to this share of their divergence from the SDE's.
@@ -52,7 +54,9 @@ class Check(NamedTuple):
         window: the window, normalised.
         draws: points of its law at the end.
         coefficients: two independent fits of 1 - p / q there, on the network's features.
+        unexplained: the part of the error that those fits miss.
         estimate, standard_error: the error there.
+        start_excess: how much larger the error is at the start, where the density jumps a little.
         path_divergence: an upper limit on how far this window's paths are from the SDE's.
         mass_variance: the noise that this window's normalisation adds to the log mass.
     """
@@ -60,14 +64,16 @@ class Check(NamedTuple):
     window: DensityWindow
     draws: Population
     coefficients: Floats
+    unexplained: float
     estimate: float
     standard_error: float
+    start_excess: float
     path_divergence: float
     mass_variance: float
 
     @property
     def cautious_estimate(self) -> float:
-        return self.estimate + self.standard_error
+        return self.estimate + self.start_excess + self.standard_error
 
     def is_astray(self, checks: list[Check]) -> bool:
         """Tells whether this window added a large error, and far more than the one before it."""
@@ -80,6 +86,10 @@ class Check(NamedTuple):
         """Returns one fit's log(q / p). The fit is of p / q, so that its noise leaves no bias."""
         fitted = np.nan_to_num(_features(self.window, x) @ self.coefficients[member])
         return -np.log1p(-fitted.clip(-1, 0.9))
+
+
+def least_pairs(window: DensityWindow) -> int:
+    return PAIRS_PER_FEATURE * (MOST_UNITS + window.network.input_size)
 
 
 def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng: Rng) -> Check:
@@ -101,9 +111,10 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
         return own + gaps_at(first), last.log_ratios(member, first) if last else np.zeros(len(own))
 
     def forward(rows: slice, rng: Rng) -> Floats:
-        return follow(span, earlier.x[rows], rng)[1] + gaps_at(earlier.x[rows])
+        return follow(span, earlier.x[rows], rng)[1] + jumps[rows]
 
     with np.errstate(all="ignore"):
+        jumps = gaps_at(earlier.x)
         blocks, halves = slices(n, BLOCK), slices(len(earlier.x), BLOCK)
         jobs = [threads.submit(backward, k, rows, *rng.spawn(1)) for k in (0, 1) for rows in blocks]
         onward = np.concatenate(list(threads.map(forward, halves, rng.spawn(len(halves)))))
@@ -115,7 +126,8 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     features, responses = _features(window, x), -weights * np.expm1(-gaps)
     gram = (features * weights[:, None]).T @ features / n + RIDGE * np.diag(features.var(0) + 1e-9)
     coefficients = np.linalg.solve(gram, features.T @ responses.T / n).T
-    disagreement = np.mean(weights * (features @ np.subtract(*coefficients)) ** 2)
+    fits = coefficients @ features.T
+    disagreement = np.mean(weights * np.subtract(*fits) ** 2)
 
     products = weights * paired_divergence(gaps)
     noise = np.sqrt(products.var() / n + disagreement**2 / 16 / SLOW_MODES)
@@ -127,8 +139,31 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     frame = window.frame.raised(0.0, -gain * log_mass)
     # If the paths are far from the SDE's, their weights collapse, and the products miss the error.
     estimate = max(products.mean(), noise / 2, path_divergence - MOST_PATH_DIVERGENCE)
-    figures = estimate, noise, path_divergence, gain * variance
+    if last:
+        estimate += _persistence(own - log_mass, weights) * last.unexplained
+    unexplained = max(0.0, estimate - np.mean(weights * fits.prod(0)) / 2)
+    jumps = np.nan_to_num(jumps).clip(-LARGEST_ERROR, HEAVIEST_PATH)
+    jump = np.average(np.exp(jumps) * divergence(jumps), weights=earlier.weights)
+    growth = max(0.0, estimate - (last.estimate if last else 0))
+    figures = (
+        unexplained,
+        estimate,
+        noise,
+        max(0.0, jump - growth),
+        path_divergence,
+        gain * variance,
+    )
     return Check(window._replace(frame=frame), draws, coefficients, *figures)
+
+
+def _persistence(gaps: Floats, weights: Floats) -> float:
+    """Returns the share of a network's misfit that lasts through a window, from pairs (2, n).
+
+    If errors decay by exp(-k) in a window, a share (1 - exp(-k)) / k of those that arise in it
+    reach its end. The square of that share is close to exp(-k).
+    """
+    arising = weights @ divergence(gaps).mean(0) + 1e-300
+    return max(0.0, weights @ paired_divergence(gaps) / arising) ** 2
 
 
 def _log_mass(
@@ -178,14 +213,15 @@ def error_of(start: Start, checks: list[Check], mass_variances: Floats) -> Error
 def window_limits(checks: list[Check]) -> Floats:
     """Returns an upper limit on each window's error, which a worse neighbour does not raise."""
     estimates, standard_errors = _averaged(checks)
-    own = np.minimum(estimates, [check.estimate for check in checks])
+    own = np.minimum(estimates, [check.estimate + check.start_excess for check in checks])
     return own + CONFIDENCE * standard_errors
 
 
 def _averaged(checks: list[Check]) -> tuple[Floats, Floats]:
     """The worst of many noisy figures would overstate the error, so neighbours are averaged."""
     estimates, standard_errors = np.transpose([(c.estimate, c.standard_error) for c in checks])
-    return smoothed(estimates), np.sqrt(smoothed(standard_errors**2) / 2)
+    excesses = [check.start_excess for check in checks]
+    return smoothed(estimates) + excesses, np.sqrt(smoothed(standard_errors**2) / 2)
 
 
 def smoothed(values: Floats) -> Floats:

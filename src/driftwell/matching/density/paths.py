@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial.chebyshev import chebint, chebvander
 
-from driftwell.core.arrays import Array, Floats, Rng, to_host
+from driftwell.core.arrays import Array, Floats, Rng, noise_key, to_host
 from driftwell.core.compiled import Compiled
 from driftwell.equations import diffusion
 from driftwell.equations.drift_diffusion import DriftDiffusion
@@ -122,7 +122,7 @@ def simulated(
 
         def step(k: Array, state: tuple[Array, WallContacts | None]) -> tuple:
             (x, contacts), t = state, first + k * dt
-            key = jax.random.fold_in(jax.random.key(seed), number * stepping.steps + k)
+            key = noise_key(seed, number * stepping.steps + k)
             root = stepping.root_at(equation, t + dt / 2, x)
             noise = jax.random.normal(key, (len(x), root.shape[2] + domain.has_walls), jnp.float32)
             kick = diffusion.multiply(root, noise[:, : root.shape[2]])

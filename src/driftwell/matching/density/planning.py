@@ -8,12 +8,13 @@ import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng, slices
 from driftwell.core.jumps import find_jump
+from driftwell.distributions.base import Gaussian
 from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
 from driftwell.equations.start import Start
 from driftwell.equations.wells import Wells
-from driftwell.matching.density.frame import Registration, fitted_frame
+from driftwell.matching.density.frame import DensityFrame, Registration, fitted_frame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
     BLOCK,
@@ -69,6 +70,15 @@ def _paces(last: DensityWindow, x: Floats) -> Floats:
     return np.abs([in_frame, at_rest]).mean(1) / (last.end - last.start)
 
 
+def _exact_frame(start: Start) -> DensityFrame | None:
+    """Whitens a Gaussian start. In many dimensions its draws would leave a large error."""
+    law, *others = start.components
+    if others or not isinstance(law, Gaussian):
+        return None
+    whitener, log_volume = law.whitening()
+    return DensityFrame.at_rest(law.mean, whitener.T, -log_volume)
+
+
 def _fastest_rate(equation: DriftDiffusion, t: float, x: Floats) -> float:
     return float(np.quantile(drift_rates(equation, t, x), 0.99))
 
@@ -111,6 +121,7 @@ class DensityPlanner:
         wells: Wells | None,
     ) -> None:
         """Takes points x of the start."""
+        self._first_frame = _exact_frame(start) if equation.domain.is_whole_space else None
         self._first_wells = wells and WellFeatures.of(wells, x)
         self._equation, self._search, self._stepping = equation, search, Stepping.of(equation)
         rate = mixing_rate(equation, start.time, x) * START_HASTE[equation.domain.has_walls]
@@ -155,7 +166,7 @@ class DensityPlanner:
             )
             frame, length = None, (span.end - t) / 2
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
-                given = NODES, paths, starts.weights, last and last.frame
+                given = NODES, paths, starts.weights, last.frame if last else self._first_frame
                 frame = fitted_frame(equation.domain, *given, register)
             if frame:
                 stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0

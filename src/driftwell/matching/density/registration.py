@@ -4,7 +4,6 @@ A frame that follows the mean and covariance alone would swing a limit cycle's r
 wells, about in z. The network would then have to move all its sharp features at once.
 """
 
-import warnings
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -27,6 +26,7 @@ MOST_ITERATIONS, GRADIENT_TOLERANCE = 10, 0.01
 LARGEST_STEP = 1.0
 # A frame stays at rest unless motion would gain this many times what the points' noise does.
 SIGNIFICANT = 3.0
+_GAUSS_RULE = np.polynomial.legendre.leggauss(12)
 
 
 class _Likelihood(NamedTuple):
@@ -121,9 +121,7 @@ def registered(
         guess = max(guesses, key=partial(likelihood.of_map, z))
         move = guess @ likelihood.best_map(z @ guess, WHITENING * local_times[k + 1])
         maps.append(maps[k] @ move)
-        # An inexact logarithm does no harm, since whatever comes of it is tested.
-        with warnings.catch_warnings(action="ignore"):
-            rate = linalg.logm(move).real / step
+        rate = _logarithm(move) / step
         motions.append(motions[k] + step * rate)
     return _smoothed(np.array(maps), np.array(motions), guides, local_times, fisher / noise)
 
@@ -149,6 +147,13 @@ def _smoothed(
         return (misses @ metric * misses).sum() + SIGNIFICANT * terms
 
     return min(candidates, key=lambda candidate: risk(*candidate))[1]
+
+
+def _logarithm(matrix: Floats) -> Floats:
+    """Integrates along the line from the identity. What comes of it is tested, so this will do."""
+    change, (nodes, weights) = matrix - np.eye(len(matrix)), _GAUSS_RULE
+    line = np.eye(len(matrix)) + (1 + nodes[:, None, None]) / 2 * change
+    return np.tensordot(weights / 2, np.linalg.solve(line, change), 1)
 
 
 def _gradients(shape: Target, z: Floats) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.matching.density.check import window_limits
 from driftwell.matching.density.effort import CONVERGENCE_ORDER, affordable_rounds
-from driftwell.matching.density.sweep import DensitySweeper, Swept, points_for
+from driftwell.matching.density.sweep import DensitySweeper, Swept
 from driftwell.matching.density.training import LogDensity
 from driftwell.matching.training.budget import Budget
 
@@ -54,7 +54,7 @@ class Repair(NamedTuple):
         before: LogDensity = sweeper.start.log_density
         for k, rounds in enumerate(np.r_[self.rounds, 0][: len(trained)].astype(int)):
             window, _, (taken, *_), _ = trained[k]
-            size = points_for(self.rounds[k : k + 2].max(initial=0))
+            size = sweeper.points_for(self.rounds[k : k + 2].max(initial=0))
             starts = points.enriched(before(points.x), size, sweeper.rng)
             task = sweeper.planner.task_for(window, before, starts, sweeper.threads, sweeper.rng)
             attempt = partial(sweeper.attempt, checks[k - 1] if k else None, False, task, optimiser)

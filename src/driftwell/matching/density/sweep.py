@@ -11,7 +11,7 @@ from driftwell.core.arrays import Floats, Rng, to_host
 from driftwell.distributions.population import Population
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.start import Start
-from driftwell.matching.density.check import Check, checked, error_of, mass_variances
+from driftwell.matching.density.check import Check, checked, error_of, least_pairs, mass_variances
 from driftwell.matching.density.effort import LEAST_ROUNDS, FirstEffort, PlannedEffort
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.normalisation import normalised
@@ -29,9 +29,11 @@ from driftwell.matching.windows.timeline import MOST_WINDOWS
 
 # Few points leave noise in the frames, which only a long training would notice.
 POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 256, 2**12, 2**15
+# In many dimensions that noise is large, unless each entry of the covariance has so many points.
+POINTS_PER_COVARIANCE = 8
 ANCHORS = 1_024
 # A window is checked on this many pairs of paths for each round of its training, within limits.
-PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS, ROUGH_PAIRS = 32, 512, 4_096, 256
+PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS = 32, 512, 4_096
 # A window gets at most this many further tries.
 MOST_RETRIES = 3
 # A window that goes astray is halved, and each later one may be this much longer again.
@@ -70,7 +72,7 @@ class DensitySweeper(NamedTuple):
         checks, trained = list[Check](), list[TrainedWindow]()
         points, optimiser, longest = self.first_points(), None, np.inf
         before: LogDensity = start.log_density
-        size = LEAST_POINTS if effort.is_rough([]) else MOST_POINTS
+        size = self.points_for(0) if effort.is_rough([]) else MOST_POINTS
         while not trained or trained[-1].window.end < equation.t1:
             starts, is_rough = points.enriched(before(points.x), size, rng), effort.is_rough(checks)
             last = trained[-1].window if trained else None
@@ -105,7 +107,7 @@ class DensitySweeper(NamedTuple):
 
             if len(trained) >= MOST_WINDOWS:
                 raise SweepFailure(f"that took the limit of {MOST_WINDOWS:,} windows; shorten t1")
-            points, size = task.ends, points_for(taken)
+            points, size = task.ends, self.points_for(taken)
             before = partial(check.window.host_log_density, 1.0)
 
     def after(self, last: DensityPath) -> DensitySweeper:
@@ -115,6 +117,11 @@ class DensitySweeper(NamedTuple):
 
     def first_points(self) -> Population:
         return Population(self.start.draw(self.rng, MOST_POINTS), np.ones(MOST_POINTS))
+
+    def points_for(self, rounds: float) -> int:
+        """Returns how many points a window of so many rounds starts from."""
+        least = max(LEAST_POINTS, POINTS_PER_COVARIANCE * self.equation.dim**2 // BLOCK * BLOCK)
+        return int(min(max(POINTS_PER_ROUND * rounds, least), MOST_POINTS))
 
     def kept(self, task: WindowTask, check: Check, rounds: int) -> TrainedWindow:
         window, anchors = check.window, _anchors(check.window, task)
@@ -152,15 +159,11 @@ class DensitySweeper(NamedTuple):
                 break
         task = task._replace(window=to_host(learner.weights).in_window(task.window))
         taken = int(earlier_rounds) + done
-        least = ROUGH_PAIRS if is_rough else LEAST_PAIRS
-        pairs = np.clip(PAIRS_PER_ROUND * taken // BLOCK * BLOCK, least, MOST_PAIRS)
-        pairs = ROUGH_PAIRS if budget.exhausted else int(pairs)
+        pairs = np.clip(PAIRS_PER_ROUND * taken, 0 if is_rough else LEAST_PAIRS, MOST_PAIRS)
+        pairs = int(
+            max(0 if budget.exhausted else pairs, least_pairs(task.window)) // BLOCK * BLOCK
+        )
         return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
-
-
-def points_for(rounds: float) -> int:
-    """Returns how many points a window of so many rounds starts from."""
-    return int(np.clip(POINTS_PER_ROUND * rounds, LEAST_POINTS, MOST_POINTS))
 
 
 def _anchors(window: DensityWindow, task: WindowTask) -> Floats:

@@ -51,6 +51,8 @@ AVERAGING = 0.05
 FARTHEST = 100.0
 # The frame's terms in time learn at these shares of the rate.
 _TERM_SIZES = np.geomspace(0.3, 0.1, TERMS, dtype=np.float32)
+# The noise in its weights adds up over all pairs of dimensions, so above this they learn slower.
+FULL_RATE_DIMENSION = 5
 
 _SOAP = scale_by_soap(joined=False)
 LogDensity = Callable[[Floats], Floats]
@@ -89,19 +91,23 @@ class Weights(NamedTuple):
         if self.reframing is None:
             return planned._replace(network=self.network)
         series = np.asarray(self.reframing, float).reshape(len(self.reframing), TERMS, -1)
-        frame = planned.frame.adjusted(series.swapaxes(0, 1) * _TERM_SIZES[:, None, None])
+        frame = planned.frame.adjusted(series.swapaxes(0, 1) * self._sizes()[:, None, None])
         return planned._replace(frame=frame, network=self.network)
 
     def shape(self, s: Array, inputs: Array) -> Array:
         """Returns the log density less the planned frame's level, at inputs in that frame."""
         if self.reframing is None:
             return shape_of(self.network, s, inputs, inputs.shape[1])
-        dim, terms = len(self.reframing) - 1, chebyshev.basis(s, TERMS) * _TERM_SIZES
+        dim, terms = len(self.reframing) - 1, chebyshev.basis(s, TERMS) * self._sizes()
         z = inputs[:, :dim]
         shifts = (z @ self.reframing[:-1] + self.reframing[-1]).reshape(len(z), TERMS, -1)
         volumes = jnp.einsum("iti->t", self.reframing[:-1].reshape(dim, TERMS, -1))
         inputs = jnp.concatenate([z + (shifts * terms[:, :, None]).sum(1), inputs[:, dim:]], 1)
         return shape_of(self.network, s, inputs, dim) + terms @ volumes
+
+    def _sizes(self) -> Array:
+        assert self.reframing is not None
+        return _TERM_SIZES * min(1, FULL_RATE_DIMENSION / (len(self.reframing) - 1))
 
 
 class Learner(NamedTuple):

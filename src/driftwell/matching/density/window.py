@@ -106,7 +106,8 @@ class DensityWindow(NamedTuple):
         slopes -= (directions * z).sum(2)
         operator += (directions**2).sum((0, 2)) - (drift * z).sum(1) - (slopes**2).sum(0)
         jacobians = jax.vmap(jax.jacfwd(lambda at: equation.net_drift(t, at[None])[0]))(x)
-        source = level_rate + length * jnp.einsum("nii->n", jacobians)
+        # A trace would mask and sum the whole matrix.
+        source = level_rate + length * jacobians[:, *np.diag_indices(equation.dim)].sum(1)
         return level + (value - (z * z).sum(1) / 2), operator + source
 
 
