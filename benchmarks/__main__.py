@@ -13,6 +13,7 @@ from benchmarks.plots import draw
 GROUPS = (
     "equations",
     "dynamics",
+    "ridges",
     "exits",
     "fits",
     "published",

@@ -15,7 +15,9 @@ from driftwell.distributions.domains import whole_space
 from driftwell.report.accuracy import divergence_account, divergence_verdict
 from driftwell.report.numbers import rounded_up, short, with_error
 from driftwell.report.pairs import telling_pairs, telling_slices
+from driftwell.report.problem import Problem
 from driftwell.report.slices import Slice, edges_around, middles
+from driftwell.report.steady_page import render_passage_page
 from driftwell.solution.error import Error
 
 # At t = 1 the angle is a wrapped Gaussian around 1 with variance 1/2, and v is a Gaussian with
@@ -131,3 +133,11 @@ def test_a_smoothed_histogram_is_near_the_density():
 )
 def test_numbers_have_the_digits_that_their_errors_support(text, shown):
     assert "".join(text.split()).replace("\N{MULTIPLICATION SIGN}", "x") == shown
+
+
+def test_the_chance_of_never_leaving_has_the_error_of_the_other_chances():
+    figures = {"P(x at low)": 0.99, "P(never)": 0.01}
+    passage = SimpleNamespace(figures=lambda: figures, error=1e-3, tol=1e-2, status="converged")
+    page = render_passage_page(passage, None, Problem("", {}, ""))
+    error = re.search(r"P\(never\)</th><td>[\d.]+ ±\s([\d.]+)<", page)[1]
+    assert 0.99e-3 <= float(error) < 2e-3

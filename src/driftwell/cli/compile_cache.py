@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import platformdirs
 
-LARGEST_CACHE = 2**27
+from driftwell.core import LARGEST_CACHE
 
 
 def use_compile_cache() -> None:

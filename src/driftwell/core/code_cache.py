@@ -7,6 +7,7 @@ import pickle
 import platform
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,10 +18,9 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled
 
-from driftwell.core import IMPORTED_AT
+from driftwell.core import IMPORTED_AT, LARGEST_CACHE
 from driftwell.core.files import replacing
 
-LARGEST_CACHE = 2**27
 # Their versions or their source are in every digest. Other code may change and keep its name.
 LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy")
 
@@ -37,7 +37,7 @@ def path_for(*parts: Any) -> Path | None:
     describer.fast = True
     try:
         describer.dump(
-            (parts, _installation(sources), str(jax.config.values), os.getenv("XLA_FLAGS"))
+            (parts, _installation(tuple(sources)), str(jax.config.values), os.getenv("XLA_FLAGS"))
         )
     except pickle.PicklingError, TypeError, ValueError:
         return None
@@ -89,7 +89,8 @@ class _Describer(pickle.Pickler):
         return None
 
 
-def _installation(sources: list[Path]) -> tuple[Any, ...]:
+@cache
+def _installation(sources: tuple[Path, ...]) -> tuple[Any, ...]:
     """Describes the code and the machine. A home folder may be shared by unlike machines."""
     source = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     versions = [getattr(sys.modules.get(name), "__version__", None) for name in LIBRARIES]

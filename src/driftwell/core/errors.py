@@ -7,6 +7,9 @@ import warnings
 from pathlib import Path
 from typing import Any, Literal
 
+# A passage's relative error is that of a probability plus this.
+LEAST_CHANCE = 1e-3
+
 Status = Literal["converged", "stalled", "time_limit", "interrupted"]
 
 

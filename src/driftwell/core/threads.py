@@ -9,6 +9,7 @@ from contextvars import copy_context
 from functools import cache, partial
 from typing import Any
 
+import jax
 from threadpoolctl import ThreadpoolController
 
 from driftwell.core.arrays import precise
@@ -53,7 +54,14 @@ class _PreciseThreads(ThreadPoolExecutor):
     """Runs each job as a `precise` block, since JAX's settings hold in one thread alone."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(copy_context().run, precise()(function), *args, **kwargs)
+        device = jax.default_device.value
+
+        @precise()
+        def job() -> Any:
+            with jax.default_device(device):
+                return function(*args, **kwargs)
+
+        return super().submit(copy_context().run, job)
 
 
 @cache

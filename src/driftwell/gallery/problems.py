@@ -36,9 +36,13 @@ def ou(dim: int = 10) -> Case:
     return _linear(matrix, lambda t, xp: pull, 1.0, Gaussian(np.zeros(dim), 1), 2.0)
 
 
+def mixture_means(dim: int) -> Floats:
+    return np.random.default_rng(0).uniform(-5, 5, (10, dim))
+
+
 def mixture(dim: int = 2) -> Case:
     """A Langevin flow goes from N(0, 16 I) to a mixture of ten unit Gaussians."""
-    means = np.random.default_rng(0).uniform(-5, 5, (10, dim))
+    means = mixture_means(dim)
 
     def potential(x: Array) -> Array:
         return x @ x / 2 - jax.nn.logsumexp(means @ x - (means**2).sum(1) / 2)

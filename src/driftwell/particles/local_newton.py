@@ -11,6 +11,7 @@ import numpy as np
 
 from driftwell.core.arrays import Array, namespace, slices, take
 from driftwell.particles.divergences import FDivergence
+from driftwell.particles.kernels import with_ones
 
 # Newton's method leaves a problem once its typical log ratio changes by less than SETTLED.
 MOST_NEWTON_STEPS, SETTLED = 40, 1e-3
@@ -46,7 +47,7 @@ def monomial_count(dim: int) -> int:
 def monomials_of(y: Array) -> Array:
     """Returns the product of each pair of entries of (y, 1), with one column for each row of y."""
     xp = namespace(y)
-    basis = xp.stack([*y.T, xp.ones_like(y[:, 0])])
+    basis = xp.stack([*with_ones(y).T])
     return xp.concatenate([basis[i] * basis[i:] for i in range(len(basis))])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from driftwell.core.errors import LEAST_CHANCE
 from driftwell.report import html
 from driftwell.report.accuracy import (
     divergence_account,
@@ -19,9 +20,6 @@ from driftwell.report.problem import Problem
 from driftwell.report.problem_page import problem_page
 from driftwell.report.slices import Slice
 from driftwell.report.tiles import tiled
-
-# A passage's error is relative to a probability plus this.
-LEAST_PROBABILITY = 1e-3
 
 
 def render_steady_page(
@@ -51,7 +49,7 @@ def render_passage_page(
 ) -> str:
     """Returns the page. It draws the exit times if there is a `solution` that has them."""
     rows = {
-        name: probability(value, passage.error * (_computed_part(name, value) + LEAST_PROBABILITY))
+        name: probability(value, passage.error * (_computed_part(name, value) + LEAST_CHANCE))
         if _is_probability(name)
         else with_error(value, passage.error * value)
         for name, value in passage.figures().items()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats
+from driftwell.core.errors import LEAST_CHANCE
 from driftwell.distributions.cubature import Rule, cubature
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.paths.attractors import Attractors
@@ -18,8 +19,6 @@ from driftwell.grid.steady.system import System
 INFINITE_SHARE = 0.01
 # Averages over the start take so many points along a coordinate, in each dimension.
 START_POINTS = 300, 90, 24
-# A smaller chance is judged by its absolute error, over this.
-LEAST_CHANCE = 1e-3
 
 
 class Exit(NamedTuple):

@@ -109,15 +109,17 @@ def fitted_frame(
     weights: Floats,
     last: DensityFrame | None,
     register: Registration | None,
+    moments: tuple[Floats, Floats] | None = None,
 ) -> DensityFrame | None:
     """Fits a frame to weighted paths (times, n, d), unless they move too unevenly for one.
 
-    It follows their mean and covariance, or else what `register` makes of those.
+    It follows their means and covariances, which may be given as `moments`, or else what
+    `register` makes of those.
     """
     y, weights = embedded(domain, paths), weights / weights.sum()
-    means = weights @ y
+    means, covs = moments or (weights @ y, None)
     y = y - means[:, None]
-    covs = (y * weights[:, None]).mT @ y
+    covs = (y * weights[:, None]).mT @ y if covs is None else covs
     level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.

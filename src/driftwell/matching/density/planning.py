@@ -15,6 +15,7 @@ from driftwell.equations.rates import drift_at, drift_rates, mixing_rate
 from driftwell.equations.start import Start
 from driftwell.equations.wells import Wells
 from driftwell.matching.density.frame import DensityFrame, Registration, fitted_frame
+from driftwell.matching.density.moments import followed_moments
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import (
     BLOCK,
@@ -166,8 +167,8 @@ class DensityPlanner:
             )
             frame, length = None, (span.end - t) / 2
             if np.isfinite(paths).all() and self._sees_all(span, paths, rng):
-                given = NODES, paths, starts.weights, last.frame if last else self._first_frame
-                frame = fitted_frame(equation.domain, *given, register)
+                first = last.frame if last else self._first_frame
+                frame = self._frame(span, paths, starts.weights, first, register)
             if frame:
                 stretch = min((span.end - t) / (last.end - last.start), 1.5) if last else 0
                 guess = network.continued(EXTRAPOLATION * stretch)
@@ -193,6 +194,19 @@ class DensityPlanner:
         )
         ends = Population(self._equation.domain.fold(paths[-1]), starts.weights).finite()
         return WindowTask(self._equation, stepping, window, before, starts, ends)
+
+    def _frame(
+        self,
+        span: TimeSpan,
+        paths: Floats,
+        weights: Floats,
+        first: DensityFrame | None,
+        register: Registration | None,
+    ) -> DensityFrame | None:
+        equation, moments = self._equation, None
+        if first and equation.domain.is_whole_space and not register:
+            moments = followed_moments(equation, node_times(*span[:2]), paths, weights, first)
+        return fitted_frame(equation.domain, NODES, paths, weights, first, register, moments)
 
     def _registration(self, network: Perceptron, is_slow: bool) -> Registration | None:
         if not can_register(self._equation.domain):

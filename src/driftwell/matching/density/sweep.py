@@ -30,7 +30,7 @@ from driftwell.matching.windows.timeline import MOST_WINDOWS
 # Few points leave noise in the frames, which only a long training would notice.
 POINTS_PER_ROUND, LEAST_POINTS, MOST_POINTS = 256, 2**12, 2**15
 # In many dimensions that noise is large, unless each entry of the covariance has so many points.
-POINTS_PER_COVARIANCE = 8
+POINTS_PER_COVARIANCE = 3
 ANCHORS = 1_024
 # A window is checked on this many pairs of paths for each round of its training, within limits.
 PAIRS_PER_ROUND, LEAST_PAIRS, MOST_PAIRS = 32, 512, 4_096

@@ -27,6 +27,10 @@ class Field(eqx.Module):
         """Returns the part that gradient steps improve."""
         return self
 
+    def damped(self, before: Self) -> Self:
+        """Takes back part of a gradient step from `before`, for weights that must learn slowly."""
+        return self
+
     def continued(self, old: AffineMap, new: AffineMap) -> Self:
         """Returns a first guess for a window that begins at `new`, if this one ends at `old`.
 

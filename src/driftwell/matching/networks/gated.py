@@ -17,6 +17,8 @@ TIME_TERMS = 4
 OUTGROWN = 1.4
 # Aligned units bend within this many standard deviations, and leave this many others random.
 ALIGNED_REACH, UNALIGNED = 3.0, 30
+# The affine map has a weight for each pair of dimensions. Above this many, their noise is damped.
+FULL_RATE_DIMENSION = 5
 
 Pair = tuple[Array, Array]
 
@@ -104,6 +106,13 @@ class GatedNetwork(Field):
 
     def trainable(self) -> Self:
         return dataclasses.replace(self, head=None)
+
+    def damped(self, before: Self) -> Self:
+        if (share := FULL_RATE_DIMENSION / self.outer.shape[-1]) >= 1:
+            return self
+        return dataclasses.replace(
+            self, affine=before.affine + share * (self.affine - before.affine)
+        )
 
     def continued(self, old: AffineMap, new: AffineMap) -> Self:
         """Holds dx/dt as it was at the old window's end, less the head.

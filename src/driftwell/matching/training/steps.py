@@ -179,7 +179,7 @@ def _train_chunk(
     def update(state: State, batch: Batch) -> tuple[State, Array]:
         field, optimiser = state
         given = method.optimiser(), field, gradient(field, batch), batch.learning_rate
-        field, optimiser, cut = optimiser.stepped(*given)
-        return (field, optimiser), cut
+        stepped, optimiser, cut = optimiser.stepped(*given)
+        return (stepped.damped(field), optimiser), cut
 
     return devices.whole(jax.lax.scan(update, (field, optimiser), batches), mesh.value)
