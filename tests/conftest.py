@@ -1,14 +1,18 @@
 """Makes compilation cheaper, since it takes most of the quick tests' time."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
 
 import pytest
 
+from driftwell.cli.main import OBJECTS_BETWEEN_COLLECTIONS
+
 
 def pytest_configure(config: pytest.Config) -> None:
     """Workers, and the processes that tests start, inherit these settings."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     if hasattr(config, "workerinput"):
         return
     shared = tempfile.TemporaryDirectory()

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+import driftwell as dw
+from driftwell.core.arrays import precise
 from driftwell.distributions.domains import whole_space
 from driftwell.matching.density.check import _log_mass
 from driftwell.matching.density.frame import TERMS, DensityFrame
+from driftwell.matching.density.moments import followed_moments
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.paths import NODES
 from driftwell.matching.density.registration import registered
@@ -81,3 +84,19 @@ def test_the_change_in_mass_is_unbiased_and_knows_its_noise():
     levels, variances = np.transpose([_log_mass(a, weights, b, weights) for a, b in draws])
     assert levels.mean() == pytest.approx(0.3, abs=0.02)
     assert variances.mean() == pytest.approx(levels.var(), rel=0.3)
+
+
+@pytest.mark.parametrize("rate", [1.0, 1e4])
+@precise()
+def test_moments_of_a_linear_drift_have_none_of_the_points_noise(rate):
+    axes = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    rates, times = np.array([rate, 0.5]), np.linspace(0, 1, 7)[:, None]
+    matrix, start = (axes * rates) @ axes.T, dw.Gaussian([1, 2], 4.0)
+    equation = dw.FokkerPlanck(lambda t, x: -matrix @ x, 1.0, start, 1.0)
+    paths = np.random.default_rng(0).standard_normal((7, 256, 2))
+    frame = DensityFrame.at_rest(start.mean, np.eye(2) / 2, 0.0)
+    means, covs = followed_moments(equation, times[:, 0], paths, np.ones(256), frame)
+    decay = np.exp(-rates * times)
+    np.testing.assert_allclose(means @ axes, start.mean @ axes * decay, atol=1e-8)
+    variances = 4 * decay**2 + (1 - decay**2) / rates
+    np.testing.assert_allclose(axes.T @ covs @ axes, variances[:, None] * np.eye(2), atol=1e-8)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import driftwell as dw
 from driftwell.cli.law_survey import moments_with_errors, survey_of
 from driftwell.cli.problems.problem_file import read_problem
 from driftwell.cli.results import solve_into
@@ -87,7 +88,7 @@ def test_no_law_is_given_for_mass_that_the_error_could_hide(tmp_path):
 def test_the_error_is_called_what_it_is(status, bound, words):
     error = Error(np.ones(1), None, np.array([2e-4]))
     error = dataclasses.replace(error, bounds=bound and np.array([bound]))
-    result = SimpleNamespace(status=status, error=error, tol=1e-3)
+    result = SimpleNamespace(status=status, error=error, tol=1e-3, doubts=())
     text = divergence_verdict(result) + divergence_account(result)
     assert [word for word in words if word not in text] == []
 
@@ -141,3 +142,16 @@ def test_the_chance_of_never_leaving_has_the_error_of_the_other_chances():
     page = render_passage_page(passage, None, Problem("", {}, ""))
     error = re.search(r"P\(never\)</th><td>[\d.]+ ±\s([\d.]+)<", page)[1]
     assert 0.99e-3 <= float(error) < 2e-3
+
+
+def test_a_doubt_is_stored_and_shown(ring, tmp_path):
+    dataclasses.replace(ring[0], doubts=("A <pulse> may be missed.",)).save(tmp_path / "file")
+    assert "A &lt;pulse&gt; may be missed." in divergence_verdict(dw.load(tmp_path / "file").at(1))
+
+
+def test_variables_may_be_named_like_the_keys_of_a_start(tmp_path):
+    start = "[initial.A]\nmean = 1\nsd = 2\n[initial.B]\nmean = 3\nsd = 4"
+    text = f'variables = ["A", "B"]\nt1 = 1\ndrift = [0, 0]\nnoise = 1\n{start}'
+    (tmp_path / "p.toml").write_text(text)
+    x = read_problem(tmp_path / "p.toml").equation.initial.draw(np.random.default_rng(0), 10_000)
+    np.testing.assert_allclose([x.mean(0), x.std(0)], [[1, 3], [2, 4]], atol=0.1)

@@ -258,3 +258,10 @@ def test_a_law_that_turns_for_ever_is_no_steady_one():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_free_diffusion_in_a_box_comes_to_rest():
+    equation = dw.FokkerPlanck(
+        lambda t, x: 0 * x, 1.0, dw.Uniform(0, 0.5), 1.0, domain=dw.Box(0, 1)
+    )
+    assert dw.stationary(equation, progress=False).is_at_rest()

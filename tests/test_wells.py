@@ -125,3 +125,9 @@ def test_the_default_follows_a_law_that_splits_and_stores_it(tmp_path):
     assert loaded.path.trained[0].window.wells is not None
     np.testing.assert_array_equal(loaded.log_density(1.0, x), solution.log_density(1.0, x))
     assert np.abs(loaded.velocity(1.0, x) - solution.velocity(1.0, x)).mean() < 0.05
+
+
+@precise()
+def test_a_point_on_a_ridge_falls_into_both_wells():
+    equation = dw.FokkerPlanck(lambda t, x: 6 * jnp.tanh(6 * x) - x, 1.0, dw.PointMass(0.0), 1.0)
+    np.testing.assert_allclose(np.sort(wells_of(equation).means[:, 0]), [-6, 6], atol=1e-3)

@@ -14,7 +14,7 @@ from driftwell.matching.density.path import DensityPath
 from driftwell.report.answer import Moments
 from driftwell.report.slices import Slice
 from driftwell.solution.averages import Estimate, Integrand, estimate, moments_of
-from driftwell.solution.law import Law
+from driftwell.solution.law import TRUSTED_MASS, Law
 from driftwell.solution.path import ProbabilityPath
 from driftwell.solution.solution import Solution
 
@@ -22,8 +22,6 @@ POINTS = 2**13
 # Pictures show so many times. A density network needs Markov chains at each, so it gets only those
 # that the table of moments has by default.
 PICTURED_TIMES, COSTLY_TIMES = 81, 21
-# The law of the paths that are left is trusted while their mass is this many times the error.
-TRUSTED_MASS = 10
 
 
 class Survey(NamedTuple):
@@ -82,7 +80,8 @@ def moments_with_errors(law: Law, near: Slice) -> Moments:
 
     def integrand(x: Floats) -> Floats:
         x = domain.fold(x)
-        offsets, angles = x - centre, wavenumbers * x
+        # On a line the angle is a dummy. A sine that was zero would count as a rare event.
+        offsets, angles = x - centre, np.where(domain.wraps, wavenumbers * x, 1)
         return np.stack([offsets, offsets**2, np.cos(angles), np.sin(angles)], 1)
 
     values, errors = map(np.asarray, _estimated(law, integrand, near))

@@ -101,11 +101,10 @@ def _rate(rate: complex) -> str:
 
 def _production(law: Law) -> dict[str, str]:
     """It has no meaning if the noise misses a coordinate."""
-    if law.is_at_rest():
-        return {"entropy production": "0"}
     with suppress(ValueError), warnings.catch_warnings(action="ignore", category=AccuracyWarning):
         value, error = law.entropy_production(error_bar=True)
-        return {"entropy production": f"{value:.6g} ± {error:.1g}"}
+        is_none = abs(value) <= error and law.is_at_rest()
+        return {"entropy production": "0" if is_none else f"{value:.6g} ± {error:.1g}"}
     return {}
 
 

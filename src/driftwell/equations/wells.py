@@ -7,7 +7,7 @@ import numpy as np
 from driftwell.core.arrays import Floats
 from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.equations.first_step import start_of
-from driftwell.equations.rates import drift_at, force_at, is_reversible, mixing_rate
+from driftwell.equations.rates import drift_at, drift_rates, force_at, is_reversible
 
 # So many points of the start descend, for at most so many steps.
 POINTS, MOST_STEPS = 512, 300
@@ -69,7 +69,8 @@ def _has_sharp_ridges(equation: DriftDiffusion, wells: Wells) -> bool:
 def _distinct_minima(equation: DriftDiffusion, x: Floats) -> tuple[Floats, Floats] | None:
     """Descends in Barzilai and Borwein's steps. It also returns a relaxation time of each well."""
     metric = np.linalg.inv(equation.diffusion.matrices_at(0.0, x[:1])[0])
-    times, drift = np.full(len(x), 0.01 / mixing_rate(equation, 0.0, x)), drift_at(equation, 0.0, x)
+    rate = max(drift_rates(equation, 0.0, x).mean(), 1 / equation.t1)
+    times, drift = np.full(len(x), 0.1 / rate), drift_at(equation, 0.0, x)
     for _ in range(MOST_STEPS):
         pull = (drift @ metric * drift).sum(1)
         if not (is_moving := times * pull > ARRIVED).any():

@@ -27,7 +27,7 @@ class NeuralDensity(Method):
     none to keep.
 
     Args:
-        width: units in the first hidden layer. None chooses from the dimension. Each well that a
+        width: units in the first hidden layer. None chooses from the problem. Each well that a
             sharp ridge bounds adds four more.
     """
 

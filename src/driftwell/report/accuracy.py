@@ -34,7 +34,7 @@ def divergence_verdict(result: ResultLike) -> str:
     error = result.error
     of = "the estimated error" + " with its margin" * (error.figure > error.estimate)
     of = "the bound on the error" if error.figure == error.kl_bound else of
-    return verdict(result.status, error.figure, result.tol, of)
+    return verdict(result.status, error.figure, result.tol, of) + html.paragraphs(result.doubts)
 
 
 def divergence_account(result: ResultLike, when: str = " at the worst time") -> str:

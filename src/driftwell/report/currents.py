@@ -17,7 +17,9 @@ def current_figure(law: LawLike, variables: Variables, shown: bool) -> Figure:
     is_at_rest = law.is_at_rest()
     title = f"density and current at t = {law.t:.4g}"
     if law.is_steady:
-        title = "steady density" + (", which has no current" if is_at_rest else " and current")
+        title = "steady density" + (
+            ", with no current beyond the error" if is_at_rest else " and current"
+        )
     if len(law.names) == 1:
         return _line_figure(law, title, is_at_rest, shown)
     columns = columns_of(law.names, variables, 2)

@@ -55,12 +55,17 @@ def render_passage_page(
         for name, value in passage.figures().items()
     }
     account = (
-        f"Each ± is the estimated relative error of the worst figure, {short(passage.error)}, "
+        f"Each ± follows from the worst figure's relative error, {short(passage.error)}, "
         "which comes from comparing two grids. It is an estimate, not a bound."
     )
     status = verdict(passage.status, passage.error, passage.tol, "the estimated relative error")
     answer = [status, "<h2>The first passage</h2>", html.table(rows), html.note(account)]
     missing = html.section("Exits", html.paragraphs(["Their density was not computed."]))
+    if solution and solution.status != "converged":
+        answer += [
+            html.note("The curves below come from a solve of their own."),
+            divergence_verdict(solution),
+        ]
     return problem_page(problem, answer, [exits_section(solution) if solution else missing])
 
 

@@ -34,6 +34,7 @@ def archived(result: Result) -> Archive:
     header = header | {
         "domain": next((k for k, kind in DOMAINS.items() if type(path.domain) is kind), None),
         **{name: getattr(result, name) for name in ("status", "tol", "steps", "seconds", "names")},
+        **({"doubts": result.doubts} if result.doubts else {}),
         **({} if path.kind == USUAL_PATH else {"path": path.kind}),
     }
     arrays = arrays | packed("error", path.error, ("times", "bounds", "estimates", "limits"))
@@ -61,5 +62,5 @@ def read(archive: Archive, initial: Distribution | None) -> Result:
         domain = DOMAINS[header["domain"]](arrays["domain/low"], arrays["domain/high"], *walls)
     path = ProbabilityPath.kinds[kind].restored(domain, error, archive, initial)
     run = header["status"], float(header["tol"]), int(header["steps"]), float(header["seconds"])
-    signature = unpacked("probe", arrays)
-    return Result(path, *run, names, None, EquationSignature(**signature) if signature else None)
+    signature = EquationSignature(**probe) if (probe := unpacked("probe", arrays)) else None
+    return Result(path, *run, names, None, signature, tuple(map(str, header.get("doubts", ()))))

@@ -41,7 +41,9 @@ MOST_VALUES = 10**9
 QUADRATURE_POINTS = 2**15
 PATHS_AT_ONCE = 2**16
 BLOCK = 512
-# An error K leaves a velocity of about this times the root of K, as a share of the drift.
+# The law of the paths that are left is trusted while their mass is this many times the error.
+TRUSTED_MASS = 10
+# An error K leaves about this times the root of K, of the drift's speed or else the noise's.
 NOISY_SPEED, DRIFT_POINTS = 30.0, 256
 
 
@@ -77,7 +79,7 @@ class Law(Result):
             AccuracyWarning: if too little mass is left, beside the error, for its law to be known.
         """
         n = checks.count("n", n, 0, MOST_VALUES // self.dim)
-        if self.loses_mass and self.survival() < 10 * self.error.figure:
+        if self.loses_mass and self.survival() < TRUSTED_MASS * self.error.figure:
             warn_of_shortfall(
                 f"only {self.survival():.1g} of the mass is left at t = {self.t:.4g}, which is too "
                 "little beside the error for its law to be trusted."
@@ -176,8 +178,9 @@ class Law(Result):
             return False
         x = self.sample(DRIFT_POINTS)
         drift, speeds = np.abs(drift_at(self.problem, 0.0, x)), np.abs(self.velocity(x))
+        spreading = self.problem.diffusion.diagonals_at(0.0, x).mean(0) / x.std(0)
         share = min(NOISY_SPEED * np.sqrt(self.error.figure), 0.05)
-        return bool((np.median(speeds, 0) <= share * drift.mean(0)).all())
+        return bool((np.median(speeds, 0) <= share * np.maximum(drift.mean(0), spreading)).all())
 
     def entropy(self, *, error_bar: bool = False) -> Any:
         """Returns -E[log p], in nats."""

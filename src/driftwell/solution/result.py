@@ -23,6 +23,8 @@ class Result:
     problem: Equation | None = None
     #: What the file said of the equation, for a result that was loaded.
     signature: EquationSignature | None = None
+    #: Sentences on what `error` may have missed. Any of them rules out "converged".
+    doubts: tuple[str, ...] = ()
 
     @property
     def dim(self) -> int:

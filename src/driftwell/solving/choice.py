@@ -148,13 +148,15 @@ def _troubles_a_flow(sde: DriftDiffusion) -> bool:
     """
     if sde.dim == 1 and not sde.domain.has_walls:
         return False
-    if wells_of(sde):
-        return True
     root = Stepping.of(sde).root
     rank = sde.dim if root is None else root.shape[2]
     x = start_of(sde, 1.0, may_unroll=False).draw(np.random.default_rng(0), 256)
     mixing = sde.t1 * float(drift_rates(sde, sde.t1 / 2, x).mean())
-    if mixing > MOST_MIXING or rank * sde.dim > MOST_RESIDUAL_COST:
+    if mixing > MOST_MIXING:
+        return False
+    if wells_of(sde):
+        return True
+    if rank * sde.dim > MOST_RESIDUAL_COST:
         return False
     if sde.domain.has_walls:
         return True

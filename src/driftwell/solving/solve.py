@@ -77,7 +77,11 @@ def solve(
         )
         outcome = method.run(problem, settings)
         run = status_of(problem, outcome, tol), tol, outcome.steps, agreed_seconds() - began
-    solution = Solution(outcome.path, *run, names, problem, solver=solve) if outcome.path else None
+    solution = (
+        Solution(outcome.path, *run, names, problem, doubts=outcome.doubts, solver=solve)
+        if outcome.path
+        else None
+    )
     return judge(problem, outcome, solution)
 
 

@@ -73,7 +73,7 @@ def judge_steady(problem: Equation, outcome: Outcome, settings: Settings, second
     if (path := outcome.path) is None or outcome.failure:
         raise SolveError(f"no steady law was found: {outcome.failure}")
     run = _status(path, outcome, settings.tol), settings.tol, outcome.steps, seconds
-    law = Law(path, *run, settings.names, problem, t=path.t1, is_steady=True)
+    law = Law(path, *run, settings.names, problem, doubts=outcome.doubts, t=path.t1, is_steady=True)
     advice = STEADY_ADVICE[outcome.ended_by]
     if not law.error.estimate <= UNUSABLE_ESTIMATE:
         fault = f"its estimated error is {law.error.estimate:.2g} nats"

@@ -59,8 +59,12 @@ def start_table(content: object, where: str) -> tuple[str, Table]:
 
 def is_by_variable(content: dict, scope: Scope) -> bool:
     """Tells tables such as [initial.x] from keys such as mean, which may be tables too."""
-    names = [key for key in content if key in scope.variables and key.lower() not in ALL_KEYS]
-    return any(isinstance(content[name], dict) for name in names)
+    variables = set(scope.variables)
+    tables = {
+        k: table for k, table in content.items() if k in variables and isinstance(table, dict)
+    }
+    # A variable may be named like a key, and that key's table would hold nothing but variables.
+    return any(k.lower() not in ALL_KEYS or set(table) - variables for k, table in tables.items())
 
 
 def domain_table(content: object) -> tuple[str, Table]:

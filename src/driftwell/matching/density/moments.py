@@ -28,17 +28,28 @@ def followed_moments(
         weighted, drift = z.T * weights, drift_at(equation, t, x) @ whitener
         slopes = np.linalg.solve(weighted @ z, weighted @ np.pad(drift, [(0, 0), (0, 1)]))
         matrices = equation.diffusion.matrices_at(t, x[:BLOCK])
-        spread = np.pad(2 * whitener.T @ matrices.mean(0) @ whitener, (0, 1))
+        noise = np.average(np.broadcast_to(matrices, (BLOCK, dim, dim)), 0, weights[:BLOCK])
+        spread = np.pad(2 * whitener.T @ noise @ whitener, (0, 1))
         return np.block([[-slopes.T, spread], [0 * spread, slopes]])
 
     moments = [np.eye(dim + 1)]
     for dt, ends in zip(
         np.diff(times), pairwise(map(generator, times, paths, strict=True)), strict=True
     ):
-        added, step = np.split(linalg.expm(dt * np.mean(ends, 0))[:, dim + 1 :], 2)
-        moments.append(step.T @ (moments[-1] @ step + added))
+        step, added = _propagators(dt * np.nan_to_num(np.mean(ends, 0)))
+        moments.append(step.T @ moments[-1] @ step + added)
     squares, means = np.array(moments)[:, :-1, :-1], np.array(moments)[:, -1:, :-1]
     unwhitener = inverse(whitener)
     return centre + means[:, 0] @ unwhitener, unwhitener.T @ (
         squares - means.mT @ means
     ) @ unwhitener
+
+
+def _propagators(generator: Floats) -> tuple[Floats, Floats]:
+    """Doubles a short step, since the exponential of a stiff generator loses all its digits."""
+    doublings = int(np.log2(1 + np.abs(generator).sum(0).max()))
+    added, step = np.split(np.hsplit(linalg.expm(generator / 2**doublings), 2)[1], 2)
+    added = step.T @ added
+    for _ in range(doublings):
+        step, added = step @ step, added + step.T @ added @ step
+    return step, added
