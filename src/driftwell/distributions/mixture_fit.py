@@ -1,9 +1,9 @@
-"""Fits a Gaussian mixture to points, by EM."""
+"""Fits a Gaussian mixture to points, by EM or from known groups."""
 
 import numpy as np
 from scipy.cluster.vq import vq
 
-from driftwell.core.arrays import Floats
+from driftwell.core.arrays import Array, Floats
 from driftwell.distributions.base import GaussianMixture
 
 
@@ -30,3 +30,15 @@ def fitted_mixture(x: Floats, components: int, smoothing: float, steps: int) -> 
         shares /= shares.sum(0)
     factor, weights = units[:, None] * factor, sizes.ravel() / sizes.sum()
     return GaussianMixture(weights, mean + means[:, 0] @ factor.T, factor @ covs @ factor.T)
+
+
+def mixture_of_groups(x: Floats, groups: Array, borrowed: int, smoothing: float) -> GaussianMixture:
+    """Gives each group a Gaussian, whose covariance counts so many points of the pooled one."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    members = np.eye(len(sizes))[:, groups]
+    means = members @ x / sizes[:, None]
+    offsets = x - means[groups]
+    scatters = (offsets.T * members[:, None]) @ offsets
+    pooled = scatters.sum(0) / len(x)
+    covs = (scatters + borrowed * pooled) / (sizes + borrowed)[:, None, None]
+    return GaussianMixture(sizes / len(x), means, covs + smoothing * pooled)

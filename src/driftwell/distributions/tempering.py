@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special
 
-from driftwell.core.arrays import Floats, Rng
+from driftwell.core.arrays import Array, Floats, Rng
 from driftwell.distributions.domains import Domain
 from driftwell.distributions.hamiltonian import Target, metric_of, moved
-from driftwell.distributions.mixture_fit import fitted_mixture
+from driftwell.distributions.mixture_fit import fitted_mixture, mixture_of_groups
 from driftwell.distributions.population import Population
 
 # The mixture has a component for this many points a dimension, or more in many, up to the most.
@@ -28,15 +28,20 @@ PLAIN_DIVERGENCE = 2.0
 
 
 class Proposal:
-    """A Gaussian mixture over some points. Each circle is cut open opposite their mean."""
+    """A Gaussian mixture over some points. Each circle is cut open opposite their mean.
 
-    def __init__(self, domain: Domain, x: Floats) -> None:
+    In many dimensions there are too few points to find modes, unless their `groups` are given.
+    """
+
+    def __init__(self, domain: Domain, x: Floats, groups: Array | None = None) -> None:
         turns = np.exp(2j * np.pi * x / domain.period * domain.wraps).mean(0)
         self.domain, self._centre = domain, np.angle(turns) * domain.period / (2 * np.pi)
-        count = np.clip(
-            len(x) // (max(POINTS_PER_COMPONENT, domain.dim) * domain.dim), 1, MOST_COMPONENTS
-        )
-        self._mixture = fitted_mixture(self._opened(x), count, SMOOTHING, EM_STEPS)
+        needed = max(POINTS_PER_COMPONENT, domain.dim) * domain.dim
+        if groups is None:
+            count = np.clip(len(x) // needed, 1, MOST_COMPONENTS)
+            self._mixture = fitted_mixture(self._opened(x), count, SMOOTHING, EM_STEPS)
+        else:
+            self._mixture = mixture_of_groups(self._opened(x), groups, needed, SMOOTHING)
 
     def draw(self, rng: Rng, n: int) -> tuple[Floats, float]:
         """Returns draws from the part of the mixture that lies in the domain, and its mass."""

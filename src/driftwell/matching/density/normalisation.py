@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from driftwell.core.arrays import Array, Floats, Rng
-from driftwell.distributions.tempering import Proposal
 from driftwell.matching.density.trained_window import TrainedWindow
 from driftwell.matching.error.ratios import CONFIDENCE
 
@@ -52,7 +51,6 @@ def _posterior(
 
 def _log_mass(n: int, trained: TrainedWindow, rng: Rng) -> tuple[float, float]:
     """Returns an estimate by importance sampling on n points, with its variance."""
-    window = trained.window
-    proposal = Proposal(window.domain, window.to_x(1.0, trained.anchors))
-    log_mass, noise = proposal.log_mass(partial(window.host_log_density, 1.0), n, rng)
+    log_density = partial(trained.window.host_log_density, 1.0)
+    log_mass, noise = trained.proposal(1.0).log_mass(log_density, n, rng)
     return (log_mass, noise) if noise + 1 / n < 1 / LEAST_EFFECTIVE_SIZE else (0.0, 1e10)

@@ -110,7 +110,8 @@ class DensityPath(ProbabilityPath):
         return self.trajectories(times, n, rng) if many else super().snapshots(times, n, rng)
 
     def typical_points(self, t: float, n: int, rng: Rng) -> Floats:
-        return rng.choice(self._anchors(t), n)
+        window, anchors, *_ = self._at(t)
+        return rng.choice(window.to_x(float(window.local_time(t)), anchors), n)
 
     def true_log_densities(self, equation: DriftDiffusion, t: float, x: Floats, rng: Rng) -> Floats:
         start = start_of(equation, self.start_tol, may_unroll=False)
@@ -162,10 +163,6 @@ class DensityPath(ProbabilityPath):
     def _at(self, t: float) -> TrainedWindow:
         return self.trained[self._index(t)]
 
-    def _anchors(self, t: float) -> Floats:
-        window, anchors, *_ = self._at(t)
-        return window.to_x(float(window.local_time(t)), anchors)
-
     def _in_groups[Rows](
         self, make: Callable[[Target, Proposal, int, Rng], Rows], t: float, n: int, rng: Rng
     ) -> Rows:
@@ -174,6 +171,6 @@ class DensityPath(ProbabilityPath):
         size = max(LEAST_GROUP, LARGE_BLOCK * -(-n // (groups * LARGE_BLOCK)))
         target = target_of(window, float(window.local_time(t)))
         with compiled_code_threads() as threads, serial_blas():
-            proposal = Proposal(self.domain, self._anchors(t))
+            proposal = self._at(t).proposal(float(window.local_time(t)))
             parts = threads.map(partial(make, target, proposal, size), rng.spawn(groups))
             return take(concatenate(list(parts)), slice(n))

@@ -9,6 +9,7 @@ import numpy as np
 from driftwell.core.arrays import Array, Floats, stack, take
 from driftwell.core.storage import Arrays, packed, unpacked
 from driftwell.distributions.domains import Domain
+from driftwell.distributions.tempering import Proposal
 from driftwell.matching.density.frame import DensityFrame
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.velocity_fit import VelocityFit
@@ -37,6 +38,11 @@ class TrainedWindow(NamedTuple):
     anchors: Array
     record: Record
     velocity_fit: Callable[[], VelocityFit]
+
+    def proposal(self, s: float) -> Proposal:
+        """Returns a mixture that is near the law at the local time s."""
+        x, wells = self.window.to_x(s, self.anchors), self.window.wells
+        return Proposal(self.window.domain, x, wells.basins(x) if wells else None)
 
 
 def packed_windows(windows: tuple[TrainedWindow, ...]) -> Arrays:

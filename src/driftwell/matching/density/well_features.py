@@ -64,6 +64,10 @@ class WellFeatures(NamedTuple):
         last = ((level - centre) * scale)[..., None]
         return xp.concatenate([xp.exp(self.power * log_shares), last], -1)
 
+    def basins(self, x: Floats) -> Array:
+        """Returns the index of each point's well."""
+        return self._logs(x)[0].argmax(1)
+
     def with_derivatives(
         self, s: Array, x: Array, directions: Array, drift: Array
     ) -> tuple[Array, Array, Array]:
