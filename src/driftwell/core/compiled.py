@@ -56,7 +56,7 @@ class Compiled:
 
 
 def _type_of(leaf: Any) -> tuple:
-    """Returns what `jax.typeof` goes by, in a fifth of its time."""
+    """Returns what `jax.typeof` goes by, without the cost of that call."""
     if not hasattr(leaf, "dtype"):
         return (type(leaf),)
     return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)

@@ -142,18 +142,16 @@ def checked(task: WindowTask, last: Check | None, n: int, threads: Executor, rng
     if last:
         estimate += _persistence(own - log_mass, weights) * last.unexplained
     unexplained = max(0.0, estimate - np.mean(weights * fits.prod(0)) / 2)
-    jumps = np.nan_to_num(jumps).clip(-LARGEST_ERROR, HEAVIEST_PATH)
-    jump = np.average(np.exp(jumps) * divergence(jumps), weights=earlier.weights)
     growth = max(0.0, estimate - (last.estimate if last else 0))
-    figures = (
-        unexplained,
-        estimate,
-        noise,
-        max(0.0, jump - growth),
-        path_divergence,
-        gain * variance,
-    )
+    start_excess = max(0.0, _jump_divergence(jumps, earlier.weights) - growth)
+    figures = unexplained, estimate, noise, start_excess, path_divergence, gain * variance
     return Check(window._replace(frame=frame), draws, coefficients, *figures)
+
+
+def _jump_divergence(log_ratios: Floats, weights: Floats) -> float:
+    """Returns KL(new law, old law), from their log ratios at weighted draws of the old one."""
+    log_ratios = np.nan_to_num(log_ratios).clip(-LARGEST_ERROR, HEAVIEST_PATH)
+    return np.average(np.exp(log_ratios) * divergence(log_ratios), weights=weights)
 
 
 def _persistence(gaps: Floats, weights: Floats) -> float:

@@ -160,9 +160,8 @@ class DensitySweeper(NamedTuple):
         task = task._replace(window=to_host(learner.weights).in_window(task.window))
         taken = int(earlier_rounds) + done
         pairs = np.clip(PAIRS_PER_ROUND * taken, 0 if is_rough else LEAST_PAIRS, MOST_PAIRS)
-        pairs = int(
-            max(0 if budget.exhausted else pairs, least_pairs(task.window)) // BLOCK * BLOCK
-        )
+        pairs = int(max(0 if budget.exhausted else pairs, least_pairs(task.window)))
+        pairs -= pairs % BLOCK
         return checked(task, last, pairs, self.threads, self.rng), learner.optimiser, taken
 
 
