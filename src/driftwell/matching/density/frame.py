@@ -5,7 +5,7 @@ periodic.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -117,9 +117,9 @@ def fitted_frame(
     `register` makes of those.
     """
     y, weights = embedded(domain, paths), weights / weights.sum()
-    means, covs = moments or (weights @ y, None)
+    means = moments[0] if moments else weights @ y
     y = y - means[:, None]
-    covs = (y * weights[:, None]).mT @ y if covs is None else covs
+    covs: Any = moments[1] if moments else (y * weights[:, None]).mT @ y
     level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
