@@ -117,7 +117,7 @@ def fitted_frame(
     `register` makes of those.
     """
     y, weights = embedded(domain, paths), weights / weights.sum()
-    means = moments[0] if moments else weights @ y
+    means: Any = moments[0] if moments else weights @ y
     y = y - means[:, None]
     covs: Any = moments[1] if moments else (y * weights[:, None]).mT @ y
     level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
