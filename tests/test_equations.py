@@ -9,6 +9,7 @@ from scipy import stats
 
 import driftwell as dw
 from driftwell.core.arrays import precise
+from driftwell.equations.base import LawOnPoints
 
 pytestmark = pytest.mark.usefixtures("without_grid")
 
@@ -59,6 +60,27 @@ def test_linear_mean_field():
     assert moments(solution, 1) == pytest.approx((0.73576, 0.56410), abs=1e-4)
     assert solution.error.kl_bound is None
     assert solution.verify(4000).agrees
+
+
+@pytest.mark.parametrize("domain", [None, dw.Box([-1, 0], [1, 2], ["no_flux", "periodic"])])
+@pytest.mark.parametrize(
+    "force",
+    [
+        lambda t, x, y: np.array([[1, 2], [0, 3]]) @ (y - x) * x[0] ** 2 + t,
+        lambda t, x, y: x * y[::-1] + y * y,
+        lambda t, x, y: x.clip(y),
+    ],
+)
+@precise()
+def test_the_mean_force_is_the_sum_over_pairs(force, domain):
+    start = dw.Gaussian([0, 1], 1e-3)
+    problem = dw.FokkerPlanck(lambda t, x: 0 * x, 1.0, start, 1.0, force, domain)
+    rng = np.random.default_rng(0)
+    (x, y), weights = 2 * rng.normal(size=(2, 5, 2)), rng.normal(size=5)
+    found = problem.velocity(0.3, x, LawOnPoints(np.zeros(5), 0 * x, y, weights))
+    inside = problem.domain.fold
+    exact = [weights @ np.array([force(0.3, a, b) for b in inside(y)]) for a in inside(x)]
+    np.testing.assert_allclose(found, exact, atol=1e-12)
 
 
 def test_a_gradient_flow_of_potential_entropy_and_interaction():

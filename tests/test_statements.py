@@ -113,6 +113,11 @@ def test_starts_and_domains(stated, text, lines):
     assert set(lines) <= set(stated("drift = [0, 0]\nnoise = 1\n" + text))
 
 
+def test_two_names_never_look_alike():
+    lines = parameter_lines(Scope(["x"], {"k1": 1, "k_1": 2, "k2": 3}))
+    assert ["<msub>" in line[0] for line in lines] == [False, False, True]
+
+
 def test_a_fit_shows_no_value_that_it_replaces():
     scope = Scope(["x"], {"a": 2, "b": "a/4", "c": "1/3"})
     assert [plain(*line) for line in parameter_lines(scope)][:2] == ["a=2", "b={a/4}=0.5"]

@@ -79,7 +79,7 @@ class DriftDiffusion(Equation):
     def is_affine(self) -> bool:
         """Whether, for any values of its numbers, the SDE is one that keeps a Gaussian so."""
         has_more = self.has_pair_force or self.killing or self.diffusion.depends_on_state
-        return not has_more and self._drift.is_affine_in("x")
+        return not has_more and self._drift.is_affine
 
     def drift(self, t: Scalar, x: Array) -> Array:
         return jax.vmap(self._drift, (None, 0))(t, self.fold(x))
@@ -99,6 +99,10 @@ class DriftDiffusion(Equation):
         velocity = self.net_drift(t, x) - spreading
         if self._interaction is None:
             return velocity
+        if self._interaction.is_affine:
+            return velocity + _affine_mean_force(
+                self._interaction, t, self.fold(x), self.fold(law.samples), law.weights
+            )
 
         def mean_force(point: Array) -> Array:
             forces = jax.vmap(self.pair_force, (None, None, 1), 1)(t, point, law.samples.T)
@@ -174,6 +178,13 @@ def require_sde(equation: Equation, purpose: str) -> DriftDiffusion:
     if (sde := as_sde(equation)) is None:
         raise ValueError(f"{purpose} needs an SDE, found {type(equation).__name__}")
     return sde
+
+
+def _affine_mean_force(force: Traced, t: Scalar, x: Array, y: Array, weights: Array) -> Array:
+    """Sums a force that is affine in its partners y, as if they all stood at their mean."""
+    on_all = jax.vmap(partial(force, t), (0, None))
+    # A grid's weights may have any sum, so the first partner stands for what they lack of one.
+    return on_all(x, y[0] + weights @ (y - y[0])) + (weights.sum() - 1) * on_all(x, y[0])
 
 
 @jax.jit

@@ -14,10 +14,13 @@ from driftwell.matching.paths.window import Window
 from driftwell.matching.published import PublishedNeuralODE, train_one_field
 from driftwell.matching.training.feature_directions import nonlinear_directions
 from driftwell.matching.training.recipe import VelocityMatching
+from driftwell.matching.training.soap import LONGEST_ROTATED_AXIS
 from driftwell.solution.method import Method, Outcome, Settings
 
 # The first layer needs seven units for each direction. A wider second layer did not pay for itself.
-WIDEST, SECOND_WIDTH = 464, 48
+SECOND_WIDTH = 48
+# Both layers feed the output, whose weights learn slowly unless SOAP rotates them.
+WIDEST = LONGEST_ROTATED_AXIS - SECOND_WIDTH
 # A Gauss-Newton step costs the square of the width.
 MOST_GAUSS_NEWTON_WIDTH = 256
 
@@ -27,7 +30,8 @@ class NeuralODE(VelocityMatching):
     """A network gives the velocity, and an ODE along each path gives the density and score.
 
     Args:
-        width: units in the first hidden layer. None chooses from the dimension.
+        width: units in the first hidden layer. None chooses from the dimension. More than 464
+            train far more slowly.
 
     The other arguments are those of `VelocityMatching`.
     """

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from html import escape
 
@@ -24,6 +25,13 @@ def name(text: str) -> str:
         base, index = filter(None, parts.groups())
         return subscript(word(GREEK.get(base, base)), word(GREEK.get(index, index)))
     return word(GREEK.get(text, text))
+
+
+def distinct_names(texts: Sequence[str]) -> dict[str, str]:
+    """Names that would look alike, such as `k1` and `k_1`, stay as they are spelt."""
+    symbols = {text: name(text) for text in texts}
+    counts = Counter(symbols.values())
+    return {text: each if counts[each] == 1 else word(text) for text, each in symbols.items()}
 
 
 def word(text: str) -> str:

@@ -34,7 +34,7 @@ class Traced(Compilable):
     def __init__(
         self, name: str, function: Callable[..., Any], call: str = "", /, **shapes: tuple[int, ...]
     ) -> None:
-        self.name, self._names = name, tuple(shapes)
+        self.name = name
         call = call or f"{name}({', '.join(shapes)})"
         if not callable(function):
             raise ValueError(f"{name} must be a function {call}, found {function!r:.80}")
@@ -73,10 +73,10 @@ class Traced(Compilable):
         """Tells whether the result depends on the argument of this name."""
         return argument in self._read
 
-    def is_affine_in(self, argument: str) -> bool:
-        """Tells whether the result is affine in this argument, whatever the numbers are."""
-        constants = len(self._program.jaxpr.invars) - len(self._names)
-        degrees = [0] * constants + [int(name == argument) for name in self._names]
+    @property
+    def is_affine(self) -> bool:
+        """Whether the result is affine in the last argument, whatever the numbers are."""
+        degrees = [0] * (len(self._program.jaxpr.invars) - 1) + [1]
         return max(degrees_of(self._program.jaxpr, degrees)) <= 1
 
     def expect(self, shape: tuple[int, ...]) -> Traced:

@@ -27,8 +27,8 @@ OTHER = mathml.mark("\N{PRIME}")
 
 def _fokker_planck(top: Table, notation: Notation) -> list[Line]:
     """Returns the SDE, one variable to a line, and then what its symbols mean."""
-    names = notation.scope.variables
-    notation.define({f"{x}_other": mathml.power(mathml.name(x), OTHER) for x in names})
+    names, symbols = notation.scope.variables, notation.formulas.symbols
+    notation.define({f"{x}_other": mathml.power(symbols[x], OTHER) for x in names})
     noises, remarks = (_noise if "noise" in top else _diffusion)(top, notation)
     drifts, forces = (notation.by_variable(top.get(key, 0)) for key in ("drift", "interaction"))
     lines = []

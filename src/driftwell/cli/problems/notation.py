@@ -26,8 +26,8 @@ class Notation:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         names = "t", *scope.variables, *scope.parameters
-        self.formulas = Typesetter({name: mathml.name(name) for name in names})
-        self.variables = list(map(mathml.name, scope.variables))
+        self.formulas = Typesetter(symbols := mathml.distinct_names(names))
+        self.variables = [symbols[name] for name in scope.variables]
         self.point = mathml.bold("x") if len(self.variables) > 1 else self.variables[0]
         self.density, self.wiener = self.unused("p", "rho", "f"), self.unused("W", "B")
 

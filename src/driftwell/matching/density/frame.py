@@ -5,7 +5,7 @@ periodic.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -117,9 +117,7 @@ def fitted_frame(
     `register` makes of those.
     """
     y, weights = embedded(domain, paths), weights / weights.sum()
-    means: Any = moments[0] if moments else weights @ y
-    y = y - means[:, None]
-    covs: Any = moments[1] if moments else (y * weights[:, None]).mT @ y
+    means, covs = moments or _moments_of(y, weights)
     level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
@@ -149,7 +147,7 @@ def fitted_frame(
     guides = np.array([*map(_augmented, offsets, unwhitener @ whiteners, strict=True)])
     maps = guides @ first
     if register:
-        y = (y + (means - means[0])[:, None]) @ whiteners[0]
+        y = (y - means[0]) @ whiteners[0]
         if (moved := register(first, guides, local_times, y, weights)) is None:
             return DensityFrame.at_rest(mean, whitener, level)
         maps = moved
@@ -159,6 +157,12 @@ def fitted_frame(
     levels = level + (volumes - volumes[0]) * domain.dim / len(mean)
     frame = DensityFrame(fit @ means, np.tensordot(fit, whiteners, 1), fit @ levels)
     return frame.continuing(last) if last else frame
+
+
+def _moments_of(y: Array, weights: Floats) -> tuple[Floats, Floats]:
+    means = weights @ np.asarray(y)
+    offsets = np.asarray(y) - means[:, None]
+    return means, (offsets * weights[:, None]).mT @ offsets
 
 
 def _augmented(mean: Floats, whitener: Floats) -> Floats:

@@ -33,6 +33,7 @@ from driftwell.matching.density.paths import (
 from driftwell.matching.density.tails import tail_weighted
 from driftwell.matching.density.window import DensityWindow, shape_of
 from driftwell.matching.error.ratios import LARGEST_ERROR
+from driftwell.matching.networks.field import pair_rate
 from driftwell.matching.training.optimiser import OptimiserState
 from driftwell.matching.training.recipe import WARM_UP_STEPS
 from driftwell.matching.training.soap import scale_by_soap
@@ -51,8 +52,6 @@ AVERAGING = 0.05
 FARTHEST = 100.0
 # The frame's terms in time learn at these shares of the rate.
 _TERM_SIZES = np.geomspace(0.3, 0.1, TERMS, dtype=np.float32)
-# The noise in its weights adds up over all pairs of dimensions, so above this they learn slower.
-FULL_RATE_DIMENSION = 5
 
 _SOAP = scale_by_soap(joined=False)
 LogDensity = Callable[[Floats], Floats]
@@ -107,7 +106,7 @@ class Weights(NamedTuple):
 
     def _sizes(self) -> Array:
         assert self.reframing is not None
-        return _TERM_SIZES * min(1, FULL_RATE_DIMENSION / (len(self.reframing) - 1))
+        return _TERM_SIZES * pair_rate(len(self.reframing) - 1)
 
 
 class Learner(NamedTuple):

@@ -46,7 +46,8 @@ class WellFeatures(NamedTuple):
         parts = np.r_[means, [means.mean(0)]], np.r_[precisions, [np.linalg.inv(wide) / squares]]
         power = np.array(1 / (REACH * np.median(wells.neighbours()[1])))
         plain = cls(*parts, np.r_[peaks, 0], power, np.zeros(2), np.ones(2))
-        return plain.until(x, np.ones(len(x))).until(x, np.ones(len(x)))
+        ended = plain.until(x, np.ones(len(x)))
+        return ended._replace(centre=ended.centre[[1, 1]], scale=ended.scale[[1, 1]])
 
     def until(self, x: Floats, weights: Floats) -> Self:
         """Returns the features of the next window, at whose end the law has these points."""
@@ -59,7 +60,10 @@ class WellFeatures(NamedTuple):
 
     def __call__(self, s: Scalar, x: Array) -> Array:
         """Takes one time and points (n, d), or else k times and points (k, n, d)."""
-        xp, (log_shares, level, _) = namespace(x), self._logs(x)
+        return self._values(s, *self._logs(x)[:2])
+
+    def _values(self, s: Scalar, log_shares: Array, level: Array) -> Array:
+        xp = namespace(level)
         centre, scale = (_at(s, ends)[..., None] for ends in (self.centre, self.scale))
         last = ((level - centre) * scale)[..., None]
         return xp.concatenate([xp.exp(self.power * log_shares), last], -1)
@@ -84,7 +88,8 @@ class WellFeatures(NamedTuple):
         squares = ((own_slopes - mixed_slopes) ** 2).sum(0)
         mixed_operator = (shares * (own_operator - squares)).sum(1, keepdims=True)
 
-        values, centre, scale = self(s, x), _at(s, self.centre), _at(s, self.scale)
+        values = self._values(s, log_shares, level)
+        centre, scale = _at(s, self.centre), _at(s, self.scale)
         gain = self.power * values[:, :-1]
         change = (level[:, None] - centre) * jnp.diff(self.scale) - scale * jnp.diff(self.centre)
         all_slopes = gain * (own_slopes - mixed_slopes), scale * (mixed_slopes - slopes[..., -1:])

@@ -15,6 +15,7 @@ from driftwell.equations.drift_diffusion import DriftDiffusion
 from driftwell.matching.density.frame import DensityFrame, embedded, inverse, unembedded
 from driftwell.matching.density.network import Perceptron
 from driftwell.matching.density.well_features import WellFeatures
+from driftwell.matching.networks.field import as_float32
 
 # NumPy is fastest on blocks whose hidden layers fit the cache.
 HOST_BLOCK = 1_024
@@ -97,11 +98,11 @@ class DensityWindow(NamedTuple):
         if self.domain.is_periodic:
             drift, directions = _on_circles(self.domain, y, drift, directions)
         moving = (y - mean) @ whitener_rate + (drift - mean_rate) @ whitener
-        in_z = inputs = _single((y - mean) @ whitener, directions @ whitener, moving)
+        in_z = inputs = as_float32([(y - mean) @ whitener, directions @ whitener, moving])
         if self.wells is not None:
-            features = _single(*self.wells.with_derivatives(s, x, directions, drift))
+            features = as_float32(self.wells.with_derivatives(s, x, directions, drift))
             inputs = list(map(_joined, in_z, features, strict=True))
-        value, slopes, operator = self.network.with_derivatives(*_single(s), *inputs)
+        value, slopes, operator = self.network.with_derivatives(as_float32(s), *inputs)
         z, directions, drift = in_z
         slopes -= (directions * z).sum(2)
         operator += (directions**2).sum((0, 2)) - (drift * z).sum(1) - (slopes**2).sum(0)
@@ -117,11 +118,7 @@ def shape_of(network: Perceptron, s: Scalar, inputs: Array, dim: int) -> Array:
 
 
 def shape_and_score(network: Perceptron, z: Array) -> tuple[Array, Array]:
-    return _with_gradients(partial(shape_of, network, 0.0, dim=z.shape[1]), *_single(z))
-
-
-def _single(*parts: Array) -> list[Array]:
-    return [jnp.asarray(part, jnp.float32) for part in parts]
+    return _with_gradients(partial(shape_of, network, 0.0, dim=z.shape[1]), as_float32(z))
 
 
 def _joined(first: Array, last: Array) -> Array:

@@ -12,6 +12,19 @@ import numpy as np
 from driftwell.core.arrays import Array, Scalar
 from driftwell.matching.frame import AffineMap, PathPoints
 
+# Above this dimension, a layer with a weight for each pair of coordinates learns more slowly.
+FULL_PAIR_RATE_DIMENSION = 5
+
+
+def pair_rate(dim: int) -> float:
+    """Returns such a layer's share of the learning rate. The noise in all its weights adds up."""
+    return min(1, FULL_PAIR_RATE_DIMENSION / dim)
+
+
+def as_float32[Tree](tree: Tree) -> Tree:
+    """Casts a network's inputs to the precision of its weights."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), tree)
+
 
 class Field(eqx.Module):
     """The velocity dz/ds in one window, for points z of shape (n, d). Its leaves are float32."""

@@ -10,15 +10,13 @@ import numpy as np
 from driftwell.core.arrays import Array, Rng, Scalar
 from driftwell.matching import chebyshev
 from driftwell.matching.frame import AffineMap, PathPoints
-from driftwell.matching.networks.field import Field
+from driftwell.matching.networks.field import Field, pair_rate
 
 TIME_TERMS = 4
 # Features stay in place until they are this many times sharper, for the law, than they began.
 OUTGROWN = 1.4
 # Aligned units bend within this many standard deviations, and leave this many others random.
 ALIGNED_REACH, UNALIGNED = 3.0, 30
-# The affine map has a weight for each pair of dimensions. Above this many, their noise is damped.
-FULL_RATE_DIMENSION = 5
 
 Pair = tuple[Array, Array]
 
@@ -108,7 +106,7 @@ class GatedNetwork(Field):
         return dataclasses.replace(self, head=None)
 
     def damped(self, before: Self) -> Self:
-        if (share := FULL_RATE_DIMENSION / self.outer.shape[-1]) >= 1:
+        if (share := pair_rate(self.outer.shape[-1])) == 1:
             return self
         return dataclasses.replace(
             self, affine=before.affine + share * (self.affine - before.affine)

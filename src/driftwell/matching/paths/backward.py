@@ -65,7 +65,7 @@ def crossed_back(
             u, w, divergence = fields(t, x)
             if not equation.has_bound:
                 slopes = jax.vmap(jax.jacfwd(lambda point: fields(t, point[None])[1][0]))(x)
-                divergence = jnp.einsum("nii->n", slopes)
+                divergence = slopes[:, *np.diag_indices(equation.dim)].sum(1)
             return (u * (dx - w * dt)).sum(1) - divergence * dt
 
         # A path that runs away would shorten the step without end. It gets no weight.

@@ -9,7 +9,7 @@ import numpy as np
 from driftwell.core.arrays import Array, Scalar, take
 from driftwell.distributions.domains import Domain
 from driftwell.matching.frame import AffineMap, MovingFrame, PathPoints, TimeSpan
-from driftwell.matching.networks.field import Field, InvertibleField, divergence_of
+from driftwell.matching.networks.field import Field, InvertibleField, as_float32, divergence_of
 
 
 class Window(NamedTuple):
@@ -38,7 +38,7 @@ class Window(NamedTuple):
         """Returns dz/ds, and the divergence of (dz/ds) @ mix for a (d, d) matrix `mix`."""
         if (field := self.field) is None:
             return jnp.zeros_like(z), jnp.zeros_like(z[:, 0])
-        s, points, mix = _single((s, z, mix))
+        s, points, mix = as_float32((s, z, mix))
 
         def confined(y: Array) -> Array:
             inputs, factors = self.confinement(y)
@@ -72,7 +72,7 @@ class Window(NamedTuple):
     def push(self, points: PathPoints, s_from: Scalar | None, s_to: Scalar | None) -> PathPoints:
         """Carries points, in z, through an invertible field. None stands for s = 0."""
         assert isinstance(self.field, InvertibleField)
-        moved = self.field.push(*_single((points, s_from, s_to)))
+        moved = self.field.push(*as_float32((points, s_from, s_to)))
         return jax.tree.map(lambda new, old: new.astype(old.dtype), moved, points)
 
     def confinement(self, z: Array) -> tuple[Array, Array]:
@@ -93,7 +93,7 @@ class Window(NamedTuple):
                 place = (np.nan_to_num(wall, posinf=0, neginf=0) - centre) / width
                 depth = inward * (z - place.astype(z.dtype))
                 factors *= jnp.where(np.isfinite(wall), depth * jax.lax.rsqrt(1 + depth**2), 1)
-        return _single(inputs), factors
+        return as_float32(inputs), factors
 
     @property
     def input_size(self) -> int:
@@ -114,7 +114,3 @@ class Window(NamedTuple):
 
         ends = map_of_inputs(last, 1.0), map_of_inputs(self, 0.0)
         return self._replace(field=last.field.continued(*ends))
-
-
-def _single[Tree](tree: Tree) -> Tree:
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), tree)

@@ -74,13 +74,13 @@ def train(
 ) -> Iterator[tuple[int, Field, OptimiserState]]:
     """Yields the steps taken, the field and the optimiser after each chunk, within the budget."""
     equation, method, window, pool, (bulk,), steps, chunk, tilt = task
-    partners = bulk and PathPoints(_single(bulk.entering(window).position))
+    partners = bulk and PathPoints(_finite_float32(bulk.entering(window).position))
     shared = (
         equation,
         window._replace(field=None),
         partners,
         pool.component_weights,
-        _single(np.array(tilt)),
+        _finite_float32(np.array(tilt)),
     )
     shared, field, optimiser = devices.placed((shared, window.field, optimiser))
     mesh, chunks = Static(devices.current_mesh()), _chunks(task, rng)
@@ -105,7 +105,7 @@ def _chunks(task: Training, rng: Rng) -> Iterator[Batch]:
     equation, method, window, pool, _, steps, chunk, _ = task
     z = pool.entering(window)
     z = z if method.objective == "score" else PathPoints(z.position)
-    points, first_shift = jax.tree.map(_single, (z, pool.weights)), rng.random()
+    points, first_shift = jax.tree.map(_finite_float32, (z, pool.weights)), rng.random()
     components = np.arange(len(pool.weights))[:, None]
     for done in range(0, steps, chunk):
         taken = done + np.arange(chunk, dtype=float)
@@ -113,8 +113,8 @@ def _chunks(task: Training, rng: Rng) -> Iterator[Batch]:
         runs = rng.integers(pool.weights.shape[1] // method.paths, size=(chunk, 1, 1))
         rows = components, runs * method.paths + np.arange(method.paths)
         shifts = (first_shift + GOLDEN_RATIO * taken[:, None]) % 1
-        local_times = _single((np.arange(method.times) + shifts) / method.times)
-        rates = _single(method.learning_rates(taken, steps, equation.dim) * (taken < steps))
+        local_times = _finite_float32((np.arange(method.times) + shifts) / method.times)
+        rates = _finite_float32(method.learning_rates(taken, steps, equation.dim) * (taken < steps))
         by_step = local_times, _maps_at(window, local_times), rates
         yield Batch._make(devices.placed(take(points, rows), axis=2) + devices.placed(by_step))
 
@@ -130,7 +130,7 @@ def _maps_at(window: Window, local_times: Array) -> AffineMap:
     )
 
 
-def _single(values: Array) -> Array:
+def _finite_float32(values: Array) -> Array:
     return np.clip(np.nan_to_num(values), -1e30, 1e30).astype(np.float32)
 
 
