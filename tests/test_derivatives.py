@@ -164,6 +164,7 @@ def test_a_step_has_its_derivative_above_three_dimensions():
     assert slope == pytest.approx(5**0.5 * -np.expm1(-1) * stats.norm.pdf(0), rel=0.03)
 
 
+@pytest.mark.slow
 def test_an_expectation_is_refined_or_refused():
     def model(noise):
         return dw.FokkerPlanck.from_sde(lambda t, x: -x, noise, dw.PointMass(5.0), 1.0)

@@ -143,6 +143,7 @@ def test_a_mean_field_pulls_on_the_exits_of_an_equation_that_changes():
     assert value(model, data, pull=0.7) == pytest.approx(value(plain, data, pull=0.7), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_more_jumps_than_can_be_found_must_be_stated():
     def model(gain, breakpoints=None):
         def drift(t, x):

@@ -61,7 +61,9 @@ def test_a_product_of_a_point_and_a_box():
     np.testing.assert_allclose(found, stats.norm.pdf(X, 0.5, 0.5**0.5) * box, 2e-4)
 
 
-@BOTH
+@pytest.mark.parametrize(
+    "method, rtol", [(dw.Grid(), 2e-4), pytest.param(dw.NeuralODE(), 3e-2, marks=pytest.mark.slow)]
+)
 def test_walls_beside_a_circle(method, rtol, tmp_path):
     domain = dw.Box([-3, 0], [3, 2 * np.pi], ["no_flux", "periodic"])
     start = dw.Product(dw.Gaussian(0, 0.1), dw.Uniform(0, 2 * np.pi))

@@ -196,10 +196,8 @@ def grouped_means(counts, spread, seed):
     return y, errors, grid, weights / weights.sum()
 
 
-@pytest.mark.parametrize(
-    ("is_centred", "rows", "spread"),
-    [(True, 5, 0.15), pytest.param(False, 200, 1.0, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_centred", "rows", "spread"), [(True, 5, 0.15), (False, 200, 1.0)])
 def test_a_multilevel_model_in_the_form_that_suits_it_least(is_centred, rows, spread):
     y, errors, grid, weights = grouped_means(np.geomspace(1, rows, 120), spread, 0)
 

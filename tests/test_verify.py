@@ -45,6 +45,7 @@ def test_the_simulations_own_step_is_not_held_against_a_solution():
     assert dw.solve(problem, progress=False).verify(1_000).agrees
 
 
+@pytest.mark.slow
 def test_a_pulse_that_the_solution_lacks():
     def kicked(size):
         return dw.FokkerPlanck(

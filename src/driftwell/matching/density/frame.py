@@ -121,7 +121,7 @@ def fitted_frame(
     level: Scalar = -domain.dim / 2 * np.log(2 * np.pi)
     for pair in enumerate(np.flatnonzero(domain.wraps), domain.dim):
         # A short arc has no width across the circle, so it gets the width that it has along it.
-        block, outward = np.ix_(range(len(y)), pair, pair), means[:, pair, None]
+        block, outward = np.ix_(range(len(y)), pair, pair), means.take(pair, 1)[..., None]
         covs[block] += np.einsum("tii->t", covs[block])[:, None, None] * outward * outward.mT
         radians = 2 * np.pi / domain.period[pair[1]]
         level += np.log(radians * np.sqrt(np.trace(covs[block][0]) / 2))
