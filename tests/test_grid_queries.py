@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 from test_grid import MATRIX, NOISE, linear
 
 import driftwell as dw
@@ -35,7 +35,8 @@ def test_averages(solution, truth):
     law, (means, covs) = truth(T), solution.moments(T)
     np.testing.assert_allclose(np.r_[means, covs[0]], np.r_[[law.mean], law.cov], atol=1e-6)
     assert solution.entropy(T) == pytest.approx(law.entropy(), abs=1e-6)
-    box = law.cdf([1.5, 0.2], lower_limit=[0.1, -3])
+    # In older SciPy, `cdf` is a random estimate.
+    box = integrate.dblquad(lambda y, x: law.pdf([x, y]), 0.1, 1.5, -3, 0.2)[0]
     assert solution.probability(T, [0.1, -3], [1.5, 0.2]) == pytest.approx(box, abs=1e-6)
 
 

@@ -107,7 +107,7 @@ def schlogl() -> Case:
 
     equation = FokkerPlanck(drift, diffusion, Gaussian(0.9, 0.01), 6.0, domain=Box(0, np.inf))
     start, pressure = stats.norm(0.9, 0.1).pdf, lambda x, p: diffusion(0, x) * p
-    return Case(equation, FiniteVolumeLaw(0, 5, start, drift, pressure, 6.0, 1500))
+    return Case(equation, FiniteVolumeLaw(0, 5, start, drift, pressure, 6.0, 4000))
 
 
 def interest() -> Case:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
@@ -78,7 +78,7 @@ class FiniteVolumeLaw:
             flux[-1] *= periodic
             return (np.roll(flux, 1) - flux) / self.width
 
-        band = np.abs(np.subtract.outer(range(cells), range(cells))) % (cells - 1) <= 1
+        band = sum(sparse.eye_array(cells, k=k) for k in (1 - cells, -1, 0, 1, cells - 1))
         p0 = start(self.x)
         self.density = solve_ivp(
             rates, (0, t1), p0 / p0.sum() / self.width, "BDF", dense_output=True,
