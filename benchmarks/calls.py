@@ -58,7 +58,7 @@ def solution(n):
     import driftwell as dw
     from benchmarks.wells import Wells
 
-    found = dw.solve(Wells(2).problem(), tol=1e-2, progress=False)
+    found = dw.solve(Wells(2).problem(), dw.NeuralODE(), tol=1e-2, progress=False)
     x = np.random.default_rng(0).standard_normal((n, 2))
     queries = {name: partial(getattr(found, name), 1, x) for name in ("log_density", "velocity")}
     queries |= {

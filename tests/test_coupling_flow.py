@@ -39,7 +39,8 @@ def test_the_map_is_invertible_with_the_right_volume(dim):
     np.testing.assert_allclose(network.forward(0.0, z)[0], z, atol=1e-6)
 
 
-@pytest.mark.parametrize("dim", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 2])
 def test_bumps_form_and_are_stored(dim, tmp_path):
     dw.solve(wells(dim), dw.CouplingFlow(), tol=1e-2, progress=False).save(tmp_path / "s")
     solution = dw.load(tmp_path / "s")

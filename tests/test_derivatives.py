@@ -31,6 +31,7 @@ def exact_decisions(drift, wall, start=0.0, delay=0.0):
     return np.log(decision_rate(T - delay, SIDE, drift, wall, start)).sum()
 
 
+@pytest.mark.slow
 def test_the_gradient_survives_jit_and_vmap_at_the_users_precision():
     function = dw.log_likelihood(decision, dw.ExitTimes(T, SIDE, delay="delay"))
     points = np.array([[0.8, 1.1, 0.0, 0.0], [0.2, 1.0, 0.1, 0.02]])

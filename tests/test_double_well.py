@@ -115,10 +115,8 @@ def test_animation(solution, tmp_path):
         assert animation.n_frames > 30
 
 
-@pytest.mark.parametrize(
-    ("length", "time"),
-    [(1e-6, 1e-9), pytest.param(1e6, 1, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "time"), [(1e-6, 1e-9), (1e6, 1)])
 def test_units_do_not_matter(length, time):
     solution = dw.solve(double_well(length, time), progress=False)
     second_moment = solution.expectation(lambda x: jnp.sum(x**2), 20 * time)

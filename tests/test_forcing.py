@@ -66,7 +66,7 @@ PULSES = {
     "decay": (lambda t: 1e5 * (t > 50) * jnp.exp(-since(t)), 1),
     "loop": (looped, 7),
 }
-QUICK_PULSES = ("remainder", "bell")
+QUICK_PULSES = ("remainder",)
 
 
 @pytest.mark.parametrize(

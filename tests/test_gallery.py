@@ -11,6 +11,7 @@ from driftwell.gallery.equation_demos import true_error
 from driftwell.gallery.references import linear_law
 
 
+@pytest.mark.slow
 def test_a_demo_writes_its_picture_and_figures(tmp_path):
     text = run_demo("OU", tmp_path, False, {"dim": 3})
     assert float(text.split("KL from the reference: ")[1].split()[0]) < 1e-6

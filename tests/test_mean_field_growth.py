@@ -41,7 +41,8 @@ def best_effort(problem, **settings):
             return error.partial
 
 
-@pytest.mark.parametrize("dim", [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dim", [1, 3])
 def test_a_tiny_mean_that_runs_away(dim):
     solution = dw.solve(runaway_mean(dw.Gaussian(np.full(dim, 1e-6), 0.5)), progress=False)
     np.testing.assert_allclose(solution.moments(14)[0], 1e-6 * np.exp(14), rtol=0.01)

@@ -9,7 +9,9 @@ from scipy import special, stats
 import driftwell as dw
 from driftwell.cli.problems.problem_file import read_problem
 
-BOTH = pytest.mark.parametrize("method, rtol", [(dw.Grid(), 2e-4), (dw.NeuralODE(), 3e-2)])
+BOTH = pytest.mark.parametrize(
+    "method, rtol", [(dw.Grid(), 2e-4), pytest.param(dw.NeuralODE(), 3e-2, marks=pytest.mark.slow)]
+)
 X = np.array([-0.8, 0.3, 1.1])
 
 
@@ -61,9 +63,7 @@ def test_a_product_of_a_point_and_a_box():
     np.testing.assert_allclose(found, stats.norm.pdf(X, 0.5, 0.5**0.5) * box, 2e-4)
 
 
-@pytest.mark.parametrize(
-    "method, rtol", [(dw.Grid(), 2e-4), pytest.param(dw.NeuralODE(), 3e-2, marks=pytest.mark.slow)]
-)
+@BOTH
 def test_walls_beside_a_circle(method, rtol, tmp_path):
     domain = dw.Box([-3, 0], [3, 2 * np.pi], ["no_flux", "periodic"])
     start = dw.Product(dw.Gaussian(0, 0.1), dw.Uniform(0, 2 * np.pi))

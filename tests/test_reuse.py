@@ -85,6 +85,7 @@ def test_a_function_serves_in_float32_before_and_after():
     assert function(np.ones(2, np.float32))[1] == 1
 
 
+@pytest.mark.slow
 def test_a_stored_solution_is_refined(tmp_path):
     noisy = dw.NeuralODE(objective="by_parts")
     dw.solve(well(), noisy, tol=0.1, names=["q"], progress=False).save(tmp_path / "s")

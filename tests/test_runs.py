@@ -116,6 +116,7 @@ def test_the_command_loses_neither_results_nor_progress(tmp_path, monkeypatch):
         dw.load(checkpoint, PROBLEM).refine(1e-3)
 
 
+@pytest.mark.slow
 def test_a_later_sweep_that_diverges_is_tried_again(monkeypatch):
     fit_windows, finished = outer_loop.fit_windows, []
 
@@ -138,9 +139,8 @@ def test_an_unusable_result_is_refused_and_attached():
     assert caught.value.partial.error.estimate > 0.05
 
 
-@pytest.mark.parametrize(
-    "start", [dw.Gaussian(0, 1), pytest.param(dw.Gaussian(1, 1e-6), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [dw.Gaussian(0, 1), dw.Gaussian(1, 1e-6)])
 def test_a_drift_that_blows_up_is_named(start):
     with pytest.raises(dw.SolveError, match="drift or the diffusion blows up"):
         problem = cubic(start, 2.0, linear=0.0, square=1.0, cube=0.0, diffusion=1e-4)

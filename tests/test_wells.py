@@ -70,6 +70,7 @@ def window():
 
 
 @precise()
+@pytest.mark.slow
 def test_the_residual_is_that_of_automatic_differentiation(window):
     equation = towards_mixture()
     root = Stepping.of(equation).root
